@@ -1,0 +1,213 @@
+//! What brokers and operators ask of the controller, and what it answers.
+//!
+//! These types are sent: see [`crate::codec`] before changing one.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::metadata::{Endpoint, Nodes, Registration};
+use crate::{
+    Address, BrokerEpoch, DirectoryId, EpochEnd, LeaderEpoch, MetadataOffset, NodeId, PartitionEpoch, PartitionId,
+    ProducerId, QuorumId, Timestamp, TopicId,
+};
+
+/// Why the controller will not do something. A refusal is definite: this attempt changed nothing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Refusal {
+    pub reason: Reason,
+    /// For people. Clients show it.
+    pub message: String,
+}
+
+impl Refusal {
+    pub fn new(reason: Reason, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into() }
+    }
+}
+
+/// Named after the Kafka error that each becomes, where there is one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reason {
+    DuplicateBrokerRegistration,
+    StaleBrokerEpoch,
+    UnknownTopicOrPartition,
+    UnknownTopicId,
+    FencedLeaderEpoch,
+    /// The partition epoch is not the current one.
+    InvalidUpdateVersion,
+    IneligibleReplica,
+    InvalidRequest,
+    InvalidTopic,
+    TopicAlreadyExists,
+    InvalidPartitions,
+    InvalidReplicationFactor,
+    InvalidReplicaAssignment,
+    InvalidConfig,
+    PolicyViolation,
+    /// Too few brokers have registered for the default replication factor. It passes by itself.
+    AwaitingBrokers,
+}
+
+/// An answer, and the metadata offset from which an image shows it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Decided<T> {
+    pub value: T,
+    pub visible_at: MetadataOffset,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Register {
+    pub registration: Registration,
+    /// The broker epoch in the clean-stop marker, if there was one and the logs are as it describes them.
+    pub clean_stop: Option<BrokerEpoch>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Registered {
+    pub epoch: BrokerEpoch,
+    pub quorum: QuorumId,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Heartbeat {
+    pub broker: NodeId,
+    pub epoch: BrokerEpoch,
+    pub applied: MetadataOffset,
+    /// The broker has applied its registration, its logs are recovered, and its data path is making progress.
+    /// It is unfenced while this is true, and fenced while it is not.
+    pub serving: bool,
+    /// Logs of partitions that [await reports](crate::metadata::Partition::awaits_log_reports), at most
+    /// [`MAX_LOG_REPORTS`]. The controller remembers each until the broker epoch or the leader epoch changes.
+    pub logs: Vec<LogReport>,
+}
+
+pub const MAX_LOG_REPORTS: usize = 20_000;
+pub const MAX_EPOCHS_IN_REPORT: usize = 8;
+
+/// What one replica holds of a partition that has no leader.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogReport {
+    pub partition: PartitionId,
+    /// The leaderless epoch that the broker has applied, so that the log cannot have changed since.
+    pub leader_epoch: LeaderEpoch,
+    /// The log's latest epochs, oldest first and at most [`MAX_EPOCHS_IN_REPORT`]. The last one ends at the log's end.
+    /// Empty if it holds no records.
+    pub epochs: Vec<EpochEnd>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AlterIsr {
+    pub broker: NodeId,
+    pub epoch: BrokerEpoch,
+    pub proposals: Vec<IsrProposal>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct IsrProposal {
+    pub partition: PartitionId,
+    pub leader_epoch: LeaderEpoch,
+    /// The state that this proposal replaces. At most one proposal can commit against it.
+    pub partition_epoch: PartitionEpoch,
+    /// Members of the present ISR that stay, the leader among them.
+    pub keep: Nodes,
+    /// Replicas that join, each under the broker epoch in which it was seen to catch up.
+    pub admit: Vec<(NodeId, BrokerEpoch)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CreateTopics {
+    pub topics: Vec<NewTopic>,
+    pub validate_only: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NewTopic {
+    /// Minted by the asker. Meeting its own id under the name tells a repeated request that it succeeded.
+    pub id: TopicId,
+    pub name: String,
+    pub layout: Layout,
+    pub settings: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Layout {
+    /// The controller places the replicas. `None` takes its default.
+    Placed { partitions: Option<i32>, replication_factor: Option<i16> },
+    /// Each partition's index and replicas, as the client gave them.
+    Assigned(Vec<(i32, Vec<NodeId>)>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CreatedTopic {
+    pub partitions: i32,
+    pub replication_factor: i16,
+    pub min_isr: u16,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeleteTopics {
+    /// Minted by the asker, so that a repeated request gets the first one's answer where the controller still has it.
+    pub request: uuid::Uuid,
+    pub topics: Vec<TopicRef>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum TopicRef {
+    Name(String),
+    Id(TopicId),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeletedTopic {
+    pub id: TopicId,
+    pub name: String,
+}
+
+/// Asks for a [`ProducerIdBlock`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AllocateProducerIds {
+    pub broker: NodeId,
+    pub epoch: BrokerEpoch,
+}
+
+/// Large, since a broker lives on its reserve for as long as the quorum is down.
+pub const PRODUCER_ID_BLOCK: i64 = 1_000_000;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProducerIdBlock(pub Range<ProducerId>);
+
+/// Asks the active controller for the [`QuorumStatus`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DescribeQuorum;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct QuorumStatus {
+    pub quorum: QuorumId,
+    pub leader: NodeId,
+    pub term: u64,
+    pub committed: MetadataOffset,
+    pub voters: Vec<Voter>,
+    /// The brokers that follow the log.
+    pub observers: Vec<QuorumMember>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Voter {
+    pub member: QuorumMember,
+    pub endpoint: Option<Endpoint>,
+    pub admin: Option<Address>,
+}
+
+/// One reader of the metadata log, as the active controller sees it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct QuorumMember {
+    pub id: NodeId,
+    pub directory: Option<DirectoryId>,
+    /// The last entry that it is known to hold.
+    pub offset: Option<MetadataOffset>,
+    pub last_contact: Option<Timestamp>,
+    pub last_caught_up: Option<Timestamp>,
+}

@@ -1,0 +1,13 @@
+//! What both planes agree on: ids, metadata, control messages, configuration and the disk interface.
+//!
+//! Nothing here knows of tokio or sockets. This crate is internal and offers no stable Rust API.
+
+pub mod codec;
+pub mod config;
+pub mod control;
+pub mod disk;
+mod ids;
+pub mod metadata;
+pub mod sealed;
+
+pub use ids::*;

@@ -1,0 +1,265 @@
+//! The state that replaying the metadata log builds. Applying a record costs what it changes.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::{Commit, Partition, Record, Registration};
+use crate::{BrokerEpoch, MetadataOffset, NodeId, PartitionId, ProducerId, TopicId};
+
+/// How many deleted topics are remembered. A broker that was away for more sets their folders aside instead of
+/// deleting them.
+const DELETIONS_REMEMBERED: usize = 100_000;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Broker {
+    pub registration: Registration,
+    pub epoch: BrokerEpoch,
+    pub fenced: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Topic {
+    pub id: TopicId,
+    pub name: Arc<str>,
+    /// The settings that the topic overrides, under Kafka's keys.
+    pub settings: BTreeMap<String, String>,
+    pub partitions: Vec<Partition>,
+}
+
+impl Topic {
+    pub fn partition(&self, index: i32) -> Option<&Partition> {
+        self.partitions.get(usize::try_from(index).ok()?)
+    }
+
+    pub fn indexed_partitions(&self) -> impl Iterator<Item = (PartitionId, &Partition)> {
+        (0..).map(|index| PartitionId { topic: self.id, index }).zip(&self.partitions)
+    }
+}
+
+/// Serialises as its facts alone; the look-up tables are rebuilt from them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Image {
+    facts: Facts,
+    #[serde(skip)]
+    tables: Tables,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Facts {
+    offset: MetadataOffset,
+    brokers: BTreeMap<NodeId, Broker>,
+    last_broker_epoch: BrokerEpoch,
+    topics: BTreeMap<TopicId, Topic>,
+    deletions: VecDeque<TopicId>,
+    next_producer_id: ProducerId,
+    default_min_isr: Option<u16>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct Tables {
+    names: BTreeMap<Arc<str>, TopicId>,
+    hosted: BTreeMap<NodeId, BTreeSet<PartitionId>>,
+    reassigning: BTreeSet<PartitionId>,
+    deleted: BTreeSet<TopicId>,
+    partition_count: usize,
+}
+
+impl Default for Image {
+    fn default() -> Self {
+        let facts = Facts {
+            offset: MetadataOffset(0),
+            brokers: BTreeMap::new(),
+            last_broker_epoch: BrokerEpoch(0),
+            topics: BTreeMap::new(),
+            deletions: VecDeque::new(),
+            next_producer_id: ProducerId(0),
+            default_min_isr: None,
+        };
+        Self { facts, tables: Tables::default() }
+    }
+}
+
+impl<'de> Deserialize<'de> for Image {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let facts = Facts::deserialize(deserializer)?;
+        let mut tables = Tables { deleted: facts.deletions.iter().copied().collect(), ..Tables::default() };
+        facts.topics.values().for_each(|topic| tables.add_topic(topic));
+        Ok(Self { facts, tables })
+    }
+}
+
+impl Image {
+    /// How far the metadata log has been replayed.
+    pub fn offset(&self) -> MetadataOffset {
+        self.facts.offset
+    }
+
+    pub fn broker(&self, id: NodeId) -> Option<&Broker> {
+        self.facts.brokers.get(&id)
+    }
+
+    /// Every registered broker, by id.
+    pub fn brokers(&self) -> impl Iterator<Item = &Broker> {
+        self.facts.brokers.values()
+    }
+
+    pub fn is_unfenced(&self, id: NodeId) -> bool {
+        self.broker(id).is_some_and(|broker| !broker.fenced)
+    }
+
+    pub fn last_broker_epoch(&self) -> BrokerEpoch {
+        self.facts.last_broker_epoch
+    }
+
+    pub fn topic(&self, id: TopicId) -> Option<&Topic> {
+        self.facts.topics.get(&id)
+    }
+
+    pub fn topic_named(&self, name: &str) -> Option<&Topic> {
+        self.topic(*self.tables.names.get(name)?)
+    }
+
+    /// Every topic, by name.
+    pub fn topics(&self) -> impl Iterator<Item = &Topic> {
+        self.topics_from("")
+    }
+
+    /// The topics whose names sort at `first` or after, by name.
+    pub fn topics_from(&self, first: &str) -> impl Iterator<Item = &Topic> + use<'_> {
+        let range = (std::ops::Bound::Included(first), std::ops::Bound::Unbounded);
+        self.tables.names.range::<str, _>(range).map(|(_, id)| &self.facts.topics[id])
+    }
+
+    pub fn topic_count(&self) -> usize {
+        self.facts.topics.len()
+    }
+
+    /// Whether a committed record deleted this topic.
+    pub fn is_deleted(&self, id: TopicId) -> bool {
+        self.tables.deleted.contains(&id)
+    }
+
+    pub fn partition(&self, id: PartitionId) -> Option<&Partition> {
+        self.topic(id.topic)?.partition(id.index)
+    }
+
+    pub fn partition_count(&self) -> usize {
+        self.tables.partition_count
+    }
+
+    /// The partitions that have a replica on `broker`.
+    pub fn hosted_on(&self, broker: NodeId) -> impl Iterator<Item = PartitionId> {
+        self.tables.hosted.get(&broker).into_iter().flatten().copied()
+    }
+
+    pub fn replica_count_on(&self, broker: NodeId) -> usize {
+        self.tables.hosted.get(&broker).map_or(0, BTreeSet::len)
+    }
+
+    /// The partitions whose replicas are being changed.
+    pub fn reassigning(&self) -> impl Iterator<Item = PartitionId> {
+        self.tables.reassigning.iter().copied()
+    }
+
+    pub fn next_producer_id(&self) -> ProducerId {
+        self.facts.next_producer_id
+    }
+
+    pub fn default_min_isr(&self) -> Option<u16> {
+        self.facts.default_min_isr
+    }
+
+    pub fn apply_commit(&mut self, commit: &Commit) {
+        commit.records.iter().for_each(|record| self.apply(record));
+        self.advance_to(commit.offset);
+    }
+
+    /// Notes that the log up to `offset` holds nothing more to apply.
+    pub fn advance_to(&mut self, offset: MetadataOffset) {
+        assert!(offset >= self.facts.offset, "the metadata log is replayed in order");
+        self.facts.offset = offset;
+    }
+
+    /// # Panics
+    ///
+    /// If the record does not fit the image. A controller decides against the very state that its records meet, so
+    /// that is a bug.
+    pub fn apply(&mut self, record: &Record) {
+        let Self { facts, tables } = self;
+        match record {
+            Record::RegisterBroker { registration, epoch, clean: _ } => {
+                assert!(*epoch > facts.last_broker_epoch, "broker epochs rise");
+                facts.last_broker_epoch = *epoch;
+                let broker = Broker { registration: (**registration).clone(), epoch: *epoch, fenced: true };
+                facts.brokers.insert(registration.id, broker);
+            }
+            Record::FenceBroker { broker, .. } | Record::UnfenceBroker { broker } => {
+                let fenced = matches!(record, Record::FenceBroker { .. });
+                facts.brokers.get_mut(broker).expect("the broker is registered").fenced = fenced;
+            }
+            Record::CreateTopic { id, name, settings, partitions } => {
+                let name = Arc::from(name.as_str());
+                let topic = Topic { id: *id, name, settings: settings.clone(), partitions: partitions.clone() };
+                tables.add_topic(&topic);
+                assert!(facts.topics.insert(*id, topic).is_none(), "topic ids are unique");
+            }
+            Record::DeleteTopic { id } => {
+                let topic = facts.topics.remove(id).expect("a deleted topic exists");
+                tables.names.remove(&topic.name);
+                topic.indexed_partitions().for_each(|(id, partition)| tables.remove_partition(id, partition));
+                tables.deleted.insert(*id);
+                facts.deletions.push_back(*id);
+                if facts.deletions.len() > DELETIONS_REMEMBERED {
+                    tables.deleted.remove(&facts.deletions.pop_front().expect("not empty"));
+                }
+            }
+            Record::ChangePartition { id, state, cause: _ } => {
+                let topic = facts.topics.get_mut(&id.topic).expect("a changed partition's topic exists");
+                let current = &mut topic.partitions[id.index as usize];
+                assert!(state.partition_epoch > current.partition_epoch, "partition epochs rise");
+                assert!(state.leader_epoch >= current.leader_epoch, "leader epochs never fall");
+                if state.replicas != current.replicas || state.reassignment != current.reassignment {
+                    tables.remove_partition(*id, current);
+                    tables.add_partition(*id, state);
+                }
+                *current = state.clone();
+            }
+            Record::AllocateProducerIds { broker: _, next } => {
+                assert!(*next > facts.next_producer_id, "producer ids rise");
+                facts.next_producer_id = *next;
+            }
+            Record::SetDefaultMinIsr { min_isr } => facts.default_min_isr = *min_isr,
+        }
+    }
+}
+
+impl Tables {
+    fn add_topic(&mut self, topic: &Topic) {
+        assert!(self.names.insert(topic.name.clone(), topic.id).is_none(), "topic names are unique");
+        topic.indexed_partitions().for_each(|(id, partition)| self.add_partition(id, partition));
+    }
+
+    fn add_partition(&mut self, id: PartitionId, partition: &Partition) {
+        self.partition_count += 1;
+        for replica in &partition.replicas {
+            self.hosted.entry(*replica).or_default().insert(id);
+        }
+        if partition.reassignment.is_some() {
+            self.reassigning.insert(id);
+        }
+    }
+
+    fn remove_partition(&mut self, id: PartitionId, partition: &Partition) {
+        self.partition_count -= 1;
+        for replica in &partition.replicas {
+            let hosted = self.hosted.get_mut(replica).expect("every replica is in the table");
+            hosted.remove(&id);
+            if hosted.is_empty() {
+                self.hosted.remove(replica);
+            }
+        }
+        self.reassigning.remove(&id);
+    }
+}

@@ -1,0 +1,35 @@
+//! The metadata log's records and the image that they build.
+//!
+//! The log holds decisions, not requests. Controllers and brokers replay the same records into the same image.
+
+mod image;
+mod partition;
+mod record;
+
+pub use image::{Broker, Image, Topic};
+pub use partition::{Nodes, Partition, Reassignment};
+pub use record::{Cause, Commit, Endpoint, Record, Registration};
+
+/// The internal topic that holds groups and their committed offsets.
+pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+
+/// Whether the cluster itself writes this topic, so that clients may not.
+pub fn is_internal_topic(name: &str) -> bool {
+    matches!(name, OFFSETS_TOPIC | "__transaction_state")
+}
+
+/// Checks a topic's name by Kafka's rules, and says what is wrong with it.
+pub fn check_topic_name(name: &str) -> Result<(), String> {
+    const MAX_LENGTH: usize = 249;
+    if name.is_empty() {
+        Err("a topic name cannot be empty".into())
+    } else if name == "." || name == ".." {
+        Err(format!("a topic name cannot be {name:?}"))
+    } else if name.len() > MAX_LENGTH {
+        Err(format!("a topic name has at most {MAX_LENGTH} characters, and this one has {}", name.len()))
+    } else if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte)) {
+        Err(format!("the topic name {name:?} has characters other than ASCII letters, digits, '.', '_' and '-'"))
+    } else {
+        Ok(())
+    }
+}
