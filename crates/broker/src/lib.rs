@@ -1,0 +1,3 @@
+//! The data plane: stores, replicates and serves records.
+//!
+//! This crate is internal and offers no stable Rust API.

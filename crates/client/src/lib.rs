@@ -1,0 +1,3 @@
+//! A small Kafka client, for followers, the command line and the drills.
+//!
+//! This crate is internal and offers no stable Rust API.

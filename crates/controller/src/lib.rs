@@ -1,0 +1,3 @@
+//! The control plane: decisions, and the Raft quorum that commits them.
+//!
+//! This crate is internal and offers no stable Rust API.

@@ -1,0 +1,3 @@
+//! Local clusters, faults, and the ledger that accounts for every record.
+//!
+//! This crate is internal and offers no stable Rust API.

@@ -1,0 +1,3 @@
+//! One partition on disk.
+//!
+//! This crate is internal and offers no stable Rust API.

@@ -1,0 +1,3 @@
+//! Listening, dialling and the client of the controller.
+//!
+//! This crate is internal and offers no stable Rust API.
