@@ -1,0 +1,194 @@
+//! Checks what a client produced, where it lies. Sequences against earlier batches are left to the log.
+//!
+//! The checks run in Kafka's order and give its error codes. Three faults that Kafka lets through are refused:
+//! offset deltas that do not count up from zero, a key or value length below -1, and records that decompress
+//! past [`max_decompressed_bytes`](super::max_decompressed_bytes).
+
+use std::ops::ControlFlow;
+
+use bytes::{Buf, Bytes};
+use highwater_common::{LeaderEpoch, Offset, Timestamp};
+use kafka_protocol::ResponseError;
+
+use super::header::{LOG_APPEND_TIME, MAGIC, MAGIC_AT, PREFIX_BYTES};
+use super::{Batch, BatchError, BatchHeader, Codec, HEADER_BYTES, record};
+
+const NO_TIMESTAMP: Timestamp = Timestamp(-1);
+/// The length of the smallest entry in any of Kafka's formats.
+const MIN_ENTRY_LENGTH: i32 = 14;
+
+/// What the topic and the request's version allow.
+#[derive(Clone, Copy, Debug)]
+pub struct Rules {
+    pub max_batch_bytes: u32,
+    pub now: Timestamp,
+    pub timestamp_before_max_ms: i64,
+    pub timestamp_after_max_ms: i64,
+    /// False before Produce v7.
+    pub allow_zstd: bool,
+}
+
+impl Rules {
+    /// For batches that a node builds itself.
+    pub const UNLIMITED: Self = Self {
+        max_batch_bytes: u32::MAX,
+        now: Timestamp(0),
+        timestamp_before_max_ms: i64::MAX,
+        timestamp_after_max_ms: i64::MAX,
+        allow_zstd: true,
+    };
+}
+
+/// Why produced data is refused.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Invalid {
+    pub error: ResponseError,
+    pub message: String,
+    /// The index of the record at fault, where Kafka reports one.
+    pub record: Option<i32>,
+}
+
+fn refuse<T>(error: ResponseError, message: impl Into<String>) -> Result<T, Invalid> {
+    Err(Invalid { error, message: message.into(), record: None })
+}
+
+impl From<BatchError> for Invalid {
+    fn from(fault: BatchError) -> Self {
+        let error = match fault {
+            BatchError::ShortHeader(_) | BatchError::Length(_) | BatchError::Crc { .. } => {
+                ResponseError::CorruptMessage
+            }
+            BatchError::Magic(0 | 1) | BatchError::Records(_) => ResponseError::InvalidRecord,
+            BatchError::Magic(_) => ResponseError::CorruptMessage,
+            // Kafka has no code of its own for these, and clients rightly do not retry this one.
+            BatchError::Codec(_) | BatchError::Compression(..) => ResponseError::UnknownServerError,
+            BatchError::TooLarge(_) => ResponseError::MessageTooLarge,
+        };
+        Self { error, message: fault.to_string(), record: None }
+    }
+}
+
+/// A batch that may be appended. Its header is a copy, so that it can change while the records stay shared.
+#[derive(Clone, Debug)]
+pub struct ValidBatch {
+    header: BatchHeader,
+    head: [u8; HEADER_BYTES],
+    records: Bytes,
+}
+
+impl ValidBatch {
+    pub fn header(&self) -> &BatchHeader {
+        &self.header
+    }
+
+    /// Gives the batch its place in the log. The CRC covers neither field.
+    pub fn assign(&mut self, base: Offset, epoch: LeaderEpoch) {
+        self.header.base_offset = base;
+        self.header.leader_epoch = epoch;
+        self.head = self.header.to_bytes();
+    }
+
+    /// The batch as it is stored, for one vectored write.
+    pub fn parts(&self) -> [&[u8]; 2] {
+        [&self.head, &self.records]
+    }
+}
+
+/// Validates one partition's data in a produce request.
+pub fn validate(mut records: Bytes, rules: &Rules) -> Result<ValidBatch, Invalid> {
+    let Some(size) = whole_entry(&records)? else {
+        return refuse(ResponseError::InvalidRecord, "the partition's data holds no whole batch");
+    };
+    let (bytes, rest) = records.split_at(size);
+    if bytes[MAGIC_AT] as i8 != MAGIC {
+        return Err(BatchError::Magic(bytes[MAGIC_AT] as i8).into());
+    }
+    let mut header = BatchHeader::parse(bytes)?;
+    if header.codec() == Codec::Zstd && !rules.allow_zstd {
+        return refuse(ResponseError::UnsupportedCompressionType, "zstd needs Produce version 7 or later");
+    }
+    // Like Kafka, this drops trailing bytes that fall short of a batch.
+    if whole_entry(rest)?.is_some() {
+        return refuse(ResponseError::InvalidRecord, "the partition's data holds more than one batch");
+    }
+    if header.base_offset != Offset(0) {
+        return refuse(ResponseError::InvalidRecord, format!("the base offset is {}, not 0", header.base_offset));
+    }
+    if header.size > rules.max_batch_bytes {
+        let message = format!("the batch has {size} bytes, and the topic allows {}", rules.max_batch_bytes);
+        return refuse(ResponseError::MessageTooLarge, message);
+    }
+    Batch { header, bytes }.verify_crc()?;
+    check_header(&header)?;
+
+    records.truncate(size);
+    records.advance(HEADER_BYTES);
+    // Only a broker stamps append times. Kafka clears a client's flag, so the records' own timestamps count.
+    let sent = header;
+    header.attributes &= !LOG_APPEND_TIME;
+    header.max_timestamp = check_records(&header, &records, rules)?;
+    if header != sent {
+        header.seal(&records);
+    }
+    Ok(ValidBatch { header, head: header.to_bytes(), records })
+}
+
+/// The size of the entry that opens `bytes`, in any of Kafka's formats, if all of it is there.
+fn whole_entry(bytes: &[u8]) -> Result<Option<usize>, BatchError> {
+    let Some(length) = bytes.get(PREFIX_BYTES - 4..PREFIX_BYTES).map(|mut raw| raw.get_i32()) else {
+        return Ok(None);
+    };
+    if length < MIN_ENTRY_LENGTH {
+        return Err(BatchError::Length(length));
+    }
+    match bytes.get(MAGIC_AT).map(|&magic| magic as i8) {
+        Some(magic) if !(0..=MAGIC).contains(&magic) => Err(BatchError::Magic(magic)),
+        _ => Ok(Some(PREFIX_BYTES + length as usize).filter(|&size| size <= bytes.len())),
+    }
+}
+
+fn check_header(header: &BatchHeader) -> Result<(), Invalid> {
+    let BatchHeader { record_count, last_offset_delta, base_sequence, producer_id, .. } = *header;
+    if record_count <= 0 || record_count - 1 != last_offset_delta {
+        let message = format!("the batch counts {record_count} records, and its last offset is {last_offset_delta}");
+        return refuse(ResponseError::InvalidRecord, message);
+    }
+    if header.is_control() {
+        return refuse(ResponseError::InvalidRecord, "clients may not write control batches");
+    }
+    if header.is_idempotent() && base_sequence < 0 {
+        return refuse(ResponseError::InvalidRecord, format!("producer {producer_id} sent sequence {base_sequence}"));
+    }
+    if header.is_log_append_time() && header.max_timestamp == NO_TIMESTAMP {
+        let message = "clients may not set the timestamp type to LogAppendTime".to_owned();
+        return Err(Invalid { error: ResponseError::InvalidTimestamp, message, record: Some(0) });
+    }
+    Ok(())
+}
+
+/// Returns the greatest timestamp.
+fn check_records(header: &BatchHeader, records: &[u8], rules: &Rules) -> Result<Timestamp, Invalid> {
+    let earliest = Timestamp(rules.now.0.saturating_sub(rules.timestamp_before_max_ms));
+    let latest = Timestamp(rules.now.0.saturating_add(rules.timestamp_after_max_ms));
+    let (mut index, mut greatest) = (0, NO_TIMESTAMP);
+    let fault = record::skim(header, records, |offset, timestamp| {
+        if offset.0 != i64::from(index) || ((timestamp < earliest || timestamp > latest) && timestamp != NO_TIMESTAMP) {
+            return ControlFlow::Break((offset, timestamp));
+        }
+        index += 1;
+        greatest = greatest.max(timestamp);
+        ControlFlow::Continue(())
+    })?;
+    let (error, message) = match fault {
+        None => return Ok(greatest),
+        Some((offset, _)) if offset.0 != i64::from(index) => {
+            (ResponseError::InvalidRecord, format!("record {index} has offset delta {offset}"))
+        }
+        Some((_, timestamp)) => (
+            ResponseError::InvalidTimestamp,
+            format!("record {index} has timestamp {timestamp}, outside the topic's range of {earliest} to {latest}"),
+        ),
+    };
+    Err(Invalid { error, message, record: Some(index) })
+}
