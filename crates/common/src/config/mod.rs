@@ -1,9 +1,24 @@
 //! Configuration, under Kafka's keys and with Kafka's meanings.
+//!
+//! [`Sources`] gathers a file, the environment and overrides; [`Sources::load`] checks them against the table of keys
+//! and against each other, and gives a [`NodeConfig`].
 
+mod build;
+mod foreign;
+mod keys;
+mod network;
 mod node;
+mod properties;
+mod sources;
+#[cfg(test)]
+mod tests;
 mod topic;
+mod values;
 
+pub use build::Loaded;
+pub use network::{is_loopback, is_wildcard};
 pub use node::{
     AdminConfig, BrokerConfig, ControllerConfig, GroupConfig, NodeConfig, Setting, Source, ValueType, Voter,
 };
+pub use sources::{ConfigError, Sources, VARIABLE_PREFIX};
 pub use topic::{TOPIC_KEYS, TopicConfig, TopicKey};

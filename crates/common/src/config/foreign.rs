@@ -1,0 +1,131 @@
+//! What becomes of the keys that Kafka knows and Highwater does not implement.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Treatment {
+    /// It tunes the JVM, or threads and buffers that Highwater does not have.
+    Tuning,
+    /// Nothing is lost or exposed without it. Carries what happens instead.
+    NoEffect(&'static str),
+    /// Running without it would be less safe than the operator asked for. Carries what it asks for.
+    Refused(&'static str),
+}
+
+/// Names are separated by white space, and `*` at either end of one matches anything. The first match counts.
+const CLASSES: &[(Treatment, &str)] = &[
+    (
+        Treatment::Tuning,
+        "num.network.threads num.io.threads num.recovery.threads.per.data.dir num.replica.fetchers background.threads
+         *.threads *.thread.pool.size *.purgatory.purge.interval.requests *.buffer.bytes *.buffer.size
+         *.buffer.max.bytes *.buffer.load.factor *.append.linger.ms queued.max.requests socket.listen.backlog.size
+         log.flush.offset.checkpoint.interval.ms log.flush.start.offset.checkpoint.interval.ms log.preallocate
+         log.index.size.max.bytes metric.reporters metrics.* kafka.metrics.* auto.include.jmx.reporter
+         controller.performance.*",
+    ),
+    (Treatment::Refused("TLS"), "ssl.* ssl.keystore.location ssl.truststore.location"),
+    (
+        Treatment::Refused("authentication"),
+        "sasl.* sasl.enabled.mechanisms security.inter.broker.protocol security.providers principal.builder.class
+         delegation.token.* connections.max.reauth.ms",
+    ),
+    (
+        Treatment::Refused("authorization"),
+        "authorizer.* authorizer.class.name super.users allow.everyone.if.no.acl.found create.topic.policy.class.name
+         alter.config.policy.class.name",
+    ),
+    (Treatment::Refused("reading secrets through providers"), "config.providers config.providers.*"),
+    (
+        Treatment::Refused("syncing records to disk on a schedule"),
+        "log.flush.interval.messages log.flush.interval.ms log.flush.scheduler.interval.ms flush.messages flush.ms",
+    ),
+    (Treatment::Refused("unclean leader election"), "unclean.leader.election.enable"),
+    (Treatment::Refused("tiered storage"), "remote.log.storage.system.enable"),
+    (
+        Treatment::NoEffect("records are kept until their topic is deleted"),
+        "log.retention.hours log.retention.minutes log.retention.ms log.retention.bytes log.retention.check.interval.ms
+         log.cleanup.policy log.cleaner.* log.segment.delete.delay.ms log.initial.task.delay.ms",
+    ),
+    (Treatment::NoEffect("segments roll by size alone"), "log.roll.hours log.roll.ms log.roll.*"),
+    (Treatment::NoEffect("batches keep the producer's codec"), "compression.*"),
+    (Treatment::NoEffect("records keep the producer's timestamps"), "log.message.timestamp.*"),
+    (
+        Treatment::NoEffect("transactions are not implemented"),
+        "transaction.* transactional.id.expiration.ms add.partitions.to.txn.*",
+    ),
+    (
+        Treatment::NoEffect("share groups and streams groups are not implemented"),
+        "share.* group.share.* group.streams.* errors.deadletterqueue.*",
+    ),
+    (
+        Treatment::NoEffect("quotas and connection limits are not implemented"),
+        "max.connections max.connections.per.ip max.connections.per.ip.overrides max.connection.creation.rate
+         client.quota.callback.class *quota.window.num *quota.window.size.seconds",
+    ),
+    (
+        Treatment::NoEffect("tiered storage is not implemented"),
+        "remote.* rsm.config.* rlmm.config.* log.local.* log.remote.* follower.fetch.last.tiered.offset.enable",
+    ),
+    (Treatment::NoEffect("the controllers hold the metadata"), "zookeeper.*"),
+    (
+        Treatment::NoEffect("the quorum has its own timing and storage"),
+        "controller.quorum.election.* controller.quorum.fetch.* controller.quorum.request.timeout.ms
+         controller.quorum.retry.backoff.ms controller.quorum.auto.join.enable controller.socket.timeout.ms
+         metadata.log.segment.* metadata.log.max.snapshot.interval.ms metadata.max.* internal.metadata.*",
+    ),
+    (
+        Treatment::NoEffect("Highwater does not implement it"),
+        "auto.leader.rebalance.enable leader.imbalance.* controlled.shutdown.* unclean.leader.election.interval.ms
+         cordoned.log.dirs log.dir.failure.timeout.ms early.start.listeners initial.broker.registration.timeout.ms
+         server.max.startup.time.ms connection.failed.authentication.delay.ms socket.connection.setup.*
+         request.timeout.ms replica.fetch.backoff.ms replica.fetch.min.bytes replica.selector.class
+         replica.socket.timeout.ms max.decompressed.message.bytes producer.id.expiration.check.interval.ms
+         group.consumer.min.* group.consumer.max.session.timeout.ms group.consumer.max.heartbeat.interval.ms
+         group.consumer.max.assignment.interval.ms group.consumer.assign* group.consumer.migration.policy
+         group.consumer.regex.* group.coordinator.* offsets.topic.compression.codec offsets.topic.segment.bytes
+         offsets.commit.required.acks telemetry.max.bytes unstable.* inter.broker.protocol.version
+         log.message.format.version log.message.downconversion.enable broker.id.generation.enable
+         reserved.broker.max.id",
+    ),
+];
+
+/// Values that ask for what Highwater does anyway.
+const ALREADY_SO: &[(&str, &str)] = &[
+    ("security.inter.broker.protocol", "PLAINTEXT"),
+    ("ssl.client.auth", "none"),
+    ("connections.max.reauth.ms", "0"),
+    ("allow.everyone.if.no.acl.found", "true"),
+    ("log.flush.interval.messages", "9223372036854775807"),
+    ("log.flush.interval.ms", "9223372036854775807"),
+    ("log.flush.scheduler.interval.ms", "9223372036854775807"),
+    ("remote.log.storage.system.enable", "false"),
+];
+
+pub(super) fn treatment(key: &str) -> Option<Treatment> {
+    // `listener.name.NAME.[MECHANISM.]KEY` sets KEY for one listener.
+    if let Some(mut rest) = key.strip_prefix("listener.name.") {
+        while let Some((_, tail)) = rest.split_once('.') {
+            match class_of(tail) {
+                Some(treatment) => return Some(treatment),
+                None => rest = tail,
+            }
+        }
+    }
+    class_of(key)
+}
+
+fn class_of(key: &str) -> Option<Treatment> {
+    let matches = |pattern: &str| match (pattern.strip_prefix('*'), pattern.strip_suffix('*')) {
+        (Some(end), _) => key.ends_with(end),
+        (_, Some(start)) => key.starts_with(start),
+        _ => key == pattern,
+    };
+    CLASSES.iter().find(|(_, patterns)| patterns.split_whitespace().any(matches)).map(|(treatment, _)| *treatment)
+}
+
+pub(super) fn asks_for_nothing(key: &str, value: &str) -> bool {
+    value.is_empty() || ALREADY_SO.iter().any(|(name, usual)| *name == key && usual.eq_ignore_ascii_case(value))
+}
+
+/// The keys that are listed in full, for suggestions.
+pub(super) fn names() -> impl Iterator<Item = &'static str> {
+    CLASSES.iter().flat_map(|(_, patterns)| patterns.split_whitespace()).filter(|name| !name.contains('*'))
+}

@@ -1,0 +1,166 @@
+//! The table of the keys that a node implements: their forms, defaults and meanings.
+//!
+//! Checking values, `NodeConfig::settings` and the table in `docs/configuration.md` all come from it.
+
+use super::{TOPIC_KEYS, TopicConfig, TopicKey, ValueType};
+
+#[derive(Clone, Copy)]
+pub(super) struct Key {
+    pub name: &'static str,
+    pub role: Role,
+    pub form: Form,
+    pub default: Option<&'static str>,
+    pub doc: &'static str,
+}
+
+/// The nodes on which a key has its effect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    Any,
+    Broker,
+    Controller,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Form {
+    Boolean,
+    /// Numbers carry their least value.
+    Short(i64),
+    Int(i64),
+    Long(i64),
+    /// Text and lists are checked where they are taken apart.
+    Text,
+    List,
+    /// The default of a topic's setting.
+    Topic(&'static TopicKey),
+}
+
+impl Form {
+    /// Gives the accepted form if `text` does not have it.
+    pub fn check(self, text: &str) -> Result<(), String> {
+        let (least, most) = match self {
+            Self::Boolean if text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false") => return Ok(()),
+            Self::Boolean => return Err("true or false".into()),
+            Self::Text | Self::List => return Ok(()),
+            Self::Topic(key) => return key.set(&mut TopicConfig::default(), text),
+            Self::Short(least) => (least, i16::MAX.into()),
+            Self::Int(least) => (least, i32::MAX.into()),
+            Self::Long(least) => (least, i64::MAX),
+        };
+        let fits = text.parse().is_ok_and(|number| (least..=most).contains(&number));
+        if fits { Ok(()) } else { Err(format!("a whole number from {least} to {most}")) }
+    }
+
+    pub fn value_type(self) -> ValueType {
+        match self {
+            Self::Boolean => ValueType::Boolean,
+            Self::Short(_) => ValueType::Short,
+            Self::Int(_) => ValueType::Int,
+            Self::Long(_) => ValueType::Long,
+            Self::Text => ValueType::String,
+            Self::List => ValueType::List,
+            Self::Topic(key) => key.value_type,
+        }
+    }
+}
+
+/// Every key, in no order.
+pub(super) fn all() -> impl Iterator<Item = Key> {
+    let topic_defaults = TOPIC_KEYS.iter().map(|key| Key {
+        name: key.node_key,
+        role: if key.node_key == "min.insync.replicas" { Role::Any } else { Role::Broker },
+        form: Form::Topic(key),
+        default: Some(key.default),
+        doc: key.doc,
+    });
+    NODE_KEYS.iter().copied().chain(topic_defaults)
+}
+
+pub(super) fn find(name: &str) -> Option<Key> {
+    all().find(|key| key.name == name)
+}
+
+/// A row is `name: role, form, default, meaning;` with `_` for no default.
+macro_rules! keys {
+    (@default _) => { None };
+    (@default $text:literal) => { Some($text) };
+    ($($name:literal: $role:ident, $form:ident $(($least:expr))?, $default:tt, $doc:literal;)*) => {
+        &[$(Key {
+            name: $name,
+            role: Role::$role,
+            form: Form::$form $(($least))?,
+            default: keys!(@default $default),
+            doc: $doc,
+        }),*]
+    };
+}
+
+const NODE_KEYS: &[Key] = keys! {
+    "process.roles": Any, List, _, "Required: broker, controller, or broker,controller.";
+    "node.id": Any, Int(0), _, "Required: this node's number, which no other node of the cluster has.";
+    "broker.id": Any, Int(-1), _, "An older name for node.id.";
+    "controller.quorum.voters": Any, List, _, "Required: every controller, as ID@HOST:PORT.";
+    "controller.quorum.bootstrap.servers": Any, List, _,
+        "Stands in for controller.quorum.voters where there is a single controller, as HOST:PORT.";
+    "controller.listener.names": Any, List, _, "Required: the name of the controllers' listener.";
+    "listeners": Any, List, "PLAINTEXT://:9092",
+        "Where the node listens, as NAME://HOST:PORT. An empty host is every interface, and port 0 a free port.";
+    "advertised.listeners": Any, List, _,
+        "Where clients are told to connect, if not at listeners. An empty host is this machine's name.";
+    "listener.security.protocol.map": Any, List,
+        "PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT,SASL_SSL:SASL_SSL",
+        "Each listener's protocol, as NAME:PROTOCOL. A listener in use must be PLAINTEXT.";
+    "inter.broker.listener.name": Broker, Text, _, "The listener that followers fetch from. Unset, it is PLAINTEXT.";
+    "log.dirs": Any, List, _, "The folder that holds the node's data. Unset, it is log.dir.";
+    "log.dir": Any, List, "/tmp/kafka-logs", "The folder that holds the node's data, where log.dirs is unset.";
+    "metadata.log.dir": Controller, Text, _, "The folder that holds the metadata log. Unset, it is log.dirs.";
+    "admin.listener": Any, Text, "127.0.0.1:9644",
+        "Where the node serves HTTP, as HOST:PORT. If the default port is taken, the node warns and runs without.";
+    "admin.advertised.listener": Any, Text, _,
+        "Where other nodes and the command line reach admin.listener, as HOST:PORT.";
+    "broker.rack": Broker, Text, _, "The broker's rack or zone. A partition's replicas are spread over racks.";
+    "broker.heartbeat.interval.ms": Broker, Int(1), "500", "The time between a broker's heartbeats.";
+    "broker.session.timeout.ms": Controller, Int(1), "3000", "How long a broker may be silent before it is fenced.";
+    "metadata.log.max.record.bytes.between.snapshots": Controller, Long(1), "20971520",
+        "How much the metadata log grows between snapshots.";
+    "num.partitions": Any, Int(1), "1", "A new topic's partitions, where its creator does not say.";
+    "default.replication.factor": Any, Short(1), _,
+        "A new topic's replicas, where its creator does not say. Unset, it is the number of brokers up to 3, and \
+         always 3 with three or more controllers.";
+    "auto.create.topics.enable": Broker, Boolean, "true", "Whether asking for an unknown topic creates it.";
+    "delete.topic.enable": Broker, Boolean, "true", "Whether topics may be deleted.";
+    "replica.lag.time.max.ms": Broker, Long(1), "30000",
+        "How long a follower may go without catching up before it leaves the ISR.";
+    "replica.fetch.wait.max.ms": Broker, Int(0), "500", "How long a follower's fetch waits for records.";
+    "replica.fetch.max.bytes": Broker, Int(0), "1048576", "The most that a follower fetches of one partition at once.";
+    "replica.fetch.response.max.bytes": Broker, Int(0), "10485760", "The most that a follower fetches at once.";
+    "replica.high.watermark.checkpoint.interval.ms": Broker, Long(1), "5000",
+        "The time between saves of the high watermarks.";
+    "fetch.max.bytes": Broker, Int(1024), "57671680", "The most that one fetch returns, past its first batch.";
+    "max.incremental.fetch.session.cache.slots": Broker, Int(0), "1000", "The most fetch sessions that a broker keeps.";
+    "socket.request.max.bytes": Broker, Int(1), "104857600", "The largest request.";
+    "queued.max.request.bytes": Broker, Long(-1), "268435456",
+        "What clients' requests may hold in memory together. -1 is the default; it is never less than one largest \
+         request.";
+    "connections.max.idle.ms": Broker, Long(-1), "600000", "How long a connection may be idle. -1 is without limit.";
+    "max.request.partition.size.limit": Broker, Int(1), "2000",
+        "The most partitions in one DescribeTopicPartitions reply.";
+    "producer.id.expiration.ms": Broker, Int(1), "86400000", "How long a partition remembers an idle producer.";
+    "group.initial.rebalance.delay.ms": Broker, Int(0), "3000", "How long a new group waits for more members.";
+    "group.min.session.timeout.ms": Broker, Int(0), "6000", "The least session timeout of a classic group's member.";
+    "group.max.session.timeout.ms": Broker, Int(0), "1800000",
+        "The greatest session timeout of a classic group's member.";
+    "group.max.size": Broker, Int(1), "2147483647", "The most members of a classic group.";
+    "group.consumer.session.timeout.ms": Broker, Int(1), "45000",
+        "How long a member may be silent, under the consumer protocol.";
+    "group.consumer.heartbeat.interval.ms": Broker, Int(1), "5000",
+        "The time between a member's heartbeats, under the consumer protocol.";
+    "group.consumer.max.size": Broker, Int(1), "2147483647", "The most members of a group under the consumer protocol.";
+    "offset.metadata.max.bytes": Broker, Int(0), "4096", "The most metadata that a committed offset may carry.";
+    "offsets.retention.minutes": Broker, Int(1), "10080", "How long offsets are kept once no group needs them.";
+    "offsets.retention.check.interval.ms": Broker, Long(1), "600000", "The time between checks for expired offsets.";
+    "offsets.commit.timeout.ms": Broker, Int(1), "5000", "How long a commit waits to be replicated.";
+    "offsets.topic.num.partitions": Controller, Int(1), "50", "The partitions that __consumer_offsets is created with.";
+    "offsets.topic.replication.factor": Controller, Short(1), "3",
+        "The replicas that __consumer_offsets grows to as brokers join.";
+};

@@ -1,0 +1,257 @@
+//! Whole configurations, as operators write them.
+
+use std::path::Path;
+use std::time::Duration;
+
+use super::keys::{self, Form, Role};
+use super::*;
+use crate::NodeId;
+
+const COMBINED: &str = "process.roles=broker,controller
+node.id=1
+controller.quorum.voters=1@localhost:9093
+controller.listener.names=CONTROLLER
+listeners=PLAINTEXT://localhost:9092,CONTROLLER://localhost:9093
+";
+
+/// The settings of [`COMBINED`], then `more` from line 6 on.
+fn file(more: &str) -> Sources {
+    let mut sources = Sources::from_text(Path::new("s.properties"), &format!("{COMBINED}{more}")).unwrap();
+    sources.warnings.clear();
+    sources
+}
+
+fn load(more: &str) -> Loaded {
+    file(more).load().unwrap()
+}
+
+fn broker(more: &str) -> BrokerConfig {
+    load(more).config.broker.unwrap()
+}
+
+#[track_caller]
+fn refused(more: &str, words: &str) {
+    let error = file(more).load().expect_err(more).to_string();
+    assert!(error.contains(words), "{more}: {error}");
+}
+
+fn variables(pairs: &[(&str, &str)]) -> Vec<(std::ffi::OsString, std::ffi::OsString)> {
+    pairs.iter().map(|(name, value)| (name.into(), value.into())).collect()
+}
+
+#[test]
+fn defaults_are_kafkas_but_for_failure_detection_and_request_memory() {
+    let Loaded { config, warnings, notes } = load("");
+    assert_eq!((warnings, notes), (vec![], vec![]));
+    let (broker, controller) = (config.broker.unwrap(), config.controller.unwrap());
+    assert_eq!(broker.heartbeat_interval, Duration::from_millis(500));
+    assert_eq!(controller.session_timeout, Duration::from_secs(3));
+    assert_eq!(broker.queued_request_max_bytes, 256 << 20);
+    assert_eq!(format!("{:?}", broker.groups), format!("{:?}", GroupConfig::default()));
+    assert_eq!(broker.topic_defaults, TopicConfig::default());
+    assert_eq!((broker.default_partitions, controller.default_partitions, controller.min_isr), (None, 1, None));
+    assert_eq!(controller.metadata_dir, broker.log_dir);
+    assert!(!config.admin.required);
+}
+
+#[test]
+fn every_number_and_boolean_has_an_effect_up_to_its_limits() {
+    let effect = |more: &str| file(more).load().map(|it| format!("{:?}", NodeConfig { settings: vec![], ..it.config }));
+    for key in keys::all().filter(|key| !key.name.ends_with(".id")) {
+        let values = match key.form {
+            Form::Boolean => vec!["FALSE".to_owned()],
+            Form::Short(least) => vec![least.to_string(), i16::MAX.to_string()],
+            Form::Int(least) => vec![least.to_string(), (i32::MAX - 1).to_string()],
+            Form::Long(least) => vec![least.to_string(), i64::MAX.to_string()],
+            Form::Topic(key) if !key.is_fixed() => vec!["2000000".to_owned()],
+            _ => continue,
+        };
+        let effects: Vec<_> = values.iter().filter_map(|value| effect(&format!("{}={value}", key.name)).ok()).collect();
+        assert!(effects.iter().any(|it| *it != effect("").unwrap()), "{}", key.name);
+    }
+}
+
+#[test]
+fn request_memory_holds_at_least_one_largest_request() {
+    assert_eq!(broker("queued.max.request.bytes=-1").queued_request_max_bytes, 256 << 20);
+    assert_eq!(broker("queued.max.request.bytes=10").queued_request_max_bytes, 100 << 20);
+}
+
+#[test]
+fn a_bad_value_names_file_line_key_and_form() {
+    let error = file("\nnum.partitions = three").load().unwrap_err().to_string();
+    assert_eq!(error, "s.properties:7: num.partitions is \"three\"; expected a whole number from 1 to 2147483647");
+    refused("delete.topic.enable=yes", "expected true or false");
+    refused("log.segment.bytes=1G", "log.segment.bytes is \"1G\"; expected a whole number");
+    refused("num.partitions=\\u001b[2J", "\\u{1b}[2J");
+    refused("log.dirs=", "expected a folder");
+}
+
+#[test]
+fn spaces_and_letter_case_do_not_matter_in_values() {
+    let config = broker(
+        "process.roles = Controller , BROKER\nlisteners = plaintext://a:1 , controller://localhost:9093,\n\
+         listener.security.protocol.map= Controller : plaintext , PLAINTEXT:PlainText\ndelete.topic.enable: False ",
+    );
+    assert_eq!((config.listeners[0].listener.as_str(), config.delete_topics), ("PLAINTEXT", false));
+}
+
+#[test]
+fn the_environment_overrides_the_file_and_the_command_line_both() {
+    let sources = file("broker.rack=file\nnum.partitions=2\nfetch.max.bytes=2000");
+    let environment = variables(&[("HIGHWATER_BROKER_RACK", "env"), ("HIGHWATER_NUM_PARTITIONS", "3")]);
+    let sources = sources.with_environment(environment).unwrap().with_overrides(&[("num.partitions", "4")]);
+    let config = sources.load().unwrap().config.broker.unwrap();
+    assert_eq!(
+        (config.fetch_max_bytes, config.rack.unwrap(), config.default_partitions),
+        (2000, "env".into(), Some(4))
+    );
+
+    let error = file("").with_environment(variables(&[("HIGHWATER_NODE_ID", "x")])).unwrap().load().unwrap_err();
+    assert!(error.to_string().starts_with("HIGHWATER_NODE_ID: node.id is \"x\""), "{error}");
+}
+
+#[test]
+fn variables_that_kubernetes_injects_are_not_settings() {
+    let environment = variables(&[
+        ("HIGHWATER_BIN", "/bin/highwater"),
+        ("HIGHWATER_LOG", "debug"),
+        ("HIGHWATER_SERVICE_HOST", "10.0.0.1"),
+        ("HIGHWATER_SERVICE_PORT_KAFKA", "9092"),
+        ("HIGHWATER_PORT", "tcp://10.0.0.1:9092"),
+        ("HIGHWATER_PORT_9092_TCP_ADDR", "10.0.0.1"),
+        ("HIGHWATER_SSL_PORT", "tcp://10.0.0.2:9094"),
+        ("PATH", "/bin"),
+    ]);
+    assert_eq!(Sources::default().with_environment(environment).unwrap().pairs(), []);
+}
+
+#[test]
+fn the_later_of_two_values_counts_with_a_warning() {
+    let sources = Sources::from_text(Path::new("f"), &format!("{COMBINED}broker.rack=a\nbroker.rack=b")).unwrap();
+    let loaded = sources.load().unwrap();
+    assert_eq!(loaded.warnings, ["f:7: broker.rack is also set on line 6; this later value counts"]);
+    assert_eq!(loaded.config.broker.unwrap().rack.unwrap(), "b");
+}
+
+#[test]
+fn an_unknown_key_warns_with_the_nearest_known_one() {
+    let warnings = load("num.partitons=3").warnings;
+    assert_eq!(warnings, ["s.properties:6: num.partitons is not a known key; the nearest is num.partitions"]);
+    let misspelt = NodeConfig::from_pairs(&[("process.role", "broker")]).unwrap_err().to_string();
+    assert!(misspelt.contains("process.role is not a known key"), "{misspelt}");
+}
+
+#[test]
+fn tuning_is_ignored_in_one_line_and_harmless_keys_warn() {
+    let loaded = load("num.io.threads=8\nsocket.send.buffer.bytes=1\nlog.retention.ms=5\nlog.cleanup.policy=delete");
+    assert_eq!(loaded.notes, ["ignoring JVM and thread tuning: num.io.threads, socket.send.buffer.bytes"]);
+    assert!(matches!(&loaded.warnings[..], [only] if only.contains("log.retention.ms has no effect")));
+    let retention = loaded.config.settings.iter().find(|setting| setting.key == "log.retention.ms").unwrap();
+    assert_eq!((retention.value.as_deref(), retention.source), (Some("-1"), Source::Default));
+}
+
+#[test]
+fn security_and_durability_settings_stop_the_start_without_showing_secrets() {
+    for line in [
+        "ssl.keystore.password=hunter2",
+        "SSL.Keystore.Password=hunter2",
+        "listener.name.internal.plain.sasl.jaas.config=hunter2",
+        "authorizer.class.name=org.example.Authorizer",
+        "security.inter.broker.protocol=SSL",
+        "log.flush.interval.messages=1",
+        "unclean.leader.election.enable=true",
+        "log.dirs=/a,/b",
+        "listeners=SSL://:9092,CONTROLLER://:9093",
+        "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:SASL_SSL",
+    ] {
+        let error = file(line).load().expect_err(line).to_string();
+        assert!(error.starts_with("s.properties:6: ") && error.contains("does not implement"), "{error}");
+        assert!(!error.contains("hunter2"));
+    }
+    let nothing =
+        "authorizer.class.name=\nunclean.leader.election.enable=FALSE\nsecurity.inter.broker.protocol=plaintext";
+    assert_eq!(load(nothing).warnings, [""; 0]);
+}
+
+#[test]
+fn roles_listeners_and_voters_must_agree() {
+    refused("process.roles=broker,broker", "expected broker, controller, or broker,controller");
+    refused("process.roles=broker", "since process.roles lacks controller");
+    refused("process.roles=controller", "since process.roles lacks broker");
+    refused("process.roles=broker\nlisteners=PLAINTEXT://:1", "no entry for node.id 1");
+    refused("listeners=PLAINTEXT://:9092", "exactly one listener");
+    refused("listeners=CONTROLLER://:9093", "a listener for clients");
+    refused("listeners=PLAINTEXT://:9093,CONTROLLER://localhost:9093", "9093 comes twice");
+    refused("listeners=localhost:9092", "NAME://HOST:PORT");
+    refused("listeners=INSIDE://:9092,CONTROLLER://:9093", "add INSIDE:PLAINTEXT");
+    refused("inter.broker.listener.name=CONTROLLER", "one of the broker's listeners: PLAINTEXT");
+    refused("advertised.listeners=OUTSIDE://a:1", "OUTSIDE is not");
+    refused("node.id=2", "an entry for this controller");
+    refused("broker.id=2", "1, as node.id is");
+    refused("controller.quorum.voters=1@a:1,1@b:1", "a different id and address");
+    refused("controller.quorum.voters=1@a:1,2@0.0.0.0:1,3@c:1", "0.0.0.0:1 is not");
+    refused("controller.quorum.voters=localhost:9093", "ID@HOST:PORT");
+    refused("admin.listener=localhost:9092", "a port of its own");
+    refused("broker.heartbeat.interval.ms=3000", "at most 2999, since broker.session.timeout.ms is 3000");
+    refused("replica.lag.time.max.ms=100", "at least 500");
+}
+
+#[test]
+fn every_interface_is_never_advertised() {
+    refused("listeners=PLAINTEXT://0.0.0.0:9092,CONTROLLER://:9093", "advertised.listeners is not set");
+    refused("advertised.listeners=PLAINTEXT://[::]:9092", "a host that clients can reach");
+    let named = broker("listeners=PLAINTEXT://:9092,CONTROLLER://:9093");
+    assert!(named.listeners[0].address.host.is_empty() && !is_wildcard(&named.advertised[0].address.host));
+    let config = load("advertised.listeners=PLAINTEXT://kafka:1\nadmin.listener=0.0.0.0:0").config;
+    assert_eq!(config.advertised_admin(7).to_string(), "kafka:7");
+}
+
+#[test]
+fn bootstrap_servers_stand_in_for_a_single_voter_only() {
+    let bootstrap = |servers| format!("controller.quorum.voters=\ncontroller.quorum.bootstrap.servers={servers}\n");
+    let own = bootstrap("localhost:9093");
+    assert_eq!(load(&own).config.voters, [Voter { id: NodeId(1), address: "localhost:9093".parse().unwrap() }]);
+    let broker = load(&format!("{own}process.roles=broker\nlisteners=PLAINTEXT://localhost:9092")).config;
+    assert_eq!(broker.voters[0].address.port, 9093);
+    for servers in ["elsewhere:9093", "localhost:9094", "localhost:9093,b:9093"] {
+        refused(&bootstrap(servers), "expected controller.quorum.voters instead");
+    }
+}
+
+#[test]
+fn a_key_of_the_other_role_is_noted() {
+    let loaded = load("process.roles=controller\nlisteners=CONTROLLER://:9093\nbroker.rack=a");
+    assert_eq!(loaded.notes, ["ignoring what only brokers read: broker.rack"]);
+}
+
+/// `UPDATE_DOCS=1 cargo test -p highwater-common config` rewrites the table.
+#[test]
+fn the_documented_keys_are_current() {
+    const MARK: &str = "<!-- keys -->\n";
+    let mut keys: Vec<_> = keys::all().collect();
+    keys.sort_by_key(|key| key.name);
+    let mut table = "| Key | Read by | Default | Meaning |\n|---|---|---|---|\n".to_owned();
+    for key in keys {
+        let role = match key.role {
+            Role::Any => "both",
+            Role::Broker => "broker",
+            Role::Controller => "controller",
+        };
+        let default = key.default.map_or(String::new(), |text| format!("`{}`", text.replace(',', ", ")));
+        let topic = match key.form {
+            Form::Topic(key) if key.is_fixed() => " No other value is implemented.".to_owned(),
+            Form::Topic(key) => format!(" A topic overrides it with `{}`.", key.name),
+            _ => String::new(),
+        };
+        table += &format!("| `{}` | {role} | {default} | {}{topic} |\n", key.name, key.doc);
+    }
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/configuration.md");
+    let page = std::fs::read_to_string(&path).unwrap();
+    let [before, listed, after] = page.split(MARK).collect::<Vec<_>>()[..] else { panic!("two marks hold the table") };
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        std::fs::write(path, [before, &table, after].join(MARK)).unwrap();
+    } else {
+        assert!(listed == table, "docs/configuration.md is out of date: run this test with UPDATE_DOCS=1");
+    }
+}

@@ -1,0 +1,176 @@
+//! Sorts the given keys into implemented, foreign and unknown ones, and hands out the values of the first kind.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::foreign::{self, Treatment};
+use super::keys::{self, Form, Key};
+use super::sources::{Given, Origin};
+use super::{ConfigError, Setting, Source, Sources};
+
+/// Settings whose keys are implemented, and whose numbers and booleans have their key's form.
+pub(super) struct Values {
+    given: BTreeMap<&'static str, Given>,
+    file: Option<PathBuf>,
+    pub warnings: Vec<String>,
+    /// The keys that tune what Highwater does not have.
+    pub tuning: Vec<String>,
+}
+
+impl Values {
+    pub fn sort(sources: Sources) -> Result<Self, ConfigError> {
+        let Sources { given, file, warnings } = sources;
+        let mut values = Self { given: BTreeMap::new(), file, warnings, tuning: Vec::new() };
+        for (name, given) in given {
+            match keys::find(&name) {
+                // Another value of a fixed key asks for a feature that is not there.
+                Some(Key { form: Form::Topic(key), .. })
+                    if key.is_fixed() && !given.value.eq_ignore_ascii_case(key.default) =>
+                {
+                    values.set_aside(&name, &given)?;
+                }
+                Some(key) => values.accept(key, given)?,
+                None => values.set_aside(&name, &given)?,
+            }
+        }
+        Ok(values)
+    }
+
+    fn accept(&mut self, key: Key, given: Given) -> Result<(), ConfigError> {
+        let checked = key.form.check(&given.value);
+        let literal = given.value.starts_with(['"', '\'']) || given.value.contains(" #");
+        self.given.insert(key.name, given);
+        if literal {
+            self.warn(key.name, "keeps its quotes and whatever follows a #: only a whole line can be a comment");
+        }
+        checked.map_err(|accepted| self.expected(key.name, accepted))
+    }
+
+    /// Never prints the value, which may be a secret.
+    fn set_aside(&mut self, name: &str, Given { value, origin }: &Given) -> Result<(), ConfigError> {
+        let (lower, shown) = (name.to_ascii_lowercase(), name.escape_debug());
+        match foreign::treatment(&lower) {
+            Some(Treatment::Tuning) => self.tuning.push(shown.to_string()),
+            Some(Treatment::NoEffect(why)) => self.warnings.push(format!("{origin}{shown} has no effect: {why}")),
+            Some(Treatment::Refused(_)) if foreign::asks_for_nothing(&lower, value) => {}
+            Some(Treatment::Refused(feature)) => {
+                return Err(ConfigError(format!(
+                    "{origin}{shown} asks for {feature}, which Highwater does not implement; a security or \
+                     durability setting is never ignored, so remove it to start without"
+                )));
+            }
+            None => {
+                let nearest = nearest_key(&lower);
+                self.warnings.push(format!("{origin}{shown} is not a known key; the nearest is {nearest}"));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn is_set(&self, name: &str) -> bool {
+        self.given.contains_key(name)
+    }
+
+    /// The value that was given, unless it is empty.
+    pub fn given(&self, name: &str) -> Option<&str> {
+        self.given.get(key(name).name).map(|given| given.value.as_str()).filter(|value| !value.is_empty())
+    }
+
+    /// The value that was given, else the default, else nothing.
+    pub fn text(&self, name: &str) -> &str {
+        self.given(name).or(key(name).default).unwrap_or_default()
+    }
+
+    pub fn list(&self, name: &str) -> Vec<&str> {
+        self.text(name).split(',').map(str::trim).filter(|item| !item.is_empty()).collect()
+    }
+
+    pub fn boolean(&self, name: &str) -> bool {
+        self.text(name).eq_ignore_ascii_case("true")
+    }
+
+    pub fn number<T: TryFrom<i64>>(&self, name: &str) -> T {
+        let number = self.text(name).parse::<i64>().ok().and_then(|number| T::try_from(number).ok());
+        number.unwrap_or_else(|| panic!("the form of {name} fits the field that takes it"))
+    }
+
+    pub fn given_number<T: TryFrom<i64>>(&self, name: &str) -> Option<T> {
+        self.given(name).map(|_| self.number(name))
+    }
+
+    /// A negative time is one without limit. That is a century here, so that adding it to an instant cannot overflow.
+    pub fn millis(&self, name: &str) -> Duration {
+        const CENTURY: Duration = Duration::from_hours(100 * 365 * 24);
+        u64::try_from(self.number::<i64>(name)).map_or(CENTURY, Duration::from_millis).min(CENTURY)
+    }
+
+    /// The error for a key whose value, or lack of one, is not accepted.
+    pub fn expected(&self, name: &str, accepted: impl Display) -> ConfigError {
+        let state = match (self.given.get(name), key(name).default) {
+            (Some(given), _) => format!("{:?}", given.value),
+            (None, Some(default)) => format!("{default:?} by default"),
+            (None, None) => self.misspelling_of(name).map_or("not set".into(), |hint| format!("not set ({hint})")),
+        };
+        ConfigError(format!("{}{name} is {state}; expected {accepted}", self.place(name)))
+    }
+
+    pub fn warn(&mut self, name: &str, message: impl Display) {
+        self.warnings.push(format!("{}{name} {message}", self.place(name)));
+    }
+
+    fn misspelling_of(&self, name: &str) -> Option<&String> {
+        self.warnings.iter().find(|warning| warning.ends_with(&format!("the nearest is {name}")))
+    }
+
+    fn place(&self, name: &str) -> String {
+        match (self.given.get(name), &self.file) {
+            (Some(given), _) => given.origin.to_string(),
+            (None, Some(file)) => format!("{}: ", file.display()),
+            (None, None) => String::new(),
+        }
+    }
+
+    /// The keys that the operator set.
+    pub fn chosen_keys(&self) -> impl Iterator<Item = Key> {
+        self.given.iter().filter(|(_, given)| !matches!(given.origin, Origin::Program)).map(|(name, _)| key(name))
+    }
+
+    /// Gives `name` the value of `other`, where it has none of its own.
+    pub fn fall_back(&mut self, name: &'static str, other: &str) {
+        if let (None, Some(given)) = (self.given(name), self.given.get(other)) {
+            self.given.insert(name, given.clone());
+        }
+    }
+
+    pub fn settings(&self) -> Vec<Setting> {
+        let setting = |key: Key| Setting {
+            key: key.name,
+            value: self.given(key.name).or(key.default).map(|text| match key.form {
+                Form::Boolean => text.to_ascii_lowercase(),
+                Form::List => self.list(key.name).join(","),
+                _ => text.to_owned(),
+            }),
+            default: key.default,
+            source: if self.given(key.name).is_some() { Source::Node } else { Source::Default },
+            value_type: key.form.value_type(),
+            doc: key.doc,
+        };
+        let mut settings: Vec<_> = keys::all().map(setting).collect();
+        settings.sort_by_key(|setting| setting.key);
+        settings
+    }
+}
+
+fn key(name: &str) -> Key {
+    keys::find(name).unwrap_or_else(|| panic!("{name} is in the table of keys"))
+}
+
+fn nearest_key(name: &str) -> &'static str {
+    // The cost of a comparison grows with the length, and no key is this long.
+    let name: String = name.chars().take(100).collect();
+    let known = keys::all().map(|key| key.name).chain(foreign::names());
+    let scored = known.map(|known| (strsim::normalized_damerau_levenshtein(&name, known), known));
+    scored.max_by(|a, b| a.0.total_cmp(&b.0)).expect("there are keys").1
+}
