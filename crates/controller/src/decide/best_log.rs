@@ -1,0 +1,133 @@
+//! The election of last resort: when no replica is known to be safe, the best reported log wins.
+//!
+//! The last known replicas all held the committed log once, and can only have lost a tail of it. So the best of them
+//! holds all that any of them does, and the election waits for every one, however long that takes. Other replicas may
+//! hold a divergent tail under a higher epoch. They win only with proof that their log continues that best one, and are
+//! waited for no longer than a session timeout.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
+
+use highwater_common::control::{Heartbeat, MAX_EPOCHS_IN_REPORT, MAX_LOG_REPORTS};
+use highwater_common::metadata::{Cause, Image, Nodes, Partition, Record};
+use highwater_common::{BrokerEpoch, EpochEnd, NodeId, PartitionId};
+
+use super::Decider;
+use super::partition::Event;
+
+/// The reports so far, for partitions that await them. A ballot lasts for one leaderless epoch.
+#[derive(Default)]
+pub(super) struct Ballots {
+    open: BTreeMap<PartitionId, Ballot>,
+    /// An entry may outlive its ballot.
+    deadlines: BTreeSet<(Instant, PartitionId)>,
+}
+
+#[derive(Default)]
+struct Ballot {
+    reports: BTreeMap<NodeId, Report>,
+    /// Until when the other replicas are waited for. Set once all the last known ones have reported.
+    deadline: Option<Instant>,
+}
+
+struct Report {
+    broker_epoch: BrokerEpoch,
+    epochs: Vec<EpochEnd>,
+}
+
+impl Report {
+    /// Orders logs by last epoch, then by length. Two logs that end alike are the same log.
+    fn end(&self) -> Option<EpochEnd> {
+        self.epochs.last().copied()
+    }
+
+    /// Whether this log holds all of the log that ends at `other`.
+    fn contains(&self, other: Option<EpochEnd>) -> bool {
+        other.is_none_or(|other| self.epochs.iter().any(|own| own.epoch == other.epoch && own.end >= other.end))
+    }
+}
+
+impl Ballots {
+    /// Drops the ballots that `record` settles. `image` is the one before it.
+    pub(super) fn follow(&mut self, image: &Image, record: &Record) {
+        match record {
+            Record::ChangePartition { id, state, .. } if !state.awaits_log_reports() => drop(self.open.remove(id)),
+            Record::DeleteTopic { id } => {
+                for (partition, _) in image.topic(*id).into_iter().flat_map(|topic| topic.indexed_partitions()) {
+                    self.open.remove(&partition);
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Ballot {
+    /// What `replica` has reported since it last registered.
+    fn report(&self, image: &Image, replica: NodeId) -> Option<&Report> {
+        let epoch = image.broker(replica)?.epoch;
+        self.reports.get(&replica).filter(|report| report.broker_epoch == epoch)
+    }
+
+    /// The replicas that hold the best last known log, with where theirs ends. `None` while a report is missing.
+    fn candidates(&self, image: &Image, partition: &Partition) -> Option<Vec<(NodeId, Option<EpochEnd>)>> {
+        let mut best = None;
+        for replica in &partition.last_known {
+            best = best.max(self.report(image, *replica)?.end());
+        }
+        let reports = partition.replicas.iter().filter_map(|replica| Some((*replica, self.report(image, *replica)?)));
+        Some(reports.filter(|(_, report)| report.contains(best)).map(|(id, report)| (id, report.end())).collect())
+    }
+}
+
+impl Decider {
+    pub(super) fn take_log_reports(&mut self, now: Instant, heartbeat: &Heartbeat) {
+        for log in heartbeat.logs.iter().take(MAX_LOG_REPORTS) {
+            let awaited = self.image.partition(log.partition).is_some_and(|partition| {
+                partition.awaits_log_reports()
+                    && partition.leader_epoch == log.leader_epoch
+                    && partition.replicas.contains(&heartbeat.broker)
+            });
+            if awaited {
+                let epochs = log.epochs[log.epochs.len().saturating_sub(MAX_EPOCHS_IN_REPORT)..].to_vec();
+                let report = Report { broker_epoch: heartbeat.epoch, epochs };
+                self.ballots.open.entry(log.partition).or_default().reports.insert(heartbeat.broker, report);
+                self.count_ballot(now, log.partition);
+            }
+        }
+    }
+
+    pub(super) fn close_overdue_ballots(&mut self, now: Instant) {
+        while let Some(&(deadline, partition)) = self.ballots.deadlines.first()
+            && deadline <= now
+        {
+            self.ballots.deadlines.pop_first();
+            self.count_ballot(now, partition);
+        }
+    }
+
+    /// Elects by best log, if the partition has a ballot and it is ready.
+    pub(super) fn count_ballot(&mut self, now: Instant, id: PartitionId) {
+        let Self { image, ballots, settings, .. } = self;
+        let Some(ballot) = ballots.open.get_mut(&id) else { return };
+        let partition = image.partition(id).expect("a ballot ends with its topic");
+        let Some(candidates) = ballot.candidates(image, partition) else {
+            ballot.deadline = None;
+            return;
+        };
+        let deadline = *ballot.deadline.get_or_insert(now + settings.session_timeout);
+
+        // Of equals `max_by_key` takes the last, and replica order asks for the first.
+        let unfenced = candidates.iter().rev().filter(|(replica, _)| image.is_unfenced(*replica));
+        let winner = unfenced.max_by_key(|(_, end)| *end).copied();
+        let all_reported = partition.replicas.iter().all(|replica| ballot.report(image, *replica).is_some());
+        let unbeatable = |end| all_reported && candidates.iter().all(|(_, other)| *other <= end);
+        match winner {
+            Some((winner, end)) if now >= deadline || unbeatable(end) => {
+                let equals: Nodes = candidates.iter().filter(|other| other.1 == end).map(|other| other.0).collect();
+                self.change(id, Event::BestLog { winner, equals }, Cause::BestLog);
+            }
+            _ => ballots.deadlines.extend((now < deadline).then_some((deadline, id))),
+        }
+    }
+}

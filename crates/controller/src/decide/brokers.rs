@@ -1,0 +1,154 @@
+//! A broker's life as the controller sees it: registration, sessions, fencing, and its blocks of producer ids.
+//!
+//! Safety never rests on a session: fencing a live broker costs it its leaderships, and nothing else.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use highwater_common::control::{
+    AllocateProducerIds, Heartbeat, PRODUCER_ID_BLOCK, ProducerIdBlock, Reason, Refusal, Register,
+};
+use highwater_common::metadata::{Broker, Cause, Image, Record};
+use highwater_common::{BrokerEpoch, NodeId, ProducerId};
+
+use super::Decider;
+use super::partition::Event;
+
+/// Ticks that are closer than this are never a stall, however short the session timeout.
+const SHORTEST_STALL: Duration = Duration::from_millis(500);
+
+/// When each broker that is thought to be alive was last heard from. It is never written to the log.
+pub(super) struct Sessions {
+    heard: BTreeMap<NodeId, Instant>,
+    timeout: Duration,
+    last_tick: Instant,
+}
+
+impl Sessions {
+    pub(super) fn new(image: &Image, timeout: Duration, now: Instant) -> Self {
+        let heard = image.brokers().filter(|broker| !broker.fenced).map(|broker| (broker.registration.id, now));
+        Self { heard: heard.collect(), timeout, last_tick: now }
+    }
+
+    /// Ends the sessions that have run out, and names their brokers.
+    fn expire(&mut self, now: Instant) -> Vec<NodeId> {
+        let gap = now.saturating_duration_since(std::mem::replace(&mut self.last_tick, now));
+        if gap > SHORTEST_STALL.max(self.timeout / 3) {
+            // The silence is our own: the heartbeats may be waiting in a socket.
+            self.heard.values_mut().for_each(|heard| *heard = now);
+        }
+        let expired = self.heard.extract_if(.., |_, heard| now.saturating_duration_since(*heard) >= self.timeout);
+        expired.map(|(broker, _)| broker).collect()
+    }
+}
+
+impl Decider {
+    /// Ends the previous incarnation's leaderships and ISR places in the same entry. The broker starts out fenced.
+    ///
+    /// A delayed request of an earlier incarnation cannot be told from a restart. It counts as an unclean one, which
+    /// only ever takes trust away, and the live broker then registers again.
+    pub fn register(&mut self, now: Instant, request: &Register) -> Result<BrokerEpoch, Refusal> {
+        let Register { registration, clean_stop } = request;
+        let id = registration.id;
+        if id.0 < 0 {
+            return Err(Refusal::new(Reason::InvalidRequest, format!("node.id is {id}; expected 0 or more")));
+        }
+        let mut clean = false;
+        if let Some(Broker { registration: previous, epoch, .. }) = self.image.broker(id) {
+            if previous.incarnation == registration.incarnation {
+                self.sessions.heard.insert(id, now);
+                return Ok(*epoch);
+            }
+            // A folder is locked while it is in use, so whoever has the same one has outlived the old process.
+            let same_disk = previous.directories == registration.directories;
+            if !same_disk && self.sessions.heard.contains_key(&id) {
+                let message = format!(
+                    "a running broker already has node.id {id}, with directory {:?}; this one has {:?}",
+                    previous.directories, registration.directories
+                );
+                return Err(Refusal::new(Reason::DuplicateBrokerRegistration, message));
+            }
+            clean = same_disk && *clean_stop == Some(*epoch);
+        }
+
+        let epoch = BrokerEpoch(self.image.last_broker_epoch().0 + 1);
+        self.sessions.heard.insert(id, now);
+        self.emit(Record::RegisterBroker { registration: Box::new(registration.clone()), epoch, clean });
+        for partition in self.hosted_on(id) {
+            if clean {
+                self.change(partition, Event::Review, Cause::Restarted(id));
+            } else {
+                self.change(partition, Event::StoppedUncleanly(id), Cause::RestartedUncleanly(id));
+            }
+        }
+        self.update_default_min_isr();
+        Ok(epoch)
+    }
+
+    /// Renews the session, fences or unfences the broker as it asks, and takes in its log reports.
+    pub fn heartbeat(&mut self, now: Instant, heartbeat: &Heartbeat) -> Result<(), Refusal> {
+        let id = heartbeat.broker;
+        let fenced = self.current_broker(id, heartbeat.epoch)?.fenced;
+        self.sessions.heard.insert(id, now);
+        if !heartbeat.serving {
+            self.fence(&[id], Cause::NotServing);
+        } else if fenced {
+            self.unfence(now, id);
+        }
+        self.take_log_reports(now, heartbeat);
+        Ok(())
+    }
+
+    /// Nothing listens where this registration of the broker said it would, so there is no need to wait for silence.
+    pub fn connection_refused(&mut self, broker: NodeId, epoch: BrokerEpoch) {
+        if self.current_broker(broker, epoch).is_ok() {
+            self.sessions.heard.remove(&broker);
+            self.fence(&[broker], Cause::ConnectionRefused);
+        }
+    }
+
+    pub fn allocate_producer_ids(&mut self, request: &AllocateProducerIds) -> Result<ProducerIdBlock, Refusal> {
+        self.current_broker(request.broker, request.epoch)?;
+        let first = self.image.next_producer_id();
+        let next = ProducerId(first.0 + PRODUCER_ID_BLOCK);
+        self.emit(Record::AllocateProducerIds { broker: request.broker, next });
+        Ok(ProducerIdBlock(first..next))
+    }
+
+    pub(super) fn current_broker(&self, id: NodeId, epoch: BrokerEpoch) -> Result<&Broker, Refusal> {
+        let stale = |message| Err(Refusal::new(Reason::StaleBrokerEpoch, message));
+        match self.image.broker(id) {
+            Some(broker) if broker.epoch == epoch => Ok(broker),
+            Some(broker) => stale(format!("broker {id} is registered under epoch {}, not {epoch}", broker.epoch)),
+            None => stale(format!("broker {id} is not registered")),
+        }
+    }
+
+    pub(super) fn expire_sessions(&mut self, now: Instant) {
+        let expired = self.sessions.expire(now);
+        self.fence(&expired, Cause::SessionExpired);
+    }
+
+    /// Fences all of `brokers` before any election, so that none of them is elected in another's place, and those that
+    /// leave an ISR together are all still eligible.
+    fn fence(&mut self, brokers: &[NodeId], cause: fn(NodeId) -> Cause) {
+        let brokers: Vec<_> = brokers.iter().copied().filter(|broker| self.image.is_unfenced(*broker)).collect();
+        for &broker in &brokers {
+            self.emit(Record::FenceBroker { broker, cause: cause(broker) });
+        }
+        for broker in brokers {
+            for partition in self.hosted_on(broker) {
+                self.change(partition, Event::Review, cause(broker));
+            }
+        }
+    }
+
+    fn unfence(&mut self, now: Instant, broker: NodeId) {
+        self.emit(Record::UnfenceBroker { broker });
+        for partition in self.hosted_on(broker) {
+            self.change(partition, Event::Review, Cause::Unfenced(broker));
+            self.count_ballot(now, partition);
+        }
+        self.provide_offsets_topic();
+    }
+}

@@ -1,0 +1,79 @@
+//! Creates the offsets topic on the first broker that can serve, and gives it more replicas as others join.
+//!
+//! So groups work on one node without configuration, and a cluster whose brokers started one by one does not keep its
+//! offsets on one disk.
+
+use std::collections::BTreeMap;
+
+use highwater_common::metadata::{Cause, Nodes, OFFSETS_TOPIC};
+use highwater_common::{NodeId, TopicId};
+use rand::Rng;
+
+use super::Decider;
+use super::partition::Event;
+use super::placement::{place, rack_mates};
+
+impl Decider {
+    pub(super) fn provide_offsets_topic(&mut self) {
+        let unfenced = self.image.brokers().filter(|broker| !broker.fenced).count();
+        let wanted = self.settings.offsets_topic_replication_factor.max(1) as usize;
+        if unfenced == 0 {
+            return;
+        }
+        match self.image.topic_named(OFFSETS_TOPIC) {
+            Some(topic) => self.grow_offsets_topic(topic.id, wanted, unfenced),
+            None => {
+                let partitions = self.settings.offsets_topic_partitions.max(1) as usize;
+                let replicas = place(&self.image, &self.load, partitions, wanted.min(unfenced), &mut self.random);
+                let id = self.mint_topic_id();
+                self.create_topic(id, OFFSETS_TOPIC, BTreeMap::new(), replicas);
+            }
+        }
+    }
+
+    fn mint_topic_id(&mut self) -> TopicId {
+        loop {
+            let id = TopicId(uuid::Builder::from_random_bytes(self.random.random()).into_uuid());
+            // A leading dash would read as a flag on a command line.
+            if !id.to_string().starts_with('-') {
+                return id;
+            }
+        }
+    }
+
+    /// A newcomer goes first in its share of the partitions, and so leads them once it has caught up.
+    fn grow_offsets_topic(&mut self, id: TopicId, wanted: usize, unfenced: usize) {
+        let topic = self.image.topic(id).expect("the offsets topic exists");
+        let total = topic.partitions.len();
+        let mut first = BTreeMap::<NodeId, usize>::new();
+        topic.partitions.iter().for_each(|partition| *first.entry(partition.replicas[0]).or_default() += 1);
+        let short = topic.indexed_partitions().filter(|(_, partition)| partition.replicas.len() < wanted);
+        let short: Vec<_> = short.map(|(id, partition)| (id, partition.replicas.clone())).collect();
+
+        for (id, mut replicas) in short {
+            let before = replicas.len();
+            while replicas.len() < wanted
+                && let Some(newcomer) = self.least_used_outside(&replicas)
+            {
+                let sharers = unfenced.max(replicas.len() + 1);
+                let takes_over = first[&replicas[0]] > total.div_ceil(sharers)
+                    && first.get(&newcomer).copied().unwrap_or(0) < total / sharers;
+                if takes_over {
+                    first.entry(replicas[0]).and_modify(|count| *count -= 1);
+                    *first.entry(newcomer).or_default() += 1;
+                }
+                replicas.insert(if takes_over { 0 } else { self.random.random_range(1..=replicas.len()) }, newcomer);
+            }
+            if replicas.len() > before {
+                self.change(id, Event::Grown(replicas), Cause::Reassignment);
+            }
+        }
+    }
+
+    fn least_used_outside(&self, replicas: &Nodes) -> Option<NodeId> {
+        let image = &self.image;
+        let free = image.brokers().filter(|broker| !broker.fenced && !replicas.contains(&broker.registration.id));
+        free.min_by_key(|broker| (rack_mates(image, replicas, broker), image.replica_count_on(broker.registration.id)))
+            .map(|broker| broker.registration.id)
+    }
+}

@@ -1,0 +1,279 @@
+//! Creates and deletes topics, with Kafka's checks. Where replicas go is left to `placement`.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use highwater_common::config::TopicConfig;
+use highwater_common::control::{
+    CreateTopics, CreatedTopic, DeleteTopics, DeletedTopic, Layout, NewTopic, Reason, Refusal, TopicRef,
+};
+use highwater_common::metadata::{Image, Nodes, Partition, Record, Topic, check_topic_name, is_internal_topic};
+use highwater_common::{NodeId, TopicId};
+use uuid::Uuid;
+
+use super::Decider;
+use super::partition::first_state;
+use super::placement::place;
+
+pub const MAX_PARTITIONS_IN_TOPIC: usize = 100_000;
+/// A request commits as one entry, which this keeps to a few megabytes.
+pub const MAX_PARTITIONS_IN_REQUEST: usize = 200_000;
+pub const MAX_PARTITIONS_IN_CLUSTER: usize = 2_000_000;
+
+/// How many answers to deletions are kept for repeated requests. The latest request's are kept whatever their number.
+const ANSWERS_REMEMBERED: usize = 10_000;
+
+/// The name of the controller's folder, which shares a parent with the partitions' folders.
+const METADATA_FOLDER: &str = "__cluster_metadata";
+
+fn refuse<T>(reason: Reason, message: impl Into<String>) -> Result<T, Refusal> {
+    Err(Refusal::new(reason, message))
+}
+
+/// Topics by the name that metrics give them, in which '.' and '_' are one character.
+pub(super) struct Lookalikes(BTreeMap<String, Arc<str>>);
+
+impl Lookalikes {
+    pub(super) fn of(image: &Image) -> Self {
+        Self(image.topics().filter_map(|topic| Some((Self::key(&topic.name)?, topic.name.clone()))).collect())
+    }
+
+    /// `image` is the one before `record`.
+    pub(super) fn follow(&mut self, image: &Image, record: &Record) {
+        match record {
+            Record::CreateTopic { name, .. } => self.0.extend(Self::key(name).map(|key| (key, name.as_str().into()))),
+            Record::DeleteTopic { id } => {
+                if let Some(key) = image.topic(*id).and_then(|topic| Self::key(&topic.name)) {
+                    self.0.remove(&key);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn key(name: &str) -> Option<String> {
+        name.contains(['.', '_']).then(|| name.replace('.', "_"))
+    }
+}
+
+type DeletionAnswers = Vec<Result<DeletedTopic, Refusal>>;
+
+/// The answers to recent deletions, so that a repeat neither fails nor deletes a new topic of the same name.
+#[derive(Default)]
+pub(super) struct Deletions {
+    answers: BTreeMap<Uuid, DeletionAnswers>,
+    order: VecDeque<Uuid>,
+    total: usize,
+}
+
+impl Deletions {
+    fn remember(&mut self, request: Uuid, answers: DeletionAnswers) {
+        self.total += answers.len();
+        while self.total > ANSWERS_REMEMBERED
+            && let Some(oldest) = self.order.pop_front()
+        {
+            self.total -= self.answers.remove(&oldest).map_or(0, |answers| answers.len());
+        }
+        self.order.push_back(request);
+        self.answers.insert(request, answers);
+    }
+}
+
+fn occurrences<T: Ord>(items: impl Iterator<Item = T>) -> BTreeMap<T, usize> {
+    let mut counts = BTreeMap::new();
+    items.for_each(|item| *counts.entry(item).or_default() += 1);
+    counts
+}
+
+fn summary(partitions: usize, first: &Partition) -> CreatedTopic {
+    let replication_factor = first.replicas.len() as i16;
+    CreatedTopic { partitions: partitions as i32, replication_factor, min_isr: first.min_isr }
+}
+
+impl Decider {
+    /// Answers each topic, in order.
+    pub fn create_topics(&mut self, request: &CreateTopics) -> Vec<Result<CreatedTopic, Refusal>> {
+        let named = occurrences(request.topics.iter().map(|topic| &topic.name));
+        let existing = self.image.partition_count();
+        let mut planned = 0;
+        let create = |new: &NewTopic| {
+            if named[&new.name] > 1 {
+                return refuse(Reason::InvalidRequest, "the request names this topic more than once");
+            }
+            if let Some(topic) = self.image.topic(new.id).filter(|topic| *topic.name == new.name) {
+                return Ok(summary(topic.partitions.len(), &topic.partitions[0]));
+            }
+            self.check_identity(new)?;
+            TopicConfig::default().overridden(&new.settings).or_else(|why| refuse(Reason::InvalidConfig, why))?;
+            let replicas = match &new.layout {
+                Layout::Placed { partitions, replication_factor } => {
+                    let partitions = partitions.unwrap_or(self.settings.default_partitions);
+                    let partitions = check_partition_count(partitions.into(), planned, existing)?;
+                    let factor = self.replication_factor(*replication_factor)?;
+                    place(&self.image, &self.load, partitions, factor, &mut self.random)
+                }
+                Layout::Assigned(assignments) => {
+                    check_partition_count(assignments.len() as i64, planned, existing)?;
+                    self.check_assignments(assignments)?
+                }
+            };
+            planned += replicas.len();
+
+            let settings = new.settings.iter().map(|(key, text)| (key.clone(), text.trim().to_owned())).collect();
+            let created = summary(replicas.len(), &first_state(&self.image, &settings, replicas[0].clone()));
+            if !request.validate_only {
+                self.create_topic(new.id, &new.name, settings, replicas);
+            }
+            Ok(created)
+        };
+        request.topics.iter().map(create).collect()
+    }
+
+    /// Answers each topic, in order.
+    pub fn delete_topics(&mut self, request: &DeleteTopics) -> Vec<Result<DeletedTopic, Refusal>> {
+        if let Some(answers) = self.deletions.answers.get(&request.request) {
+            return answers.clone();
+        }
+        let found = request.topics.iter().map(|topic| self.find_deletable(topic));
+        let mut answers: DeletionAnswers =
+            found.map(|topic| topic.map(|topic| DeletedTopic { id: topic.id, name: topic.name.to_string() })).collect();
+        let named = occurrences(answers.iter().flatten().map(|topic| topic.id));
+        for answer in &mut answers {
+            match answer {
+                Ok(topic) if named[&topic.id] > 1 => {
+                    *answer = refuse(Reason::InvalidRequest, "the request names this topic more than once");
+                }
+                Ok(topic) => self.emit(Record::DeleteTopic { id: topic.id }),
+                Err(_) => {}
+            }
+        }
+        if !answers.is_empty() {
+            self.deletions.remember(request.request, answers.clone());
+        }
+        answers
+    }
+
+    pub(super) fn create_topic(
+        &mut self,
+        id: TopicId,
+        name: &str,
+        settings: BTreeMap<String, String>,
+        replicas: Vec<Nodes>,
+    ) {
+        let partitions = replicas.into_iter().map(|replicas| first_state(&self.image, &settings, replicas)).collect();
+        self.emit(Record::CreateTopic { id, name: name.to_owned(), settings, partitions });
+    }
+
+    fn check_identity(&self, new: &NewTopic) -> Result<(), Refusal> {
+        let NewTopic { id, name, .. } = new;
+        check_topic_name(name).or_else(|why| refuse(Reason::InvalidTopic, why))?;
+        if self.image.is_deleted(*id) {
+            return refuse(Reason::UnknownTopicId, format!("topic '{name}' was created, and has since been deleted"));
+        }
+        if self.image.topic_named(name).is_some() {
+            // Tools match on Kafka's wording here.
+            return refuse(Reason::TopicAlreadyExists, format!("Topic '{name}' already exists."));
+        }
+        if is_internal_topic(name) || name == METADATA_FOLDER {
+            return refuse(Reason::InvalidRequest, format!("'{name}' is internal: only the cluster creates it"));
+        }
+        if let Some(other) = Lookalikes::key(name).and_then(|key| self.lookalikes.0.get(&key)) {
+            let message = format!("topic '{name}' collides with '{other}': metrics do not tell '.' from '_'");
+            return refuse(Reason::InvalidTopic, message);
+        }
+        if id.0.is_nil() || self.image.topic(*id).is_some() {
+            return refuse(Reason::InvalidRequest, format!("the topic id {id} is reserved or in use"));
+        }
+        Ok(())
+    }
+
+    fn replication_factor(&self, asked: Option<i16>) -> Result<usize, Refusal> {
+        let registered = self.image.brokers().count();
+        let (factor, shortage) = match asked.or(self.settings.default_replication_factor) {
+            Some(factor @ ..=0) => {
+                let message = format!("the replication factor is {factor}; expected 1 or more, or -1 for the default");
+                return refuse(Reason::InvalidReplicationFactor, message);
+            }
+            Some(factor) => (factor as usize, Reason::InvalidReplicationFactor),
+            // Three controllers announce a real cluster, where a slow rollout must not leave a topic on one disk.
+            None if self.settings.voter_count >= 3 => (3, Reason::AwaitingBrokers),
+            None => (registered.clamp(1, 3), Reason::AwaitingBrokers),
+        };
+        if factor > registered {
+            let message =
+                format!("a replication factor of {factor} needs {factor} brokers, and {registered} are registered");
+            return refuse(shortage, message);
+        }
+        if self.image.brokers().all(|broker| broker.fenced) {
+            return refuse(shortage, "every broker is fenced, so none could lead the topic");
+        }
+        Ok(factor)
+    }
+
+    /// The replicas by partition index.
+    fn check_assignments(&self, assignments: &[(i32, Vec<NodeId>)]) -> Result<Vec<Nodes>, Refusal> {
+        let factor = assignments[0].1.len();
+        let mut ordered = vec![Nodes::new(); assignments.len()];
+        for (index, brokers) in assignments {
+            let invalid = |why: String| refuse(Reason::InvalidReplicaAssignment, format!("partition {index} {why}"));
+            let Some(replicas) = usize::try_from(*index).ok().and_then(|index| ordered.get_mut(index)) else {
+                return invalid("is out of sequence: partitions are numbered from 0, without gaps".into());
+            };
+            if !replicas.is_empty() {
+                return invalid("is assigned more than once".into());
+            }
+            if brokers.len() != factor {
+                return invalid(format!("has {} replicas, and the first one listed has {factor}", brokers.len()));
+            }
+            for broker in brokers {
+                if self.image.broker(*broker).is_none() {
+                    return invalid(format!("names broker {broker}, which is not registered"));
+                }
+                if replicas.contains(broker) {
+                    return invalid(format!("names broker {broker} more than once"));
+                }
+                replicas.push(*broker);
+            }
+            if !replicas.iter().any(|replica| self.image.is_unfenced(*replica)) {
+                return invalid("names no unfenced broker that could lead it".into());
+            }
+        }
+        Ok(ordered)
+    }
+
+    fn find_deletable(&self, topic: &TopicRef) -> Result<&Topic, Refusal> {
+        let found = match topic {
+            TopicRef::Name(name) => self.image.topic_named(name).ok_or_else(|| {
+                Refusal::new(Reason::UnknownTopicOrPartition, format!("no topic has the name {name:?}"))
+            })?,
+            TopicRef::Id(id) => self
+                .image
+                .topic(*id)
+                .ok_or_else(|| Refusal::new(Reason::UnknownTopicId, format!("no topic has the id {id}")))?,
+        };
+        if is_internal_topic(&found.name) {
+            return refuse(Reason::InvalidRequest, format!("'{}' is internal and cannot be deleted", found.name));
+        }
+        Ok(found)
+    }
+}
+
+/// `planned` partitions come before these in the request, and the cluster had `existing` before it.
+fn check_partition_count(count: i64, planned: usize, existing: usize) -> Result<usize, Refusal> {
+    if count <= 0 {
+        let message = format!("the number of partitions is {count}; expected 1 or more, or -1 for the default");
+        return refuse(Reason::InvalidPartitions, message);
+    }
+    let count = count as usize;
+    for (whole, total, limit) in [
+        ("a topic", count, MAX_PARTITIONS_IN_TOPIC),
+        ("one request", planned + count, MAX_PARTITIONS_IN_REQUEST),
+        ("a cluster", existing + planned + count, MAX_PARTITIONS_IN_CLUSTER),
+    ] {
+        if total > limit {
+            let message = format!("{whole} may have at most {limit} partitions, and this would make {total}");
+            return refuse(Reason::PolicyViolation, message);
+        }
+    }
+    Ok(count)
+}
