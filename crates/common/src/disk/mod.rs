@@ -4,6 +4,9 @@
 //! or removed name only after [`Disk::sync_folder`] on the folder that holds it.
 
 mod os;
+mod sim;
+#[cfg(test)]
+mod sim_tests;
 
 use std::fmt::Debug;
 use std::io::{self, IoSlice};
@@ -12,6 +15,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use os::OsDisk;
+pub use sim::SimDisk;
 
 /// One name in a folder.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,6 +59,11 @@ pub trait File: Debug + Send + Sync {
     fn truncate(&self, size: u64) -> io::Result<()>;
     /// Makes the contents and the size durable. After a failure, a later success proves nothing.
     fn sync(&self) -> io::Result<()>;
+    /// Drops the clean pages of the file from the cache, so that reads show what the device holds. After a failed
+    /// sync, the cache can hold pages that count as clean and were never written.
+    fn forget_cached(&self) -> io::Result<()> {
+        Ok(())
+    }
     /// The descriptor for `sendfile`, where the file has one.
     fn descriptor(&self) -> Option<BorrowedFd<'_>>;
 }
