@@ -1,0 +1,1 @@
+"""Starts clusters of Highwater or Apache Kafka and talks to them from outside."""
