@@ -3,6 +3,14 @@
 //! This crate is internal and offers no stable Rust API.
 
 pub mod batch;
+pub mod fetch_reply;
+mod frame;
+mod guard;
+mod shape;
+pub mod versions;
+
+pub use frame::*;
+pub use guard::{MAX_REQUEST_ELEMENTS, MAX_RESPONSE_ELEMENTS};
 
 fn put_unsigned_varint(out: &mut Vec<u8>, mut value: u64) {
     while value >= 0x80 {
