@@ -2,10 +2,12 @@
 //!
 //! Nothing here knows of tokio or sockets. This crate is internal and offers no stable Rust API.
 
+pub mod authorize;
 pub mod codec;
 pub mod config;
 pub mod control;
 pub mod disk;
+pub mod identity;
 mod ids;
 pub mod metadata;
 pub mod sealed;
