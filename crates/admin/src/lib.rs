@@ -1,3 +1,16 @@
-//! The operator's view of a cluster.
+//! The operator's view of a cluster: the [reports](report), the HTTP routes that give them, and their client.
 //!
-//! This crate is internal and offers no stable Rust API.
+//! It sees a node only through [`Inspect`], and knows neither the broker nor the controller. This crate is internal
+//! and offers no stable Rust API.
+
+mod client;
+mod inspect;
+pub mod report;
+mod routes;
+mod survey;
+#[cfg(test)]
+mod tests;
+
+pub use client::{AdminClient, AdminError, parse_url};
+pub use inspect::Inspect;
+pub use routes::serve;

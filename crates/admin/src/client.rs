@@ -1,0 +1,137 @@
+//! The client of the admin routes. It asks its nodes in turn, once each, and never past the deadline.
+
+use std::error::Error;
+use std::time::Instant;
+
+use bytes::Bytes;
+use highwater_common::metadata::check_topic_name;
+use highwater_common::{Address, TopicId};
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper::{Request, StatusCode, header};
+use hyper_util::rt::TokioIo;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::report::*;
+
+/// Enough for a topic of 100,000 partitions.
+const MAX_ANSWER_BYTES: usize = 128 << 20;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum AdminError {
+    #[error("{0}")]
+    NotFound(String),
+    /// A node answered that it cannot tell, or that it is not healthy.
+    #[error("{0}")]
+    Unavailable(String),
+    /// No node answered.
+    #[error("{0}")]
+    Unreachable(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct AdminClient {
+    addresses: Vec<Address>,
+}
+
+/// Reads `http://HOST:PORT`. The scheme may be left out, and with it the port may be.
+pub fn parse_url(text: &str) -> Result<Address, String> {
+    let text = text.trim();
+    let (scheme, rest) = text.split_once("://").unwrap_or(("", text));
+    let rest = rest.trim_end_matches('/');
+    let address = match scheme.to_ascii_lowercase().as_str() {
+        "" => rest.parse().ok(),
+        "http" => rest.parse().or_else(|_| format!("{rest}:80").parse()).ok(),
+        _ => None,
+    };
+    address.ok_or_else(|| "expected http://HOST:PORT".to_owned())
+}
+
+impl AdminClient {
+    pub fn new(addresses: Vec<Address>) -> Self {
+        assert!(!addresses.is_empty(), "a client has a node to ask");
+        Self { addresses }
+    }
+
+    pub async fn ready(&self, deadline: Instant) -> Result<(), AdminError> {
+        self.get::<Health>("/health/ready", deadline).await.map(drop)
+    }
+
+    pub async fn in_sync(&self, deadline: Instant) -> Result<(), AdminError> {
+        self.get::<Health>("/health/in-sync", deadline).await.map(drop)
+    }
+
+    pub async fn node(&self, deadline: Instant) -> Result<Node, AdminError> {
+        self.get("/api/v1/node", deadline).await
+    }
+
+    pub async fn local_replicas(&self, topic: TopicId, deadline: Instant) -> Result<LocalReplicas, AdminError> {
+        self.get(&format!("/api/v1/node/replicas/{topic}"), deadline).await
+    }
+
+    pub async fn cluster(&self, deadline: Instant) -> Result<Cluster, AdminError> {
+        self.get("/api/v1/cluster", deadline).await
+    }
+
+    pub async fn quorum(&self, deadline: Instant) -> Result<Quorum, AdminError> {
+        self.get("/api/v1/quorum", deadline).await
+    }
+
+    pub async fn topics(&self, deadline: Instant) -> Result<Topics, AdminError> {
+        self.get("/api/v1/topics", deadline).await
+    }
+
+    pub async fn topic(&self, name: &str, deadline: Instant) -> Result<Topic, AdminError> {
+        // A valid name needs no escaping in a path.
+        check_topic_name(name).map_err(AdminError::NotFound)?;
+        self.get(&format!("/api/v1/topics/{name}"), deadline).await
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str, deadline: Instant) -> Result<T, AdminError> {
+        #[derive(Deserialize)]
+        struct Why {
+            #[serde(alias = "reason")]
+            error: String,
+        }
+
+        let (mut troubles, mut answered) = (Vec::new(), false);
+        for (tried, address) in self.addresses.iter().enumerate() {
+            // A silent node leaves time for those after it.
+            let share = deadline.saturating_duration_since(Instant::now()) / (self.addresses.len() - tried) as u32;
+            let trouble = match tokio::time::timeout(share, exchange(address, path, deadline)).await {
+                Err(_) => "no answer in time".to_owned(),
+                Ok(Err(error)) => error.to_string(),
+                Ok(Ok((StatusCode::OK, body))) => match serde_json::from_slice(&body) {
+                    Ok(report) => return Ok(report),
+                    Err(error) => format!("the answer is not Highwater's: {error}"),
+                },
+                Ok(Ok((status, body))) => match serde_json::from_slice(&body) {
+                    Ok(Why { error }) if status == StatusCode::NOT_FOUND => return Err(AdminError::NotFound(error)),
+                    Ok(Why { error }) => {
+                        answered = true;
+                        error
+                    }
+                    Err(_) => format!("the answer is not Highwater's: {status}"),
+                },
+            };
+            troubles.push(format!("http://{address}: {trouble}"));
+        }
+        Err(if answered { AdminError::Unavailable } else { AdminError::Unreachable }(troubles.join("; ")))
+    }
+}
+
+async fn exchange(
+    address: &Address,
+    path: &str,
+    deadline: Instant,
+) -> Result<(StatusCode, Bytes), Box<dyn Error + Send + Sync>> {
+    let stream = highwater_net::dial(address, deadline.saturating_duration_since(Instant::now())).await?;
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    let request = Request::get(path).header(header::HOST, address.to_string()).body(Empty::<Bytes>::new())?;
+    let answer = async move {
+        let (head, body) = sender.send_request(request).await?.into_parts();
+        Ok((head.status, Limited::new(body, MAX_ANSWER_BYTES).collect().await?.to_bytes()))
+    };
+    // The connection ends once the sender is dropped, and a failure of its own reaches the answer.
+    tokio::join!(answer, connection).0
+}

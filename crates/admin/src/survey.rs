@@ -1,0 +1,200 @@
+//! Builds the reports about the whole cluster, from this node's metadata and what the other nodes say of themselves.
+//!
+//! A node that does not answer leaves a gap that the report names. It never fails the report.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use highwater_common::control::{self, QuorumStatus};
+use highwater_common::metadata::{self, Image, Nodes, is_internal_topic};
+use highwater_common::{Address, NodeId, TopicId};
+
+use crate::report::*;
+use crate::{AdminClient, Inspect};
+
+/// How long a report waits for other nodes. They are asked at the same time.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+pub(crate) async fn quorum(node: &impl Inspect) -> Result<Quorum, String> {
+    let QuorumStatus { quorum, leader, term, committed, voters, observers } =
+        node.quorum(Instant::now() + PATIENCE).await?;
+    let member = |member: &control::QuorumMember, address| QuorumMember {
+        node_id: member.id.0,
+        directory_id: member.directory.map(|id| id.to_string()),
+        address,
+        offset: member.offset.map(|offset| offset.0),
+        lag: member.offset.map(|offset| committed.0.saturating_sub(offset.0)),
+        last_contact_at_ms: member.last_contact.map(|at| at.0),
+        last_caught_up_at_ms: member.last_caught_up.map(|at| at.0),
+    };
+    Ok(Quorum {
+        quorum_id: Some(quorum.to_string()),
+        leader_id: leader.0,
+        term,
+        committed_offset: committed.0,
+        voters: voters.iter().map(|voter| member(&voter.member, address_of(voter))).collect(),
+        observers: observers.iter().map(|observer| member(observer, None)).collect(),
+    })
+}
+
+fn address_of(voter: &control::Voter) -> Option<String> {
+    voter.endpoint.as_ref().map(|endpoint| endpoint.address.to_string())
+}
+
+pub(crate) async fn cluster(node: &impl Inspect) -> Result<Cluster, String> {
+    let mut cluster = node.with_image(cluster_of)?;
+    cluster.cluster_id = node.node().cluster_id;
+    match node.quorum(Instant::now() + PATIENCE).await {
+        Ok(status) => {
+            cluster.active_controller_id = Some(status.leader.0);
+            cluster.controllers.extend(status.voters.iter().map(|voter| Controller {
+                node_id: voter.member.id.0,
+                address: address_of(voter),
+                admin_address: voter.admin.as_ref().map(Address::to_string),
+            }));
+        }
+        Err(reason) => {
+            cluster.unreachable.push(Unreachable { node_id: None, reason });
+            cluster.controllers.extend(node.voters().iter().map(|voter| Controller {
+                node_id: voter.id.0,
+                address: Some(voter.address.to_string()),
+                admin_address: None,
+            }));
+        }
+    }
+    Ok(cluster)
+}
+
+fn cluster_of(image: &Image) -> Cluster {
+    let all = || image.topics().flat_map(|topic| &topic.partitions);
+    let mut leading = BTreeMap::new();
+    all().filter_map(|partition| partition.leader).for_each(|leader| *leading.entry(leader).or_default() += 1);
+    let broker = |metadata::Broker { registration, epoch, fenced }: &metadata::Broker| Broker {
+        node_id: registration.id.0,
+        rack: registration.rack.clone(),
+        fenced: *fenced,
+        broker_epoch: Some(epoch.0),
+        listeners: registration.endpoints.iter().map(Listener::from).collect(),
+        admin_address: registration.admin.as_ref().map(Address::to_string),
+        replica_count: image.replica_count_on(registration.id),
+        leader_count: leading.get(&registration.id).copied().unwrap_or(0),
+    };
+    Cluster {
+        metadata_offset: Some(image.offset().0),
+        brokers: image.brokers().map(broker).collect(),
+        topic_count: image.topic_count(),
+        partitions: counts(all()),
+        ..Cluster::default()
+    }
+}
+
+fn counts<'a>(partitions: impl Iterator<Item = &'a metadata::Partition>) -> PartitionCounts {
+    let mut counts = PartitionCounts { under_min_isr: Some(0), ..PartitionCounts::default() };
+    partitions.for_each(|it| counts.count(it.leader.is_some(), it.replicas.len(), it.isr.len(), Some(it.min_isr)));
+    counts
+}
+
+pub(crate) fn topics(node: &impl Inspect) -> Result<Topics, String> {
+    let summary = |topic: &metadata::Topic| TopicSummary {
+        name: topic.name.to_string(),
+        topic_id: topic.id.to_string(),
+        internal: is_internal_topic(&topic.name),
+        replication_factor: topic.partition(0).map_or(0, |partition| partition.replicas.len()),
+        partitions: counts(topic.partitions.iter()),
+    };
+    node.with_image(|image| Topics { topics: image.topics().map(summary).collect() })
+}
+
+pub(crate) fn local_replicas(node: &impl Inspect, topic: TopicId) -> LocalReplicas {
+    let Node { cluster_id, node_id, .. } = node.node();
+    LocalReplicas { cluster_id, node_id, replicas: node.replicas(topic) }
+}
+
+/// What each replica says of itself, by broker and partition.
+type States = BTreeMap<(NodeId, i32), LocalReplica>;
+
+pub(crate) async fn topic(node: &impl Inspect, name: &str) -> Result<Option<Topic>, String> {
+    let found = node.with_image(|image| {
+        let topic = image.topic_named(name)?.clone();
+        let holders: BTreeSet<_> = topic.partitions.iter().flat_map(|it| it.replicas.iter().copied()).collect();
+        let admin = |id| image.broker(id).and_then(|broker| broker.registration.admin.clone());
+        Some((topic, holders.into_iter().map(|id| (id, admin(id))).collect::<Vec<_>>()))
+    })?;
+    let Some((topic, holders)) = found else { return Ok(None) };
+
+    let own = node.node();
+    let answers = join_all(holders.iter().map(|(id, admin)| ask(node, &own, *id, admin.as_ref(), topic.id))).await;
+    let (mut states, mut unreachable) = (States::new(), Vec::new());
+    for ((id, _), answer) in holders.iter().zip(answers) {
+        match answer {
+            Ok(replicas) => states.extend(replicas.into_iter().map(|replica| ((*id, replica.partition), replica))),
+            Err(reason) => unreachable.push(Unreachable { node_id: Some(id.0), reason }),
+        }
+    }
+    Ok(Some(Topic {
+        name: name.to_owned(),
+        topic_id: topic.id.to_string(),
+        internal: is_internal_topic(name),
+        partitions: topic.indexed_partitions().map(|(id, decided)| partition(id.index, decided, &states)).collect(),
+        configs: topic.settings,
+        unreachable,
+    }))
+}
+
+async fn ask(
+    node: &impl Inspect,
+    own: &Node,
+    broker: NodeId,
+    admin: Option<&Address>,
+    topic: TopicId,
+) -> Result<Vec<LocalReplica>, String> {
+    if broker.0 == own.node_id {
+        return Ok(node.replicas(topic));
+    }
+    let admin = admin.ok_or("it has no admin listener")?;
+    let client = AdminClient::new(vec![admin.clone()]);
+    let answer = client.local_replicas(topic, Instant::now() + PATIENCE).await.map_err(|error| error.to_string())?;
+    // Brokers on different machines all register the default address, which is on loopback.
+    if (answer.node_id, &answer.cluster_id) != (broker.0, &own.cluster_id) {
+        return Err(format!("another node answers at {admin}; give it an admin.listener that other nodes can reach"));
+    }
+    Ok(answer.replicas)
+}
+
+fn partition(index: i32, decided: &metadata::Partition, states: &States) -> Partition {
+    let ids = |nodes: &Nodes| nodes.iter().map(|id| id.0).collect::<Vec<_>>();
+    let leader = decided.leader.and_then(|id| states.get(&(id, index))).filter(|state| state.is_leader);
+    let replica = |id: &NodeId| {
+        let own = states.get(&(*id, index));
+        let seen = || leader?.followers.iter().find(|follower| follower.node_id == id.0)?.log_end_offset;
+        let end = own.map(|own| (own.log_end_offset, *id)).or_else(|| seen().zip(decided.leader));
+        Replica {
+            node_id: id.0,
+            in_sync: decided.isr.contains(id),
+            log_end_offset: end.map(|(offset, _)| offset),
+            reported_by: end.map(|(_, witness)| witness.0),
+            log_start_offset: own.map(|own| own.log_start_offset),
+            high_watermark: own.map(|own| own.high_watermark),
+            size_bytes: own.map(|own| own.size_bytes),
+        }
+    };
+    let waiting_for = || match (decided.awaits_log_reports(), decided.last_known.is_empty()) {
+        (false, _) => WaitingFor { node_ids: [ids(&decided.isr), ids(&decided.elr)].concat(), needs_all: false },
+        (true, false) => WaitingFor { node_ids: ids(&decided.last_known), needs_all: true },
+        (true, true) => WaitingFor { node_ids: ids(&decided.replicas), needs_all: false },
+    };
+    Partition {
+        partition: index,
+        leader_id: decided.leader.map(|id| id.0),
+        leader_epoch: decided.leader_epoch.0,
+        partition_epoch: Some(decided.partition_epoch.0),
+        log_start_offset: leader.map(|state| state.log_start_offset),
+        high_watermark: leader.map(|state| state.high_watermark),
+        min_isr: Some(decided.min_isr),
+        isr: ids(&decided.isr),
+        elr: Some(ids(&decided.elr)),
+        waiting_for: decided.leader.is_none().then(waiting_for),
+        replicas: decided.replicas.iter().map(replica).collect(),
+    }
+}

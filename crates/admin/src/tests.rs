@@ -1,0 +1,181 @@
+//! Nodes with made-up state, asked over real sockets.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use highwater_common::config::Voter;
+use highwater_common::control::QuorumStatus;
+use highwater_common::metadata::{Image, Nodes, Partition, Record, Registration};
+use highwater_common::{Address, BrokerEpoch, IncarnationId, LeaderEpoch, NodeId, PartitionEpoch, TopicId};
+use highwater_net::Bound;
+
+use crate::report::{Follower, LocalReplica, Node, WaitingFor};
+use crate::{AdminClient, AdminError, Inspect, parse_url, serve};
+
+struct Fake {
+    id: i32,
+    image: Option<Image>,
+}
+
+impl Inspect for Fake {
+    fn node(&self) -> Node {
+        let (ready, in_sync) = (Ok(()).into(), Err("still catching up".to_owned()).into());
+        Node { cluster_id: "ours".into(), node_id: self.id, ready, in_sync, ..Node::default() }
+    }
+
+    fn voters(&self) -> Vec<Voter> {
+        vec![Voter { id: NodeId(9), address: "localhost:9093".parse().unwrap() }]
+    }
+
+    fn with_image<T>(&self, read: impl FnOnce(&Image) -> T) -> Result<T, String> {
+        self.image.as_ref().map(read).ok_or_else(|| "no metadata yet".into())
+    }
+
+    /// Broker 1 leads partition 0, and the log of broker N ends at 100 - N.
+    fn replicas(&self, _: TopicId) -> Vec<LocalReplica> {
+        let followers = vec![Follower { node_id: 3, log_end_offset: Some(40) }];
+        let (is_leader, log_end_offset) = (self.id == 1, 100 - i64::from(self.id));
+        vec![LocalReplica { is_leader, log_end_offset, high_watermark: 50, followers, ..LocalReplica::default() }]
+    }
+
+    async fn quorum(&self, _: Instant) -> Result<QuorumStatus, String> {
+        Err("no active controller".into())
+    }
+}
+
+fn soon() -> Instant {
+    Instant::now() + Duration::from_secs(20)
+}
+
+fn bind() -> (Bound, Address) {
+    let bound = Bound::new(&"127.0.0.1:0".parse().unwrap()).unwrap();
+    let address = Address { host: "127.0.0.1".into(), port: bound.port() };
+    (bound, address)
+}
+
+fn start(id: i32, image: Option<Image>) -> Address {
+    let (bound, address) = bind();
+    tokio::spawn(serve(bound.listen().unwrap(), Arc::new(Fake { id, image })));
+    address
+}
+
+/// Brokers 1 to 3 at these admin addresses, and `orders`: one partition that is led, and two that are not.
+fn image(admins: [Address; 3]) -> Image {
+    let mut image = Image::default();
+    for (id, admin) in (1..).zip(admins) {
+        let registration = Box::new(Registration {
+            id: NodeId(id),
+            incarnation: IncarnationId::random(),
+            directories: vec![],
+            rack: None,
+            endpoints: vec![],
+            inter_broker_listener: String::new(),
+            admin: Some(admin),
+            min_isr: None,
+        });
+        image.apply(&Record::RegisterBroker { registration, epoch: BrokerEpoch(id.into()), clean: true });
+    }
+    let nodes = |ids: &[i32]| ids.iter().copied().map(NodeId).collect::<Nodes>();
+    let partition = |isr: &[i32], elr, last_known| Partition {
+        replicas: nodes(&[1, 2, 3]),
+        leader: isr.first().copied().map(NodeId),
+        leader_epoch: LeaderEpoch(7),
+        partition_epoch: PartitionEpoch(8),
+        isr: nodes(isr),
+        elr: nodes(elr),
+        last_known: nodes(last_known),
+        min_isr: 2,
+        reassignment: None,
+    };
+    let partitions = vec![partition(&[1, 2], &[], &[]), partition(&[], &[3], &[2]), partition(&[], &[], &[2, 3])];
+    image.apply(&Record::CreateTopic { id: TopicId::random(), name: "orders".into(), settings: [].into(), partitions });
+    image
+}
+
+#[tokio::test]
+async fn a_node_without_replicas_asks_the_brokers_and_marks_the_one_it_cannot_reach() {
+    let (_closed, down) = bind();
+    let client = AdminClient::new(vec![start(9, Some(image([start(1, None), start(2, None), down])))]);
+    let topic = client.topic("orders", soon()).await.unwrap();
+    let led = &topic.partitions[0];
+    assert_eq!((led.leader_id, led.leader_epoch, led.high_watermark), (Some(1), 7, Some(50)));
+    let ends: Vec<_> = led.replicas.iter().map(|it| (it.log_end_offset.unwrap(), it.reported_by.unwrap())).collect();
+    assert_eq!(ends, [(99, 1), (98, 2), (40, 1)]);
+    assert_eq!(topic.unreachable.iter().map(|it| it.node_id).collect::<Vec<_>>(), [Some(3)]);
+
+    let waits: Vec<_> = topic.partitions.iter().map(|partition| partition.waiting_for.clone()).collect();
+    let any = WaitingFor { node_ids: vec![3], needs_all: false };
+    assert_eq!(waits, [None, Some(any), Some(WaitingFor { node_ids: vec![2, 3], needs_all: true })]);
+    assert!(matches!(client.topic("other", soon()).await, Err(AdminError::NotFound(_))));
+}
+
+#[tokio::test]
+async fn an_answer_from_the_wrong_node_is_not_taken_for_a_replicas() {
+    let shared = start(1, None);
+    let client = AdminClient::new(vec![start(9, Some(image([shared.clone(), shared.clone(), shared])))]);
+    let topic = client.topic("orders", soon()).await.unwrap();
+    assert_eq!(topic.partitions[0].replicas[1].log_end_offset, None);
+    assert!(topic.unreachable[0].reason.contains("another node answers"));
+}
+
+#[tokio::test]
+async fn the_cluster_is_described_while_the_quorum_is_down() {
+    let broker = start(1, None);
+    let client = AdminClient::new(vec![start(9, Some(image([broker.clone(), broker.clone(), broker])))]);
+    let cluster = client.cluster(soon()).await.unwrap();
+    assert_eq!((cluster.active_controller_id, cluster.controllers[0].node_id), (None, 9));
+    assert_eq!(cluster.unreachable[0].reason, "no active controller");
+    assert_eq!((cluster.brokers[0].leader_count, cluster.brokers[0].replica_count), (1, 3));
+    let counts = serde_json::json!({"total": 3, "offline": 2, "under_replicated": 3, "under_min_isr": 2});
+    assert_eq!(serde_json::to_value(cluster.partitions).unwrap(), counts);
+    assert!(matches!(client.quorum(soon()).await, Err(AdminError::Unavailable(_))));
+}
+
+#[tokio::test]
+async fn an_unhealthy_node_says_why() {
+    let client = AdminClient::new(vec![start(1, None)]);
+    client.ready(soon()).await.unwrap();
+    let Err(AdminError::Unavailable(why)) = client.in_sync(soon()).await else { panic!("it is not in sync") };
+    assert!(why.ends_with("still catching up"));
+}
+
+#[tokio::test]
+async fn the_client_passes_over_nodes_that_are_down_silent_or_starting() {
+    let ((_closed, down), (bound, silent)) = (bind(), bind());
+    let _listener = bound.listen().unwrap();
+    let failing = vec![down, silent, start(1, None)];
+    let client = AdminClient::new([failing.clone(), vec![start(2, Some(Image::default()))]].concat());
+    client.topics(Instant::now() + Duration::from_secs(6)).await.unwrap();
+
+    let client = AdminClient::new(failing[..2].to_vec());
+    let error = client.topics(Instant::now() + Duration::from_millis(200)).await.unwrap_err();
+    assert!(matches!(&error, AdminError::Unreachable(why) if why.ends_with("no answer in time")), "{error}");
+}
+
+#[tokio::test]
+async fn every_described_route_answers_with_a_status_that_it_describes() {
+    let client = AdminClient::new(vec![start(1, None)]);
+    let description: serde_json::Value = client.get("/api/v1/openapi.json", soon()).await.unwrap();
+    let paths = description["paths"].as_object().unwrap();
+    assert_eq!(paths.len(), 9);
+    for (path, route) in paths {
+        let path = path.replace("{name}", "orders").replace("{topic_id}", &TopicId::random().to_string());
+        let status = match client.get::<serde_json::Value>(&path, soon()).await {
+            Ok(_) => "200",
+            Err(AdminError::Unavailable(_)) => "503",
+            Err(error) => panic!("{path}: {error}"),
+        };
+        assert!(route["get"]["responses"][status].is_object(), "{path}");
+    }
+    assert!(description["components"]["schemas"]["Replica"]["properties"]["log_end_offset"].is_object());
+}
+
+#[test]
+fn a_url_is_http_with_a_host_and_a_port() {
+    for (text, address) in [("HTTP://a:1/", "a:1"), ("[::1]:2", "[::1]:2"), ("http://a", "a:80")] {
+        assert_eq!(parse_url(text).unwrap().to_string(), address);
+    }
+    for text in ["https://a:1", "http://a:1/path", "a"] {
+        assert!(parse_url(text).is_err(), "{text}");
+    }
+}
