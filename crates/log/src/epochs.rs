@@ -1,0 +1,51 @@
+//! Which leader wrote which part of a log. It comes from the batches alone, so an epoch without records is unknown.
+
+use highwater_common::{EpochEnd, LeaderEpoch, Offset};
+use serde::{Deserialize, Serialize};
+
+/// Each epoch and its first offset. Both rise.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Epochs(Vec<(LeaderEpoch, Offset)>);
+
+/// Why a batch of `epoch` cannot follow one of `last`, if it cannot.
+pub(crate) fn check_order(last: Option<LeaderEpoch>, epoch: LeaderEpoch) -> Result<(), String> {
+    match last {
+        Some(last) if epoch < last => Err(format!("a batch of leader epoch {epoch} cannot follow one of {last}")),
+        _ if epoch.0 < 0 => Err(format!("the batch has the negative leader epoch {epoch}")),
+        _ => Ok(()),
+    }
+}
+
+impl Epochs {
+    pub fn note(&mut self, epoch: LeaderEpoch, base: Offset) {
+        if self.last() != Some(epoch) {
+            self.0.push((epoch, base));
+        }
+    }
+
+    pub fn last(&self) -> Option<LeaderEpoch> {
+        self.0.last().map(|&(epoch, _)| epoch)
+    }
+
+    pub fn at(&self, offset: Offset) -> Option<LeaderEpoch> {
+        let started = self.0.partition_point(|&(_, start)| start <= offset);
+        self.0[..started].last().map(|&(epoch, _)| epoch)
+    }
+
+    pub fn end_of(&self, epoch: LeaderEpoch, log_end: Offset) -> Option<EpochEnd> {
+        let not_above = self.0.partition_point(|&(known, _)| known <= epoch);
+        Some(self.nth_end(not_above.checked_sub(1)?, log_end))
+    }
+
+    pub fn ends(&self, log_end: Offset) -> impl DoubleEndedIterator<Item = EpochEnd> + ExactSizeIterator {
+        (0..self.0.len()).map(move |nth| self.nth_end(nth, log_end))
+    }
+
+    fn nth_end(&self, nth: usize, log_end: Offset) -> EpochEnd {
+        EpochEnd { epoch: self.0[nth].0, end: self.0.get(nth + 1).map_or(log_end, |&(_, start)| start) }
+    }
+
+    pub fn truncate(&mut self, log_end: Offset) {
+        self.0.retain(|&(_, start)| start < log_end);
+    }
+}
