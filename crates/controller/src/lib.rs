@@ -1,5 +1,15 @@
 //! The control plane: decisions, and the Raft quorum that commits them.
 //!
+//! [`decide`] turns requests into records, without I/O. `quorum` commits records. `service` joins the two to the
+//! controller listener, and [`Controller`] runs it all.
+//!
 //! This crate is internal and offers no stable Rust API.
 
+mod controller;
 pub mod decide;
+mod journal;
+mod quorum;
+mod service;
+
+pub use controller::{Controller, QUIET_DEPENDENCIES, StartError};
+pub use quorum::{LocalStatus, Role};

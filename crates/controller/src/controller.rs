@@ -1,0 +1,145 @@
+//! Starts and stops one controller, and shows how it stands.
+
+use std::io;
+use std::sync::Arc;
+
+use highwater_common::config::NodeConfig;
+use highwater_common::disk::{Disk, OsDisk};
+use highwater_common::metadata::Image;
+use highwater_common::{Address, ClusterId, DirectoryId};
+use highwater_net::Bound;
+use tokio::sync::{Notify, watch};
+
+use crate::quorum::{self, LocalStatus, Quorum, VoterId};
+use crate::service::Service;
+
+/// Directives for the process's log filter. openraft narrates every step at `info`, and warns of every heartbeat to a
+/// controller that is down. Whatever of that matters, the controller reports itself.
+pub const QUIET_DEPENDENCIES: &str = "openraft=off,sled=error";
+
+const FOLDER: &str = "__cluster_metadata";
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("process.roles does not include controller")]
+    NotAController,
+    #[error(
+        "the controller listener has port 0, so the other voters could not find it; only a sole voter may use that"
+    )]
+    UnknownPort,
+    #[error("cannot listen for the controller on {address}: {error}")]
+    Listen { address: Address, error: io::Error },
+    #[error(transparent)]
+    Storage(io::Error),
+}
+
+/// A handle. The controller runs until [`Controller::stop`], a fault, or the end of its runtime.
+#[derive(Clone)]
+pub struct Controller {
+    address: Address,
+    quorum: Arc<Quorum>,
+    stopping: Arc<Notify>,
+    /// The fault, if there was one. Its sender is dropped once everything has stopped.
+    fault: watch::Receiver<Option<String>>,
+}
+
+impl Controller {
+    /// Runs a controller on the caller's runtime, and returns once it listens.
+    pub async fn start(
+        node: Arc<NodeConfig>,
+        cluster: ClusterId,
+        directory: DirectoryId,
+        admin: Option<Address>,
+    ) -> Result<Self, StartError> {
+        Self::start_on(Arc::new(OsDisk), &node, cluster, directory, admin).await
+    }
+
+    pub(crate) async fn start_on(
+        disk: Arc<dyn Disk>,
+        node: &NodeConfig,
+        cluster: ClusterId,
+        directory: DirectoryId,
+        admin: Option<Address>,
+    ) -> Result<Self, StartError> {
+        let config = node.controller.clone().ok_or(StartError::NotAController)?;
+        let wanted = config.listener.address.clone();
+        if wanted.port == 0 && node.voters.len() > 1 {
+            return Err(StartError::UnknownPort);
+        }
+        let cannot_listen = |error| StartError::Listen { address: wanted.clone(), error };
+        let bound = Bound::new(&wanted).map_err(cannot_listen)?;
+        let address = Address { host: wanted.host.clone(), port: bound.port() };
+
+        let mut listed = node.voters.clone();
+        for own in listed.iter_mut().filter(|voter| voter.id == node.id && voter.address.port == 0) {
+            own.address.port = address.port;
+        }
+        let options = quorum::Options {
+            disk,
+            folder: config.metadata_dir.join(FOLDER),
+            cluster,
+            me: VoterId { node: node.id, directory },
+            admin,
+            listed,
+            snapshot_after_bytes: config.snapshot_after_bytes,
+        };
+        let quorum = Arc::new(quorum::blocking(|| Quorum::open(options)).await.map_err(StartError::Storage)?);
+        let listener = bound.listen().map_err(cannot_listen)?;
+
+        let (report, fault) = watch::channel(None);
+        let controller = Self { address, quorum: quorum.clone(), stopping: Arc::default(), fault };
+        let stopping = controller.stopping.clone();
+        tokio::spawn(async move {
+            let service = Arc::new(Service::new(quorum.clone(), config));
+            let fault = tokio::select! {
+                Err(fault) = quorum.run() => Some(fault.to_string()),
+                Err(fault) = service.decide_when_elected() => Some(fault.to_string()),
+                never = service.listen(listener) => match never {},
+                () = stopping.notified() => None,
+            };
+            report.send_replace(fault);
+            quorum.close().await;
+        });
+        Ok(controller)
+    }
+
+    /// Where it listens, with the port that it was given if it asked for 0.
+    pub fn address(&self) -> Address {
+        self.address.clone()
+    }
+
+    /// Whether it is in a quorum that has a leader.
+    pub fn is_ready(&self) -> bool {
+        self.quorum.is_ready()
+    }
+
+    /// Whether it is ready, and keeps up with what the leader commits.
+    pub fn is_in_sync(&self) -> bool {
+        self.quorum.is_in_sync()
+    }
+
+    /// Reads the committed image. Commits wait meanwhile, so `read` should be brief.
+    pub fn with_image<T>(&self, read: impl FnOnce(&Image) -> T) -> T {
+        self.quorum.with_image(read)
+    }
+
+    pub fn status(&self) -> LocalStatus {
+        self.quorum.local_status()
+    }
+
+    /// Waits for a fault, after which the controller has stopped and the process must too. After a plain
+    /// [`Controller::stop`] it never returns.
+    pub async fn failed(&self) -> String {
+        let fault = self.fault.clone().wait_for(Option::is_some).await.ok().and_then(|fault| fault.clone());
+        match fault {
+            Some(fault) => format!("the controller cannot go on: {fault}"),
+            None => std::future::pending().await,
+        }
+    }
+
+    /// Returns once the port and the files are free.
+    pub async fn stop(&self) {
+        self.stopping.notify_one();
+        let _ = self.fault.clone().wait_for(|_| false).await;
+    }
+}

@@ -1,0 +1,190 @@
+//! Founds a quorum: only when every listed voter is blank, and all have durably agreed on one charter.
+//!
+//! Each blank controller asks all the others where they stand, and takes the [`next_step`]. The one with the lowest id
+//! drafts the charter, which mints the quorum id. A controller joins only a quorum whose charter it agreed to, so one
+//! that lost its files never comes back as the voter that it was, even under its old directory id.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use highwater_common::config::Voter;
+use highwater_common::disk::Disk;
+use highwater_common::sealed::Format;
+use highwater_common::{Address, NodeId, QuorumId};
+use serde::{Deserialize, Serialize};
+
+use super::messages::{Message, Report};
+use super::peers::Line;
+use super::types::{Content, Entry, Members, Position, VoterId};
+use super::{Quorum, blocking};
+
+pub(super) const STANDING_FORMAT: Format = Format { name: "quorum charter", kind: *b"CHTR", version: 1 };
+const STANDING_FILE: &str = "charter";
+const MIN_PAUSE: Duration = Duration::from_millis(5);
+const MAX_PAUSE: Duration = Duration::from_millis(200);
+/// Controllers that start together wait for each other without a word.
+const QUIET_PERIOD: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Charter {
+    pub quorum: QuorumId,
+    pub voters: BTreeMap<VoterId, Address>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Standing {
+    Blank,
+    Agreed(Charter),
+    /// Final. Only from here does a controller vote.
+    Founded(Charter),
+}
+
+impl Standing {
+    pub fn read(disk: &dyn Disk, folder: &Path, me: VoterId) -> io::Result<Self> {
+        let path = folder.join(STANDING_FILE);
+        match STANDING_FORMAT.read::<(VoterId, Standing)>(disk, &path).map_err(io::Error::other)? {
+            None => Ok(Self::Blank),
+            Some((owner, standing)) if owner == me => Ok(standing),
+            Some((owner, _)) => Err(io::Error::other(format!("{} is that of {owner}, not of {me}", path.display()))),
+        }
+    }
+
+    pub fn quorum(&self) -> Option<QuorumId> {
+        if let Self::Founded(charter) = self { Some(charter.quorum) } else { None }
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+enum Step {
+    Become(Standing),
+    /// For something that passes by itself as the controllers start.
+    Wait(String),
+    /// For an operator.
+    Stuck(String),
+}
+
+/// `reports` has an answer, or the lack of one, for each of `listed` and in their order; ours among them.
+fn next_step(own: &Report, listed: &[Voter], reports: &[Result<Report, String>], fresh: QuorumId) -> Step {
+    let founded = reports.iter().flatten().filter_map(|report| match &report.standing {
+        Standing::Founded(charter) => Some((report.voter.node, charter)),
+        _ => None,
+    });
+    let agreed = if let Standing::Agreed(charter) = &own.standing { Some(charter) } else { None };
+    if let Some((peer, charter)) = founded.max_by_key(|(_, charter)| Some(*charter) == agreed) {
+        return if Some(charter) == agreed {
+            Step::Become(Standing::Founded(charter.clone()))
+        } else {
+            Step::Stuck(format!(
+                "this controller is blank, and controller {peer} is already in quorum {}. A blank controller has \
+                 forgotten its votes, so it waits to be added as a new voter, with directory id {}",
+                charter.quorum, own.voter.directory
+            ))
+        };
+    }
+    if !own.listed.contains(&own.voter.node) {
+        return Step::Stuck(format!("controller.quorum.voters does not list this controller, {}", own.voter.node));
+    }
+    let mut present = BTreeMap::new();
+    for (Voter { id, address }, report) in listed.iter().zip(reports) {
+        match report {
+            Err(why) => {
+                return Step::Wait(format!("founding the quorum takes every voter, and {id} is missing: {why}"));
+            }
+            Ok(Report { voter, .. }) if voter.node != *id => {
+                return Step::Stuck(format!("controller.quorum.voters has {id} at {address}, but {voter} is there"));
+            }
+            Ok(report) if report.listed != own.listed => {
+                return Step::Stuck(format!("controller {id} has other ids in controller.quorum.voters than this one"));
+            }
+            Ok(report) => present.insert(report.voter, (address, &report.standing)),
+        };
+    }
+    let (drafter, (_, drafted)) = present.first_key_value().expect("this controller is present");
+    match drafted {
+        Standing::Agreed(charter) if charter.voters.keys().eq(present.keys()) => {
+            if agreed != Some(charter) {
+                Step::Become(Standing::Agreed(charter.clone()))
+            } else if present.values().all(|(_, standing)| *standing == &own.standing) {
+                Step::Become(Standing::Founded(charter.clone()))
+            } else {
+                Step::Wait("not every voter has agreed to found the quorum yet".into())
+            }
+        }
+        _ if *drafter == own.voter => {
+            let voters = present.iter().map(|(voter, (address, _))| (*voter, (*address).clone())).collect();
+            let charter = Charter { quorum: fresh, voters };
+            // A sole voter has nobody to keep a promise to, and is spared two syncs.
+            Step::Become(if present.len() == 1 { Standing::Founded(charter) } else { Standing::Agreed(charter) })
+        }
+        _ => Step::Wait(format!("controller {} has not proposed to found the quorum yet", drafter.node)),
+    }
+}
+
+impl Quorum {
+    pub(super) fn listed_ids(&self) -> BTreeSet<NodeId> {
+        self.peers.listed.iter().map(|voter| voter.id).collect()
+    }
+
+    /// Returns once this controller is a member of a quorum.
+    pub(super) async fn found(&self) -> io::Result<()> {
+        let (me, listed) = (self.peers.me.voter, &self.peers.listed);
+        let line = |voter: &Voter| Line::new(Some(voter.address.clone()), self.affiliation());
+        let mut lines: Vec<_> = listed.iter().map(line).collect();
+        let started = Instant::now();
+        let mut pause = MIN_PAUSE;
+        let mut logged = String::new();
+        loop {
+            let own = Report { voter: me, listed: self.listed_ids(), standing: self.standing.lock().clone() };
+            if own.standing.quorum().is_some() {
+                return Ok(());
+            }
+            let inquiries = listed.iter().zip(&mut lines).map(async |(voter, line)| {
+                if voter.id == me.node { Ok(own.clone()) } else { line.ask(&Message::Inquire).await }
+            });
+            let reports = join_all(inquiries).await;
+            let (why, worth_logging) = match next_step(&own, listed, &reports, QuorumId::random()) {
+                Step::Become(standing) => {
+                    self.take_standing(standing).await?;
+                    pause = MIN_PAUSE;
+                    continue;
+                }
+                Step::Wait(why) => (why, started.elapsed() > QUIET_PERIOD),
+                Step::Stuck(why) => (why, true),
+            };
+            if worth_logging && why != logged {
+                tracing::warn!("waiting: {why}");
+                logged.clone_from(&why);
+            }
+            *self.waiting.lock() = why;
+            // Once all are there, the rest takes a few round trips.
+            let all_there = reports.iter().all(Result::is_ok) && !worth_logging;
+            pause = if all_there { MIN_PAUSE } else { MAX_PAUSE.min(pause + MIN_PAUSE) };
+            tokio::time::sleep(pause).await;
+        }
+    }
+
+    async fn take_standing(&self, standing: Standing) -> io::Result<()> {
+        if let Standing::Founded(charter) = &standing {
+            // Every founder writes the same first entry, before its charter: a founded log is never empty.
+            let voters = vec![charter.voters.keys().copied().collect()];
+            let addresses = charter.voters.iter().map(|(voter, address)| (*voter, Some(address.clone()))).collect();
+            let content = Content::Members(Members { voters, addresses });
+            self.log.begin(Entry { position: Position { term: 0, index: 0 }, content }).await?;
+        }
+        let (disk, path) = (self.disk.clone(), self.folder.join(STANDING_FILE));
+        let stored = (self.peers.me.voter, standing.clone());
+        blocking(move || {
+            let written = STANDING_FORMAT.write(&*disk, &path, &stored);
+            written.map_err(|error| io::Error::other(format!("cannot write {}: {error}", path.display())))
+        })
+        .await?;
+        if let Some(quorum) = standing.quorum() {
+            tracing::info!("founded quorum {quorum}");
+        }
+        *self.standing.lock() = standing;
+        Ok(())
+    }
+}

@@ -1,0 +1,128 @@
+//! Answers the other controllers: checks who is speaking to whom, and hands the rest to openraft.
+
+use std::io;
+use std::time::Instant;
+
+use bytes::Bytes;
+use highwater_common::codec::{self, MAX_DECODED_BYTES};
+use highwater_net::protocol::Affiliation;
+use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, VoteRequest, VoteResponse};
+use openraft::type_config::alias::SnapshotOf;
+
+use super::machine::SnapshotData;
+use super::messages::{Append, Candidacy, Message, RaftAnswer, RaftReply, RaftRequest, Report, SnapshotChunk};
+use super::status::Heard;
+use super::types::{Checkpoint, Types, Vote};
+use super::{Quorum, Raft, blocking, snapshots};
+
+/// The part of a snapshot received so far.
+pub(super) struct Incoming {
+    vote: Vote,
+    checkpoint: Checkpoint,
+    sealed: Vec<u8>,
+}
+
+impl Quorum {
+    /// The greeting does not conflict with ours. The error is for the peer's log.
+    pub async fn answer_peer(&self, greeting: Affiliation, message: Bytes) -> io::Result<Bytes> {
+        let me = self.peers.me.voter;
+        let (from, to, request) = match codec::decode(&message).map_err(io::Error::other)? {
+            Message::Raft { from, to, request } => (from, to, *request),
+            Message::Inquire => {
+                let report = Report { voter: me, listed: self.listed_ids(), standing: self.standing.lock().clone() };
+                return Ok(codec::encode(&report).into());
+            }
+        };
+        if to != me {
+            return Err(io::Error::other(format!("it is {me}, and the voter is {to}")));
+        }
+        let raft = self.raft.get().filter(|_| greeting == self.affiliation());
+        let raft = raft.ok_or_else(|| io::Error::other("it has not joined this quorum"))?;
+        self.peers.heard_from(from);
+        let reply = match request {
+            RaftRequest::Append(append) => self.append(raft, append).await?,
+            RaftRequest::PreVote(candidacy) => ballot(raft.pre_vote(candidacy.into()).await.map_err(io::Error::other)?),
+            RaftRequest::Vote(candidacy) => ballot(raft.vote(candidacy.into()).await.map_err(io::Error::other)?),
+            RaftRequest::Snapshot(chunk) => self.take_chunk(raft, chunk).await?,
+        };
+        Ok(codec::encode(&RaftAnswer { from: self.peers.me.clone(), reply }).into())
+    }
+
+    async fn append(&self, raft: &Raft, append: Append) -> io::Result<RaftReply> {
+        let Append { vote, previous, entries, committed, has_majority } = append;
+        // openraft asserts all this.
+        let mut last = previous;
+        let in_order = entries.iter().all(|entry| {
+            let (next_index, term) = last.map_or((Some(0), 0), |last| (last.index.checked_add(1), last.term));
+            last = Some(entry.position);
+            Some(entry.position.index) == next_index && entry.position.term >= term
+        });
+        if !in_order || !vote.elected || last.is_some_and(|last| last.term > vote.term) {
+            return Err(io::Error::other("the entries do not continue an elected leader's log"));
+        }
+        if self.log.state().vote.is_none_or(|own| own.term <= vote.term) {
+            let mut heard = self.heard.lock();
+            let committed = committed.map(|committed| committed.index);
+            let to_apply = heard.and_then(|earlier| earlier.committed).or(committed);
+            *heard = Some(Heard { leader: vote.candidate, at: Instant::now(), has_majority, committed, to_apply });
+        }
+        let request = AppendEntriesRequest {
+            vote: vote.into(),
+            prev_log_id: previous.map(Into::into),
+            entries: entries.into_iter().map(Into::into).collect(),
+            leader_commit: committed.map(Into::into),
+        };
+        Ok(match raft.append_entries(request).await.map_err(io::Error::other)? {
+            AppendEntriesResponse::Success => RaftReply::Appended,
+            AppendEntriesResponse::PartialSuccess(last) => RaftReply::AppendedThrough(last.map(Into::into)),
+            AppendEntriesResponse::Conflict => RaftReply::Conflict,
+            AppendEntriesResponse::HigherVote(vote) => RaftReply::Outvoted(vote.into()),
+        })
+    }
+
+    async fn take_chunk(&self, raft: &Raft, chunk: SnapshotChunk) -> io::Result<RaftReply> {
+        let SnapshotChunk { vote, checkpoint, size, position, bytes } = chunk;
+        if let Some(own) = self.log.state().vote.filter(|own| own.term > vote.term) {
+            return Ok(RaftReply::SnapshotTaken(own));
+        }
+        if size > MAX_DECODED_BYTES as u64 || !vote.elected || checkpoint.last.is_none_or(|last| last.term > vote.term)
+        {
+            return Err(io::Error::other(format!("the snapshot is not a leader's, or over {MAX_DECODED_BYTES} bytes")));
+        }
+        let sealed = {
+            let mut slot = self.incoming.lock();
+            let fits = |so_far: &mut Incoming| {
+                (so_far.vote, &so_far.checkpoint, so_far.sealed.len() as u64) == (vote, &checkpoint, position)
+            };
+            let mut sealed = match slot.take_if(fits) {
+                Some(so_far) => so_far.sealed,
+                None if position == 0 => Vec::new(),
+                None => return Err(io::Error::other("the chunk does not continue the snapshot being received")),
+            };
+            sealed.extend_from_slice(&bytes);
+            if (sealed.len() as u64) < size {
+                *slot = Some(Incoming { vote, checkpoint, sealed });
+                return Ok(RaftReply::ChunkTaken);
+            }
+            *slot = None;
+            sealed
+        };
+        let snapshot = blocking(move || {
+            let image = Box::new(snapshots::unseal(&checkpoint, &sealed)?);
+            Ok(SnapshotOf::<Types, _> { meta: checkpoint.into(), snapshot: SnapshotData::Received { sealed, image } })
+        });
+        let taken = raft.install_full_snapshot(vote.into(), snapshot.await?).await.map_err(io::Error::other)?;
+        Ok(RaftReply::SnapshotTaken(taken.vote.into()))
+    }
+}
+
+impl From<Candidacy> for VoteRequest<Types> {
+    fn from(Candidacy { vote, last, invited }: Candidacy) -> Self {
+        Self { vote: vote.into(), last_log_id: last.map(Into::into), leadership_transfer: invited }
+    }
+}
+
+fn ballot(response: VoteResponse<Types>) -> RaftReply {
+    let last = response.last_log_id.map(Into::into);
+    RaftReply::Ballot { vote: response.vote.into(), last, granted: response.vote_granted }
+}

@@ -1,0 +1,101 @@
+//! Starts openraft and looks after it: the first election, contact with a majority, snapshots and purging.
+
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use openraft::async_runtime::WatchReceiver;
+use openraft::{Config, Instant as _, RaftMetrics, ServerState, SnapshotPolicy};
+use tokio::time::{self, Instant};
+
+use super::peers::Network;
+use super::types::Types;
+use super::{CONTACT_TIMEOUT, HEARTBEAT, MAX_ELECTION_TIMEOUT, MIN_ELECTION_TIMEOUT, Quorum, Raft};
+
+/// A voter's turn to stand at start. Turns keep voters that start together from splitting the vote.
+const TURN: Duration = Duration::from_millis(40);
+/// This share of `snapshot_after_bytes` stays in the log behind a snapshot, so that a reader that is a little behind
+/// does not need the snapshot.
+const KEPT_LOG_DIVISOR: u64 = 4;
+
+impl Quorum {
+    /// Founds the quorum if need be, and runs in it. Returns only with a fault.
+    pub async fn run(&self) -> io::Result<Infallible> {
+        self.found().await?;
+        let config = Config {
+            heartbeat_interval: HEARTBEAT.as_millis() as u64,
+            election_timeout_min: MIN_ELECTION_TIMEOUT.as_millis() as u64,
+            election_timeout_max: MAX_ELECTION_TIMEOUT.as_millis() as u64,
+            enable_pre_vote: Some(true),
+            // A restored leader that lost its last entry would log another one under the same id.
+            enable_leader_restore: Some(false),
+            // openraft counts entries, and our limits are in bytes.
+            snapshot_policy: SnapshotPolicy::Never,
+            max_in_snapshot_log_to_keep: u64::MAX,
+            ..Config::default()
+        };
+        let config = Arc::new(config.validate().expect("the constants are valid"));
+        let network = Network { peers: self.peers.clone(), greeting: self.affiliation() };
+        let raft = Raft::new(self.peers.me.voter, config, network, self.log.clone(), self.machine.clone()).await;
+        let raft = raft.map_err(io::Error::other)?;
+        let raft = self.raft.get_or_init(|| raft);
+        let (_, never) = tokio::try_join!(self.stand_early(raft), self.watch(raft))?;
+        match never {}
+    }
+
+    /// Stands without waiting out an election timeout. The pre-vote keeps that harmless where there is a leader.
+    async fn stand_early(&self, raft: &Raft) -> io::Result<()> {
+        let vote = self.log.state().vote;
+        let started = Instant::now();
+        let voters = raft.with_raft_state(|state| state.membership_state.effective().voter_ids().collect::<Vec<_>>());
+        let voters = voters.await.map_err(io::Error::other)?;
+        for (turn, voter) in voters.iter().cycle().enumerate() {
+            if turn > 0 {
+                time::sleep(TURN).await;
+            }
+            if self.log.state().vote != vote || self.heard.lock().is_some() || started.elapsed() > MIN_ELECTION_TIMEOUT
+            {
+                break;
+            }
+            if *voter == self.peers.me.voter {
+                raft.trigger().elect(true).await.map_err(io::Error::other)?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn watch(&self, raft: &Raft) -> io::Result<Infallible> {
+        let mut metrics = raft.metrics();
+        let mut purged_for = None;
+        loop {
+            let (leadership, snapshot) = {
+                let metrics = metrics.borrow_and_update();
+                metrics.running_state.clone().map_err(io::Error::other)?;
+                (leadership(&metrics), metrics.snapshot.map(|last| last.index))
+            };
+            self.peers.leadership.send_if_modified(|current| std::mem::replace(current, leadership) != leadership);
+            if self.machine.bytes_since_snapshot() >= self.snapshot_after_bytes.max(1) {
+                // openraft ignores this while it is building one.
+                raft.trigger().snapshot().await.map_err(io::Error::other)?;
+            }
+            if snapshot != purged_for {
+                purged_for = snapshot;
+                let keep_bytes = self.snapshot_after_bytes / KEPT_LOG_DIVISOR;
+                if let Some(through) = snapshot.and_then(|snapshot| self.log.purge_point(snapshot, keep_bytes)) {
+                    raft.trigger().purge_log(through).await.map_err(io::Error::other)?;
+                }
+            }
+            // Contact also lapses while openraft is stuck, and reports nothing.
+            if let Ok(Err(_)) = time::timeout(HEARTBEAT, metrics.changed()).await {
+                return Err(io::Error::other("the Raft task ended"));
+            }
+        }
+    }
+}
+
+fn leadership(metrics: &RaftMetrics<Types>) -> Option<u64> {
+    let is_alone = metrics.membership_config.voter_ids().eq([metrics.id]);
+    let in_contact = metrics.last_quorum_acked.is_some_and(|acked| acked.into_inner().elapsed() < CONTACT_TIMEOUT);
+    (metrics.state == ServerState::Leader && (is_alone || in_contact)).then_some(metrics.current_term)
+}

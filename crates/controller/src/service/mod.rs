@@ -1,0 +1,182 @@
+//! Serves the controller listener: routes each request, and runs the decider for as long as this controller leads.
+//!
+//! Everything here shares the runtime's thread with heartbeats, so decisions and reads of the image run elsewhere.
+
+mod active;
+mod batches;
+mod desk;
+mod probe;
+
+use std::convert::Infallible;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use highwater_common::config::ControllerConfig;
+use highwater_common::control::DescribeQuorum;
+use highwater_net::LinkError;
+use highwater_net::protocol::{
+    Affiliation, Answer, Declined, FetchMetadata, FetchSnapshot, Fetched, PeerMessage, Request, Response,
+};
+use parking_lot::Mutex;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio::time;
+
+use self::active::Active;
+use crate::quorum::{Quorum, Role, blocking};
+
+const MAX_CONNECTIONS: usize = 8192;
+/// A request that takes longer, behind a hung disk say, is declined, and its caller asks again.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a fetch waits for a commit.
+const POLL_WAIT: Duration = Duration::from_secs(1);
+/// A Kafka client at the wrong port reconnects many times a second.
+const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
+
+pub struct Service {
+    quorum: Arc<Quorum>,
+    config: ControllerConfig,
+    active: Mutex<Option<Arc<Active>>>,
+    last_complaint: Mutex<Option<Instant>>,
+}
+
+impl Service {
+    pub fn new(quorum: Arc<Quorum>, config: ControllerConfig) -> Self {
+        Self { quorum, config, active: Mutex::default(), last_complaint: Mutex::default() }
+    }
+
+    /// Returns only with a fault.
+    pub async fn decide_when_elected(&self) -> io::Result<Infallible> {
+        loop {
+            let term = self.quorum.elected().await;
+            let (active, reign) = Active::begin(&self.quorum, &self.config, term)?;
+            *self.active.lock() = Some(Arc::new(active));
+            tracing::info!("this is the active controller, in term {term}");
+            let ended = reign.await;
+            *self.active.lock() = None;
+            ended?;
+            tracing::warn!("no longer the active controller: out of contact with a majority, or replaced");
+        }
+    }
+
+    /// Dropping this closes every connection.
+    pub async fn listen(self: &Arc<Self>, listener: TcpListener) -> Infallible {
+        let mut connections = JoinSet::new();
+        loop {
+            tokio::select! {
+                Some(_) = connections.join_next() => {}
+                (stream, peer) = highwater_net::accept(&listener), if connections.len() < MAX_CONNECTIONS => {
+                    connections.spawn(self.clone().serve(stream, peer));
+                }
+            }
+        }
+    }
+
+    async fn serve(self: Arc<Self>, stream: TcpStream, peer: SocketAddr) {
+        let mut beating = None;
+        let ending = highwater_net::serve(stream, |greeting, request| {
+            let ours = self.quorum.affiliation();
+            // Checked for every request: the quorum may have been founded since the greeting.
+            let is_foreign = ours.conflict(greeting).is_some();
+            if let (Request::Heartbeat(heartbeat), false) = (&request, is_foreign) {
+                beating = Some((heartbeat.broker, heartbeat.epoch));
+            }
+            let (service, greeting) = (self.clone(), *greeting);
+            async move {
+                if is_foreign {
+                    return Response::declined(Declined::Foreign(ours));
+                }
+                let response = time::timeout(ANSWER_TIMEOUT, service.answer(greeting, request)).await;
+                let response = response.unwrap_or_else(|_| Err(service.not_active("it could not answer in time")));
+                response.unwrap_or_else(Response::declined)
+            }
+        });
+        match ending.await {
+            LinkError::Closed | LinkError::Io(_) => {}
+            error => self.complain(peer, &error),
+        }
+        if let (Some((broker, epoch)), Ok(active)) = (beating, self.active()) {
+            active.suspect(broker, epoch).await;
+        }
+    }
+
+    fn complain(&self, peer: SocketAddr, error: &LinkError) {
+        let mut last = self.last_complaint.lock();
+        if last.is_none_or(|last| last.elapsed() > COMPLAINT_INTERVAL) {
+            *last = Some(Instant::now());
+            tracing::warn!("closed a connection from {peer} to the controller listener: {error}");
+        }
+    }
+
+    async fn answer(&self, greeting: Affiliation, request: Request) -> Answer<Response> {
+        let failed = |error: io::Error| self.not_active(&error.to_string());
+        Ok(match request {
+            Request::PeerMessage(PeerMessage(message)) => {
+                Response::to::<PeerMessage>(&self.quorum.answer_peer(greeting, message).await.map_err(failed))
+            }
+            Request::FetchMetadata(fetch) => Response::to::<FetchMetadata>(&self.fetch(fetch).await),
+            Request::FetchSnapshot(fetch) => {
+                self.active()?;
+                let quorum = self.quorum.clone();
+                Response::to::<FetchSnapshot>(&blocking(move || quorum.fetch_snapshot(fetch)).await.map_err(failed))
+            }
+            Request::DescribeQuorum(DescribeQuorum) => {
+                let status = self.quorum.describe(&self.config.listener.listener, self.active()?.observers());
+                Response::to::<DescribeQuorum>(&status.ok_or_else(|| self.deposed()))
+            }
+            Request::Heartbeat(request) => self.decide(desk::Job::heartbeat(request)).await?,
+            Request::Register(request) => {
+                let quorum = self.quorum.affiliation().quorum.ok_or_else(|| self.inactive())?;
+                self.decide(desk::Job::register(request, quorum)).await?
+            }
+            Request::AlterIsr(request) => self.decide(desk::Job::alter_isr(request)).await?,
+            Request::AllocateProducerIds(request) => self.decide(desk::Job::allocate_producer_ids(request)).await?,
+            Request::CreateTopics(request) => self.decide(desk::Job::create_topics(request)).await?,
+            Request::DeleteTopics(request) => self.decide(desk::Job::delete_topics(request)).await?,
+        })
+    }
+
+    async fn decide(&self, job: desk::Job) -> Answer<Response> {
+        self.active()?.decide(job).await.ok_or_else(|| self.deposed())
+    }
+
+    async fn fetch(&self, fetch: FetchMetadata) -> Answer<Fetched> {
+        let applied = self.quorum.applied();
+        if fetch.after > applied {
+            self.active()?;
+            return Err(self.not_active(&format!("its log ends at offset {applied}, before the broker's")));
+        }
+        self.active()?.observe(fetch, applied);
+        if time::timeout(POLL_WAIT, self.quorum.applied_beyond(fetch.after)).await.is_err() {
+            self.active()?;
+            return Ok(Fetched::Commits { commits: Vec::new(), through: fetch.after });
+        }
+        let quorum = self.quorum.clone();
+        blocking(move || quorum.fetch(fetch.after)).await.map_err(|error| self.not_active(&error.to_string()))
+    }
+
+    fn active(&self) -> Answer<Arc<Active>> {
+        let active = self.active.lock().clone();
+        active.ok_or_else(|| self.inactive())
+    }
+
+    fn inactive(&self) -> Declined {
+        let status = self.quorum.local_status();
+        self.not_active(&match (status.role, status.leader) {
+            (Role::Waiting(why), _) => why,
+            (Role::Leader, Some(_)) => "it is taking over as the active controller".into(),
+            (_, Some(leader)) => format!("controller {leader} is the active one"),
+            (_, None) => "it is not in contact with a majority that has a leader".into(),
+        })
+    }
+
+    fn deposed(&self) -> Declined {
+        self.not_active("it stopped being the active controller")
+    }
+
+    fn not_active(&self, why: &str) -> Declined {
+        Declined::NotActive { leader: self.quorum.hint(), why: why.into() }
+    }
+}
