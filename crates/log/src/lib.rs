@@ -23,6 +23,8 @@ mod read;
 mod recovery;
 mod scan;
 mod segment;
+#[cfg(test)]
+mod tests;
 mod time_search;
 mod truncate;
 mod upkeep;

@@ -1,0 +1,60 @@
+//! The bytes that this release writes, which later ones must read.
+
+use highwater_common::disk::{read_whole, replace_durably};
+use highwater_common::sealed::Format;
+
+use super::*;
+
+fn written() -> (Node, [(Format, PathBuf, &'static str); 5]) {
+    let mut node = Node::with_batches(1);
+    node.offer(sequenced(9, 3, 40)).unwrap();
+    node.dir.save_high_watermarks(&[(partition(0), Offset(2))]).unwrap();
+    node.stop_cleanly().unwrap();
+    let golden = [
+        (
+            files::LABEL,
+            "/data/orders-0/partition".into(),
+            "48575452504152540001103245373845413537303532443433364200066f726465727300ca792b24",
+        ),
+        (files::INDEX, file(Kind::Index, 0), "48575452494e4458000101024d0a378991b5"),
+        (
+            files::CHECKPOINT,
+            file(Kind::Checkpoint, 4),
+            "48575452434b505400010100089a0a01020001120601fc80841e00010450020488687d",
+        ),
+        (
+            files::HIGH_WATERMARKS,
+            "/data/high-watermarks".into(),
+            "485754524d41524b00010110324537384541353730353244343336420004c5d60c64",
+        ),
+        (
+            files::CLEAN_STOP,
+            "/data/clean-stop".into(),
+            "4857545253544f5000010e0110324537384541353730353244343336420000089a39884064",
+        ),
+    ];
+    (node, golden)
+}
+
+#[test]
+fn every_file_has_its_golden_bytes() {
+    let (node, golden) = written();
+    let hex = |path| read_whole(&node.disk, path).unwrap().iter().map(|byte| format!("{byte:02x}")).collect::<String>();
+    assert_eq!(golden.each_ref().map(|(_, path, _)| hex(path)), golden.each_ref().map(|(_, _, bytes)| *bytes));
+    let segment = read_whole(&node.disk, "/data/orders-0/00000000000000000000.log".as_ref()).unwrap();
+    assert_eq!(segment, [stored(plain(), 0, 1), stored(sequenced(9, 3, 40), 2, 1)].concat());
+}
+
+#[test]
+fn a_newer_file_is_refused_by_name_and_kept() {
+    for (format, path, _) in written().1 {
+        let (disk, newer) = (written().0.disk, Format { version: format.version + 1, ..format }.seal("anything"));
+        replace_durably(&disk, &path, &newer).unwrap();
+        let refusal = match Node::open(&disk) {
+            Ok(node) => read_all(&node.log).unwrap_err().to_string(),
+            Err(fault) => fault.to_string(),
+        };
+        assert!(refusal.starts_with(&format!("{}: the {} has format version 2", path.display(), format.name)));
+        assert_eq!(read_whole(&disk, &path).unwrap(), newer);
+    }
+}
