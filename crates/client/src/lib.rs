@@ -1,3 +1,35 @@
-//! A small Kafka client, for followers, the command line and the drills.
+//! A small Kafka client, for followers, the command line and the drills. It works against Apache Kafka too.
+//!
+//! A [`Connection`] talks to one broker and never retries. A [`Cluster`] finds brokers and retries until a deadline.
+//! [`Producer`] and [`Consumer`] are built on it. A deadline may be an `Instant` of either std or tokio.
 //!
 //! This crate is internal and offers no stable Rust API.
+
+mod admin;
+mod backoff;
+mod cluster;
+mod connection;
+mod consumer;
+mod error;
+mod group;
+mod metadata;
+mod offsets;
+mod partitioner;
+mod pool;
+mod producer;
+
+pub use admin::{ClusterDescription, ConfigEntry, ConfigSource, CreatedTopic, NewTopic};
+pub use cluster::Cluster;
+pub use connection::{Connection, MAX_RESPONSE_BYTES, Pending};
+pub use consumer::{ConsumedRecord, Consumer, ConsumerOptions};
+pub use error::Error;
+pub use group::GroupRequest;
+pub use metadata::{Broker, Metadata, Partition, Topic};
+pub use offsets::{ListedOffset, OffsetQuery};
+pub use partitioner::partition_for_key;
+pub use producer::{Acks, Delivery, Message, Outcome, Producer, ProducerOptions, Totals};
+
+/// A Kafka string, or one of the types that wrap one.
+fn text<T: From<kafka_protocol::protocol::StrBytes>>(text: &str) -> T {
+    kafka_protocol::protocol::StrBytes::from_string(text.to_owned()).into()
+}

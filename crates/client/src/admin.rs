@@ -1,0 +1,156 @@
+//! Creating, deleting and describing. Any broker takes these, and passes on what the controller must decide.
+
+use highwater_common::{NodeId, TopicId};
+use kafka_protocol::messages::create_topics_request::{
+    CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig,
+};
+use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
+use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::{
+    BrokerId, CreateTopicsRequest, DeleteTopicsRequest, DescribeClusterRequest, DescribeConfigsRequest,
+};
+use tokio::time::Instant;
+
+use crate::backoff::server_timeout_ms;
+use crate::error::Asked;
+use crate::{Broker, Cluster, Error, text};
+
+const TOPIC_RESOURCE: i8 = 2;
+
+/// What is left out takes the cluster's default.
+#[derive(Clone, Debug, Default)]
+pub struct NewTopic {
+    pub name: String,
+    pub partitions: Option<i32>,
+    pub replication_factor: Option<i16>,
+    /// Each partition's replicas, in place of the two counts.
+    pub assignments: Vec<Vec<NodeId>>,
+    pub configs: Vec<(String, String)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CreatedTopic {
+    pub id: TopicId,
+    pub partitions: i32,
+    pub replication_factor: i16,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ConfigEntry {
+    pub name: String,
+    /// `None` if it is unset or secret.
+    pub value: Option<String>,
+    pub source: ConfigSource,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ConfigSource {
+    /// Set on the topic itself.
+    Topic,
+    /// Set for one broker or for all, in a file or while running.
+    Broker,
+    Default,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ClusterDescription {
+    pub cluster_id: String,
+    /// A broker that takes admin requests. It is not the active controller.
+    pub controller: Option<NodeId>,
+    /// The live brokers, by id.
+    pub brokers: Vec<Broker>,
+}
+
+impl Cluster {
+    /// If an answer is lost, the retry can find that the topic already exists.
+    pub async fn create_topic(&self, topic: &NewTopic, deadline: impl Into<Instant>) -> Result<CreatedTopic, Error> {
+        let deadline = deadline.into();
+        let assignment = |(index, replicas): (i32, &Vec<NodeId>)| {
+            let replicas = replicas.iter().map(|node| BrokerId(node.0)).collect();
+            CreatableReplicaAssignment::default().with_partition_index(index).with_broker_ids(replicas)
+        };
+        let config = |(key, value): &(String, String)| {
+            CreatableTopicConfig::default().with_name(text(key)).with_value(Some(text(value)))
+        };
+        let wanted = CreatableTopic::default()
+            .with_name(text(&topic.name))
+            .with_num_partitions(topic.partitions.unwrap_or(-1))
+            .with_replication_factor(topic.replication_factor.unwrap_or(-1))
+            .with_assignments((0..).zip(&topic.assignments).map(assignment).collect())
+            .with_configs(topic.configs.iter().map(config).collect());
+        let build = |_| {
+            CreateTopicsRequest::default()
+                .with_topics(vec![wanted.clone()])
+                .with_timeout_ms(server_timeout_ms(deadline))
+        };
+        self.forget_topic(&topic.name);
+        self.ask_any::<CreateTopicsRequest, _, _>(deadline, build, |address, response| {
+            let asked = Asked(address, format_args!("create topic {:?}", topic.name));
+            let made = asked.answer(response.topics.first())?;
+            asked.check(made.error_code, made.error_message.as_deref())?;
+            let (partitions, replication_factor) = (made.num_partitions, made.replication_factor);
+            Ok(CreatedTopic { id: TopicId(made.topic_id), partitions, replication_factor })
+        })
+        .await
+    }
+
+    /// If an answer is lost, the retry can find that the topic is unknown.
+    pub async fn delete_topic(&self, name: &str, deadline: impl Into<Instant>) -> Result<(), Error> {
+        let deadline = deadline.into();
+        let build = |version| {
+            let request = DeleteTopicsRequest::default().with_timeout_ms(server_timeout_ms(deadline));
+            match version {
+                6.. => request.with_topics(vec![DeleteTopicState::default().with_name(Some(text(name)))]),
+                _ => request.with_topic_names(vec![text(name)]),
+            }
+        };
+        self.forget_topic(name);
+        self.ask_any::<DeleteTopicsRequest, _, _>(deadline, build, |address, response| {
+            let asked = Asked(address, format_args!("delete topic {name:?}"));
+            let result = asked.answer(response.responses.first())?;
+            asked.check(result.error_code, result.error_message.as_deref())
+        })
+        .await
+    }
+
+    /// Every setting of a topic, by name.
+    pub async fn topic_configs(&self, name: &str, deadline: impl Into<Instant>) -> Result<Vec<ConfigEntry>, Error> {
+        let resource = DescribeConfigsResource::default()
+            .with_resource_type(TOPIC_RESOURCE)
+            .with_resource_name(text(name))
+            .with_configuration_keys(None);
+        let build = |_| DescribeConfigsRequest::default().with_resources(vec![resource.clone()]);
+        self.ask_any::<DescribeConfigsRequest, _, _>(deadline.into(), build, |address, response| {
+            let asked = Asked(address, format_args!("describe the settings of topic {name:?}"));
+            let result = asked.answer(response.results.first())?;
+            asked.check(result.error_code, result.error_message.as_deref())?;
+            let entries = result.configs.iter().map(|entry| ConfigEntry {
+                name: entry.name.to_string(),
+                value: entry.value.as_deref().map(str::to_owned),
+                source: match entry.config_source {
+                    1 => ConfigSource::Topic,
+                    2..=4 => ConfigSource::Broker,
+                    _ => ConfigSource::Default,
+                },
+            });
+            let mut entries: Vec<_> = entries.collect();
+            entries.sort_by(|a, b| a.name.cmp(&b.name));
+            Ok(entries)
+        })
+        .await
+    }
+
+    pub async fn describe_cluster(&self, deadline: impl Into<Instant>) -> Result<ClusterDescription, Error> {
+        let build = |_| DescribeClusterRequest::default();
+        self.ask_any::<DescribeClusterRequest, _, _>(deadline.into(), build, |address, response| {
+            let asked = Asked(address, format_args!("describe the cluster"));
+            asked.check(response.error_code, response.error_message.as_deref())?;
+            let brokers = response.brokers.iter().map(|b| Broker::new(b.broker_id, &b.host, b.port, b.rack.as_ref()));
+            let mut brokers: Vec<_> = brokers.collect();
+            brokers.sort_by_key(|broker| broker.id);
+            let controller = Some(NodeId(response.controller_id.0)).filter(|node| node.0 >= 0);
+            Ok(ClusterDescription { cluster_id: response.cluster_id.to_string(), controller, brokers })
+        })
+        .await
+    }
+}

@@ -1,0 +1,81 @@
+//! Routes a request to a group's coordinator. Membership and offsets are left to the caller.
+
+use highwater_common::Address;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::Request;
+use tokio::time::Instant;
+
+use crate::backoff::Backoff;
+use crate::error::Asked;
+use crate::metadata::advertised;
+use crate::{Cluster, Error, text};
+
+/// A request about one group, whose answer can say that the coordinator is elsewhere or not ready.
+pub trait GroupRequest: Request {
+    /// The error codes that speak for the whole group.
+    fn group_errors(response: &Self::Response) -> impl Iterator<Item = i16>;
+}
+
+macro_rules! group_requests {
+    ($($($request:ty),+ => |$response:ident| $errors:expr;)*) => {$($(
+        impl GroupRequest for $request {
+            fn group_errors($response: &Self::Response) -> impl Iterator<Item = i16> {
+                $errors.into_iter()
+            }
+        }
+    )+)*};
+}
+
+group_requests! {
+    JoinGroupRequest, SyncGroupRequest, HeartbeatRequest, LeaveGroupRequest => |response| [response.error_code];
+    ConsumerGroupHeartbeatRequest, OffsetDeleteRequest => |response| [response.error_code];
+    DescribeGroupsRequest, ConsumerGroupDescribeRequest => |response| response.groups.iter().map(|g| g.error_code);
+    DeleteGroupsRequest => |response| response.results.iter().map(|group| group.error_code);
+    OffsetFetchRequest => |response| response.groups.iter().map(|group| group.error_code).chain([response.error_code]);
+    OffsetCommitRequest => |response| response.topics.iter().flat_map(|topic| &topic.partitions).map(|p| p.error_code);
+}
+
+const NOT_HERE_OR_NOT_YET: [ResponseError; 3] =
+    [ResponseError::NotCoordinator, ResponseError::CoordinatorNotAvailable, ResponseError::CoordinatorLoadInProgress];
+
+impl Cluster {
+    /// Calls the group's coordinator, and retries while it moves or loads. Other error codes are the caller's.
+    pub async fn call_coordinator<R: GroupRequest>(
+        &self,
+        group: &str,
+        request: &R,
+        deadline: impl Into<Instant>,
+    ) -> Result<R::Response, Error> {
+        let deadline = deadline.into();
+        let mut backoff = Backoff::until(deadline);
+        loop {
+            let address = self.coordinator(group, deadline).await?;
+            let answer = self.call_at::<R, _>(&address, deadline, |_| request).await.and_then(|response| {
+                let misplaced = |code: &i16| NOT_HERE_OR_NOT_YET.iter().any(|error| error.code() == *code);
+                let code = R::group_errors(&response).find(misplaced).unwrap_or(0);
+                Asked(&address, format_args!("serve group {group:?}")).check(code, None).map(|()| response)
+            });
+            match answer {
+                Err(error) => backoff.after(error).await?,
+                done => return done,
+            }
+        }
+    }
+
+    async fn coordinator(&self, group: &str, deadline: Instant) -> Result<Address, Error> {
+        let build = |version| match version {
+            4.. => FindCoordinatorRequest::default().with_coordinator_keys(vec![text(group)]),
+            _ => FindCoordinatorRequest::default().with_key(text(group)),
+        };
+        self.ask_any::<FindCoordinatorRequest, _, _>(deadline, build, |address, found| {
+            let (code, message, host, port) = match found.coordinators.first() {
+                Some(found) => (found.error_code, &found.error_message, &found.host, found.port),
+                None => (found.error_code, &found.error_message, &found.host, found.port),
+            };
+            Asked(address, format_args!("find the coordinator of group {group:?}")).check(code, message.as_deref())?;
+            Ok(advertised(host, port))
+        })
+        .await
+    }
+}
