@@ -1,3 +1,23 @@
 //! The data plane: stores, replicates and serves records.
 //!
+//! `core` decides, `partition` applies its decisions to a log, and `hosted` shares that between tasks. `connection`,
+//! `api` and `fetch` serve the Kafka protocol, `groups` runs the group coordinator, and `drivers` are the tasks that
+//! talk to the controller and to other brokers. It knows the controller only as messages.
+//!
 //! This crate is internal and offers no stable Rust API.
+
+mod api;
+mod connection;
+mod core;
+mod drivers;
+mod fetch;
+mod groups;
+mod hosted;
+mod lifecycle;
+mod node;
+mod partition;
+mod progress;
+mod status;
+
+pub use lifecycle::{Broker, Start, StartError};
+pub use status::ReplicaStatus;

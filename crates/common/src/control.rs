@@ -154,7 +154,7 @@ pub struct DeleteTopics {
     pub topics: Vec<TopicRef>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum TopicRef {
     Name(String),
     Id(TopicId),

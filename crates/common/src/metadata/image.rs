@@ -109,6 +109,11 @@ impl Image {
         self.broker(id).is_some_and(|broker| !broker.fenced)
     }
 
+    /// Whether the broker may join an ISR on the strength of what it fetched under `epoch`.
+    pub fn is_eligible(&self, id: NodeId, epoch: BrokerEpoch) -> bool {
+        self.broker(id).is_some_and(|broker| !broker.fenced && broker.epoch == epoch)
+    }
+
     pub fn last_broker_epoch(&self) -> BrokerEpoch {
         self.facts.last_broker_epoch
     }

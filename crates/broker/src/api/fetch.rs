@@ -1,0 +1,203 @@
+//! Fetch, from consumers and from followers: finds the session, waits until there is enough, and builds the reply.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Instant;
+
+use highwater_common::{BrokerEpoch, NodeId, Offset, PartitionId, Timestamp, TopicId};
+use highwater_wire::fetch_reply::{FetchReply, FetchedPartition, FetchedTopic, NodeEndpoint};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{FetchRequest, TopicName};
+use uuid::Uuid;
+
+use super::Call;
+use super::translate::{self, epoch, leader_hint};
+use crate::connection::Closed;
+use crate::fetch::{Answer, Client, Fetcher, Limits, Records, Round, Session, TopicKey, Wanted};
+use crate::partition::Cursor;
+
+const FIRST_TOPIC_ID_VERSION: i16 = 13;
+const FIRST_REPLICA_STATE_VERSION: i16 = 15;
+const FIRST_LEADER_HINT_VERSION: i16 = 16;
+/// The session epoch that asks for a new session, and the one that asks for none.
+const OPEN: i32 = 0;
+const SESSIONLESS: i32 = -1;
+const READ_COMMITTED: i8 = 1;
+
+/// What one connection remembers between its fetches.
+#[derive(Default)]
+pub struct State {
+    client: Option<Arc<Client>>,
+}
+
+/// `arrival` completes when the connection brings more bytes, or ends.
+pub async fn handle(
+    call: &Call<'_>,
+    state: &mut State,
+    request: FetchRequest,
+    arrival: impl Future<Output = Result<(), Closed>>,
+) -> Result<FetchReply<Records>, Closed> {
+    let node = call.node;
+    let mut reply = FetchReply { error: 0, session_id: 0, topics: Vec::new(), node_endpoints: Vec::new() };
+    let (fetcher, eligible) = identify(call, state, &request);
+    let is_follower = matches!(fetcher, Fetcher::Follower(..));
+    let by_id = call.head.version >= FIRST_TOPIC_ID_VERSION;
+    let mut now = Instant::now();
+
+    let (lease, mut session) = if matches!(request.session_epoch, OPEN | SESSIONLESS) {
+        if request.session_id != 0 {
+            node.fetch_sessions.close(request.session_id);
+        }
+        let partitions = request.topics.iter().map(|topic| topic.partitions.len()).sum();
+        // A follower's session is exempt from the cache's limits, so it must name a broker.
+        let may_keep = |id| node.image.read().broker(id).is_some();
+        let keep = request.session_epoch == OPEN
+            && partitions > 0
+            && !matches!(fetcher, Fetcher::Follower(id, _) if !may_keep(id));
+        (keep.then(|| node.fetch_sessions.open(now, &fetcher, partitions)).flatten(), Session::new(fetcher, by_id))
+    } else {
+        match node.fetch_sessions.resume(request.session_id, request.session_epoch, &fetcher) {
+            Ok((lease, session)) if session.uses_topic_ids == by_id => (Some(lease), session),
+            Ok(_) => return Ok(FetchReply { error: ResponseError::FetchSessionTopicIdError.code(), ..reply }),
+            Err(error) => return Ok(FetchReply { error: error.code(), ..reply }),
+        }
+    };
+    update(&mut session, &request);
+    session.inbox.note_fetch(Timestamp::now());
+
+    let max_bytes = size(request.max_bytes).min(node.config.fetch_max_bytes as usize);
+    let limits = Limits { min_bytes: size(request.min_bytes).min(max_bytes), max_bytes };
+    let (max_wait_ms, read_committed) = (request.max_wait_ms, request.isolation_level == READ_COMMITTED);
+    drop(request);
+
+    let mut round = Round::new(node, &mut session, limits, eligible);
+    if !round.gather(now) && max_wait_ms > 0 {
+        let mut expiry = pin!(tokio::time::sleep_until(translate::deadline(max_wait_ms).into()));
+        let (mut arrival, mut arrived) = (pin!(arrival), false);
+        loop {
+            let is_over = tokio::select! {
+                biased;
+                () = round.woken() => false,
+                () = &mut expiry => true,
+                // A follower sends another request to say that it wants other partitions now.
+                result = &mut arrival, if !arrived => result.map(|()| arrived = true).map(|()| is_follower)?,
+            };
+            now = Instant::now();
+            if round.gather(now) || is_over {
+                break;
+            }
+        }
+    }
+    round.finish(|topic, index, answer| add_answer(call, &mut reply, read_committed, topic, index, answer));
+    if let Some(lease) = lease {
+        reply.session_id = lease.id;
+        lease.give_back(now, session);
+    }
+    Ok(reply)
+}
+
+fn size(bytes: i32) -> usize {
+    bytes.max(0) as usize
+}
+
+/// Who fetches, and whether that is a broker that may join an ISR.
+fn identify(call: &Call<'_>, state: &mut State, request: &FetchRequest) -> (Fetcher, bool) {
+    let has_state = call.head.version >= FIRST_REPLICA_STATE_VERSION;
+    let replica = if has_state { request.replica_state.replica_id } else { request.replica_id };
+    if replica.0 >= 0 {
+        let (id, epoch) = (NodeId(replica.0), BrokerEpoch(request.replica_state.replica_epoch));
+        return (Fetcher::Follower(id, epoch), call.node.image.read().is_eligible(id, epoch));
+    }
+    let id = call.head.client_id.as_deref().unwrap_or_default();
+    state.client.take_if(|client| client.id != id);
+    let new = || Arc::new(Client { id: id.to_owned(), host: call.caller.peer.ip().to_canonical() });
+    (Fetcher::Consumer(state.client.get_or_insert_with(new).clone()), false)
+}
+
+fn update(session: &mut Session, request: &FetchRequest) {
+    let by_id = session.uses_topic_ids;
+    let key = |name: &TopicName, id: Uuid| {
+        if by_id { TopicKey::Id(TopicId(id)) } else { TopicKey::Name(name.as_str().into()) }
+    };
+    for topic in &request.topics {
+        let key = key(&topic.topic, topic.topic_id);
+        for partition in &topic.partitions {
+            let cursor = Cursor {
+                offset: Offset(partition.fetch_offset),
+                leader_epoch: epoch(partition.current_leader_epoch),
+                last_epoch: epoch(partition.last_fetched_epoch),
+            };
+            session.want(&key, partition.partition, Wanted { cursor, max_bytes: size(partition.partition_max_bytes) });
+        }
+    }
+    for topic in &request.forgotten_topics_data {
+        let key = key(&topic.topic, topic.topic_id);
+        topic.partitions.iter().for_each(|&index| session.forget(&key, index));
+    }
+}
+
+fn add_answer(
+    call: &Call<'_>,
+    reply: &mut FetchReply<Records>,
+    read_committed: bool,
+    topic: &TopicKey,
+    index: i32,
+    answer: Result<Answer, ResponseError>,
+) {
+    let mut partition = FetchedPartition {
+        index,
+        error: 0,
+        high_watermark: -1,
+        last_stable_offset: -1,
+        log_start_offset: -1,
+        diverging: None,
+        current_leader: None,
+        read_committed,
+        records: None,
+    };
+    match (answer, topic) {
+        (Ok(answer), _) => {
+            // Without transactions, every committed record is stable.
+            (partition.high_watermark, partition.last_stable_offset) =
+                (answer.high_watermark.0, answer.high_watermark.0);
+            partition.log_start_offset = answer.log_start.0;
+            (partition.diverging, partition.records) = (answer.diverging, answer.records);
+        }
+        (Err(ResponseError::UnknownTopicId), TopicKey::Name(_)) => {
+            partition.error = ResponseError::UnknownTopicOrPartition.code();
+        }
+        (
+            Err(error @ (ResponseError::NotLeaderOrFollower | ResponseError::FencedLeaderEpoch)),
+            &TopicKey::Id(topic),
+        ) if call.head.version >= FIRST_LEADER_HINT_VERSION => {
+            partition.error = error.code();
+            let image = call.node.image.read();
+            if let Some((leader, epoch)) = leader_hint(&image, &call.caller.listener, PartitionId { topic, index }) {
+                partition.current_leader = Some((leader.id, epoch));
+                if !reply.node_endpoints.iter().any(|endpoint| endpoint.id == leader.id) {
+                    let (address, rack) = (leader.address.clone(), leader.rack.map(str::to_owned));
+                    reply.node_endpoints.push(NodeEndpoint { id: leader.id, address, rack });
+                }
+            }
+        }
+        (Err(error), _) => partition.error = error.code(),
+    }
+
+    let is_same = |last: &&mut FetchedTopic<Records>| match topic {
+        TopicKey::Name(name) => last.name == *name,
+        TopicKey::Id(id) => last.id == *id,
+    };
+    match (reply.topics.last_mut().filter(is_same), topic) {
+        (Some(last), _) => last.partitions.push(partition),
+        (None, TopicKey::Name(name)) => {
+            reply.topics.push(FetchedTopic {
+                name: name.clone(),
+                id: TopicId(Uuid::nil()),
+                partitions: vec![partition],
+            });
+        }
+        (None, &TopicKey::Id(id)) => {
+            reply.topics.push(FetchedTopic { name: Arc::default(), id, partitions: vec![partition] })
+        }
+    }
+}

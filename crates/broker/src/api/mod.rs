@@ -1,0 +1,76 @@
+//! The Kafka APIs, a file for each. This one only routes.
+//!
+//! Produce and Fetch are called by the connection itself, since their replies are not one buffer sent in turn.
+
+mod api_versions;
+mod auto_create;
+mod create_topics;
+mod delete_topics;
+mod describe_cluster;
+mod describe_configs;
+mod describe_log_dirs;
+mod describe_quorum;
+mod describe_topic_partitions;
+pub mod fetch;
+mod find_coordinator;
+mod init_producer_id;
+mod list_offsets;
+mod list_partition_reassignments;
+mod metadata;
+mod offset_for_leader_epoch;
+pub mod produce;
+mod translate;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use highwater_common::authorize::Principal;
+use highwater_wire::{RequestHead, decode_request, encode_response};
+use kafka_protocol::messages::ApiKey;
+
+pub use self::auto_create::AutoCreation;
+use crate::connection::Closed;
+use crate::node::Node;
+
+/// Who is at the other end of a connection.
+pub struct Caller {
+    pub principal: Principal,
+    pub peer: SocketAddr,
+    /// The name of the listener that it came through. It is told the same listener's addresses on other brokers.
+    pub listener: Arc<str>,
+}
+
+/// One request's circumstances.
+pub struct Call<'a> {
+    pub node: &'a Arc<Node>,
+    pub caller: &'a Caller,
+    pub head: &'a RequestHead,
+}
+
+/// Answers one request with a whole frame.
+pub async fn dispatch(call: &Call<'_>, body: Bytes) -> Result<Bytes, Closed> {
+    let head = call.head;
+    macro_rules! answer {
+        ($handler:path $(, $wait:tt)?) => {
+            encode_response(head, &$handler(call, decode_request(head, body)?)$(.$wait)?)?
+        };
+    }
+    Ok(match head.api {
+        ApiKey::ApiVersions => api_versions::handle(head, body)?,
+        ApiKey::Metadata => answer!(metadata::handle, await),
+        ApiKey::ListOffsets => answer!(list_offsets::handle),
+        ApiKey::OffsetForLeaderEpoch => answer!(offset_for_leader_epoch::handle),
+        ApiKey::InitProducerId => answer!(init_producer_id::handle, await),
+        ApiKey::CreateTopics => answer!(create_topics::handle, await),
+        ApiKey::DeleteTopics => answer!(delete_topics::handle, await),
+        ApiKey::DescribeConfigs => answer!(describe_configs::handle),
+        ApiKey::DescribeCluster => answer!(describe_cluster::handle),
+        ApiKey::DescribeTopicPartitions => answer!(describe_topic_partitions::handle),
+        ApiKey::DescribeQuorum => answer!(describe_quorum::handle, await),
+        ApiKey::DescribeLogDirs => answer!(describe_log_dirs::handle),
+        ApiKey::ListPartitionReassignments => answer!(list_partition_reassignments::handle),
+        ApiKey::FindCoordinator => answer!(find_coordinator::handle),
+        other => return Err(Closed::BadFrame(format!("{other:?} is not served"))),
+    })
+}

@@ -1,0 +1,147 @@
+//! Small conversions between our types and the protocol's, which several APIs share.
+
+use std::collections::HashSet;
+use std::hash::Hash;
+use std::time::{Duration, Instant};
+
+use highwater_common::authorize::Resource;
+use highwater_common::control::{Reason, Refusal};
+use highwater_common::metadata::{Image, Partition};
+use highwater_common::{Address, LeaderEpoch, NodeId, PartitionId};
+use highwater_net::CallError;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{BrokerId, TopicName};
+use kafka_protocol::protocol::StrBytes;
+
+use super::Call;
+
+/// No request waits longer than this, whatever it asks for.
+const MAX_WAIT: Duration = Duration::from_mins(10);
+/// How long a change may take when its request gives it no time. In Kafka, that means "do not wait".
+const DEFAULT_CONTROL_WAIT: Duration = Duration::from_secs(5);
+
+pub fn text(text: impl ToString) -> StrBytes {
+    StrBytes::from_string(text.to_string())
+}
+
+pub fn topic_name(name: &str) -> TopicName {
+    TopicName(text(name))
+}
+
+pub fn broker_ids(nodes: &[NodeId]) -> Vec<BrokerId> {
+    nodes.iter().map(|node| BrokerId(node.0)).collect()
+}
+
+/// The protocol says "none" with -1.
+pub fn epoch(epoch: i32) -> Option<LeaderEpoch> {
+    (epoch >= 0).then_some(LeaderEpoch(epoch))
+}
+
+pub fn deadline(timeout_ms: i32) -> Instant {
+    Instant::now() + Duration::from_millis(timeout_ms.max(0) as u64).min(MAX_WAIT)
+}
+
+pub fn control_deadline(timeout_ms: i32) -> Instant {
+    if timeout_ms > 0 { deadline(timeout_ms) } else { Instant::now() + DEFAULT_CONTROL_WAIT }
+}
+
+/// The items that occur more than once.
+pub fn repeated<T: Hash + Eq + Clone>(items: impl Iterator<Item = T>) -> HashSet<T> {
+    let mut seen = HashSet::new();
+    items.filter(|item| !seen.insert(item.clone())).collect()
+}
+
+/// An error code and its explanation.
+#[derive(Clone, Debug)]
+pub struct Failure(pub ResponseError, pub String);
+
+impl Failure {
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self(ResponseError::InvalidRequest, message.into())
+    }
+}
+
+impl From<CallError> for Failure {
+    fn from(error: CallError) -> Self {
+        match error {
+            CallError::Refused(refusal) => refusal.into(),
+            CallError::Unavailable(_) | CallError::Foreign(_) => {
+                Self(ResponseError::RequestTimedOut, error.to_string())
+            }
+        }
+    }
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        let code = match refusal.reason {
+            Reason::DuplicateBrokerRegistration => ResponseError::DuplicateBrokerRegistration,
+            Reason::StaleBrokerEpoch => ResponseError::StaleBrokerEpoch,
+            Reason::UnknownTopicOrPartition => ResponseError::UnknownTopicOrPartition,
+            Reason::UnknownTopicId => ResponseError::UnknownTopicId,
+            Reason::FencedLeaderEpoch => ResponseError::FencedLeaderEpoch,
+            Reason::InvalidUpdateVersion => ResponseError::InvalidUpdateVersion,
+            Reason::IneligibleReplica => ResponseError::IneligibleReplica,
+            Reason::InvalidRequest => ResponseError::InvalidRequest,
+            Reason::InvalidTopic => ResponseError::InvalidTopicException,
+            Reason::TopicAlreadyExists => ResponseError::TopicAlreadyExists,
+            Reason::InvalidPartitions => ResponseError::InvalidPartitions,
+            Reason::InvalidReplicationFactor => ResponseError::InvalidReplicationFactor,
+            Reason::InvalidReplicaAssignment => ResponseError::InvalidReplicaAssignment,
+            Reason::InvalidConfig => ResponseError::InvalidConfig,
+            Reason::PolicyViolation => ResponseError::PolicyViolation,
+            // Of the codes that clients expect from CreateTopics, this is the one that they take for retriable.
+            Reason::AwaitingBrokers => ResponseError::RequestTimedOut,
+        };
+        Self(code, refusal.message)
+    }
+}
+
+/// A broker that a client can be sent to.
+pub struct Reachable<'a> {
+    pub id: NodeId,
+    pub address: &'a Address,
+    pub rack: Option<&'a str>,
+}
+
+impl Call<'_> {
+    /// The broker on the caller's listener, if it is unfenced and has that listener.
+    pub fn reachable<'i>(&self, image: &'i Image, id: NodeId) -> Option<Reachable<'i>> {
+        reachable(image, &self.caller.listener, id)
+    }
+
+    pub fn offline_replicas(&self, image: &Image, partition: &Partition) -> Vec<BrokerId> {
+        let offline = partition.replicas.iter().filter(|&&id| self.reachable(image, id).is_none());
+        offline.map(|id| BrokerId(id.0)).collect()
+    }
+
+    /// The partition's leader, or why the caller cannot be sent to one.
+    pub fn leader(&self, image: &Image, partition: &Partition) -> Result<NodeId, ResponseError> {
+        let leader = partition.leader.filter(|&id| image.is_unfenced(id)).ok_or(ResponseError::LeaderNotAvailable)?;
+        self.reachable(image, leader).map(|_| leader).ok_or(ResponseError::ListenerNotFound)
+    }
+
+    /// Clients cannot reach the controllers, so any broker stands in for them. This one does while it can, so that
+    /// the client's next question meets the metadata that it changed.
+    pub fn controller_id(&self, image: &Image) -> BrokerId {
+        let mut candidates = [self.node.id].into_iter().chain(image.brokers().map(|broker| broker.registration.id));
+        BrokerId(candidates.find(|&id| self.reachable(image, id).is_some()).map_or(-1, |id| id.0))
+    }
+
+    /// The caller's authorised operations as a bit field, if it `asked`.
+    pub fn operations(&self, asked: bool, resource: Resource) -> i32 {
+        let operations = self.caller.principal.operations_on(resource);
+        if asked { operations.iter().fold(0, |bits, &operation| bits | 1 << operation as i32) } else { i32::MIN }
+    }
+}
+
+fn reachable<'i>(image: &'i Image, listener: &str, id: NodeId) -> Option<Reachable<'i>> {
+    let registration = &image.broker(id).filter(|broker| !broker.fenced)?.registration;
+    Some(Reachable { id, address: registration.address(listener)?, rack: registration.rack.as_deref() })
+}
+
+/// Where a client that came to the wrong broker should go instead (KIP-951), to save it a Metadata request.
+pub fn leader_hint<'i>(image: &'i Image, listener: &str, id: PartitionId) -> Option<(Reachable<'i>, LeaderEpoch)> {
+    let partition = image.partition(id)?;
+    Some((reachable(image, listener, partition.leader?)?, partition.leader_epoch))
+}

@@ -1,0 +1,90 @@
+//! What a leader knows of one follower.
+//!
+//! A follower that holds the whole log needs no bookkeeping until the next append, so an idle partition is never
+//! visited.
+
+use std::time::{Duration, Instant};
+
+use highwater_common::{BrokerEpoch, NodeId, Offset};
+
+/// How long the high watermark waits for a follower that is about to rejoin the ISR. Without the wait, a busy
+/// partition's high watermark would always be one fetch ahead of it.
+const JOINING_GRACE: Duration = Duration::from_millis(250);
+
+/// A fetch whose log has been checked against the leader's epochs, and so is a prefix of the leader's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FetchPosition {
+    pub follower: NodeId,
+    pub broker_epoch: BrokerEpoch,
+    pub log_end: Offset,
+    /// Whether the metadata shows the broker unfenced under `broker_epoch`.
+    pub eligible: bool,
+}
+
+#[derive(Debug)]
+pub struct Follower {
+    pub id: NodeId,
+    last_fetch: Option<LastFetch>,
+    /// The last moment at which it held all that the leader then held. `None` while it does.
+    behind_since: Option<Instant>,
+    joining_until: Option<Instant>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct LastFetch {
+    at: Instant,
+    broker_epoch: BrokerEpoch,
+    log_end: Offset,
+    leader_log_end: Offset,
+}
+
+impl Follower {
+    pub fn new(id: NodeId, now: Instant) -> Self {
+        Self { id, last_fetch: None, behind_since: Some(now), joining_until: None }
+    }
+
+    /// Unknown until it has fetched in this leader epoch.
+    pub fn log_end(&self) -> Option<Offset> {
+        self.last_fetch.map(|fetch| fetch.log_end)
+    }
+
+    pub fn broker_epoch(&self) -> Option<BrokerEpoch> {
+        self.last_fetch.map(|fetch| fetch.broker_epoch)
+    }
+
+    pub fn is_behind(&self) -> bool {
+        self.behind_since.is_some()
+    }
+
+    pub fn lags(&self, now: Instant, limit: Duration) -> bool {
+        self.behind_since.is_some_and(|since| now.saturating_duration_since(since) > limit)
+    }
+
+    pub fn is_joining(&self) -> bool {
+        self.joining_until.is_some()
+    }
+
+    pub fn on_append(&mut self, now: Instant) {
+        self.behind_since.get_or_insert(now);
+    }
+
+    pub fn on_fetch(&mut self, now: Instant, position: FetchPosition, leader_log_end: Offset, in_isr: bool) {
+        let FetchPosition { broker_epoch, log_end, eligible, .. } = position;
+        let reached_previous = self.last_fetch.filter(|previous| log_end >= previous.leader_log_end);
+        if log_end >= leader_log_end {
+            self.behind_since = None;
+        } else if let Some(previous) = reached_previous {
+            self.behind_since = self.behind_since.max(Some(previous.at));
+        } else {
+            self.behind_since.get_or_insert(now);
+        }
+        let keeps_pace = !self.is_behind() || reached_previous.is_some();
+        self.joining_until = (keeps_pace && eligible && !in_isr).then(|| now + JOINING_GRACE);
+        self.last_fetch = Some(LastFetch { at: now, broker_epoch, log_end, leader_log_end });
+    }
+
+    /// Stops the high watermark from waiting for a follower that has gone quiet or been fenced.
+    pub fn expire_grace(&mut self, now: Instant, eligible: bool) {
+        self.joining_until.take_if(|until| !eligible || *until <= now);
+    }
+}

@@ -1,0 +1,163 @@
+//! Registers this broker and sends its heartbeats. It runs on the control runtime, and takes no partition's lock, so
+//! that a saturated data plane is not taken for a dead one.
+
+use std::ops::Bound;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use highwater_common::control::{Heartbeat, LogReport, MAX_LOG_REPORTS, Reason, Register};
+use highwater_common::disk::OsDisk;
+use highwater_common::metadata::Registration;
+use highwater_common::sealed::{Format, ReadError};
+use highwater_common::{BrokerEpoch, IncarnationId, PartitionId, QuorumId};
+use highwater_net::{CallError, ControllerClient};
+use tracing::{info, warn};
+
+use super::{CONTROL_CALL, CONTROL_RETRY};
+use crate::core::Session;
+use crate::node::{Node, Phase};
+use crate::progress::Watchdog;
+
+const QUORUM_PIN: Format = Format { name: "quorum pin", kind: *b"QPIN", version: 1 };
+/// How long another broker may hold this id before this one gives up. A dead one's session ends well within it.
+const MAX_DUPLICATE_WAIT: Duration = Duration::from_mins(1);
+/// How long a stopping broker tries to hand over its partitions.
+const FAREWELL: Duration = Duration::from_millis(500);
+
+fn pin_path(log_dir: &Path) -> PathBuf {
+    log_dir.join("quorum-pin")
+}
+
+/// The quorum that this data folder belongs to, once it has registered with one.
+pub fn pinned_quorum(log_dir: &Path) -> Result<Option<QuorumId>, ReadError> {
+    QUORUM_PIN.read(&OsDisk, &pin_path(log_dir))
+}
+
+pub struct Membership {
+    pub node: Arc<Node>,
+    pub pinned: Option<QuorumId>,
+    /// The broker epoch in the clean-stop marker.
+    pub clean_stop: Option<BrokerEpoch>,
+}
+
+impl Membership {
+    /// Ends when the broker stops or fails.
+    pub async fn run(mut self) {
+        let (node, controller) = (self.node.clone(), self.node.controller.lane());
+        let stay = async {
+            loop {
+                let epoch = self.register(&controller).await?;
+                self.beat(&controller, epoch).await?;
+                warn!("the controller no longer knows broker epoch {epoch}; registering again");
+            }
+        };
+        let result: Result<(), String> = tokio::select! {
+            result = stay => result,
+            () = node.reached(Phase::Stopping) => Ok(()),
+        };
+        match (result, node.broker_epoch()) {
+            (Err(reason), _) => node.fail(reason),
+            (Ok(()), Some(epoch)) => {
+                let farewell = heartbeat(&node, epoch, false, Vec::new());
+                // If it goes unanswered, the closed connection and the refused port tell the controller instead.
+                let _ = controller.call(&farewell, Instant::now() + FAREWELL).await;
+            }
+            (Ok(()), None) => {}
+        }
+    }
+
+    async fn register(&mut self, controller: &ControllerClient) -> Result<BrokerEpoch, String> {
+        let node = &self.node;
+        let registration = Registration {
+            id: node.id,
+            incarnation: IncarnationId::random(),
+            directories: vec![node.directory],
+            rack: node.config.rack.clone(),
+            endpoints: node.endpoints.clone(),
+            inter_broker_listener: node.config.inter_broker_listener.clone(),
+            admin: node.admin.clone(),
+            min_isr: node.config.topic_defaults.min_isr,
+        };
+        let request = Register { registration, clean_stop: self.clean_stop.take() };
+        let (mut has_warned, mut duplicate_since) = (false, None);
+        let registered = loop {
+            let obstacle = match controller.call(&request, Instant::now() + CONTROL_CALL).await {
+                Ok(registered) => break registered,
+                Err(CallError::Unavailable(why)) => why,
+                Err(CallError::Refused(refusal))
+                    if refusal.reason == Reason::DuplicateBrokerRegistration
+                        && duplicate_since.get_or_insert_with(Instant::now).elapsed() < MAX_DUPLICATE_WAIT =>
+                {
+                    tokio::time::sleep(CONTROL_RETRY).await;
+                    refusal.message
+                }
+                Err(error) => return Err(format!("broker {} cannot register: {error}", node.id)),
+            };
+            if !std::mem::replace(&mut has_warned, true) {
+                warn!("broker {} cannot register yet, and keeps trying: {obstacle}", node.id);
+            }
+            node.advance(Phase::Registering(Some(obstacle)));
+        };
+
+        // The pin is durable before any of this quorum's metadata can touch a log.
+        if self.pinned.replace(registered.quorum).is_none() {
+            let path = pin_path(&node.config.log_dir);
+            let write = move || {
+                let written = QUORUM_PIN.write(&OsDisk, &path, &registered.quorum);
+                written.map_err(|error| format!("cannot write {}: {error}", path.display()))
+            };
+            tokio::task::spawn_blocking(write).await.map_err(|error| error.to_string())??;
+            controller.pin(registered.quorum);
+        }
+        node.advance(Phase::CatchingUp);
+        node.session.send_replace(Some(Session {
+            broker: node.id,
+            directory: node.directory,
+            epoch: registered.epoch,
+        }));
+        Ok(registered.epoch)
+    }
+
+    /// Returns when the registration has ended.
+    async fn beat(&self, controller: &ControllerClient, epoch: BrokerEpoch) -> Result<(), String> {
+        let node = &self.node;
+        let mut watchdog = Watchdog::new(Instant::now());
+        let (mut was_stuck, mut was_cut_off, mut last_reported) = (false, false, None);
+        loop {
+            let now = Instant::now();
+            let is_stuck = watchdog.is_stuck(now, &node.progress, node.config.replica_lag_time_max);
+            if is_stuck && !was_stuck {
+                warn!("a disk operation has hung for replica.lag.time.max.ms; giving up all partitions until it ends");
+            }
+            was_stuck = is_stuck;
+            let serving = *node.acting_as.lock() == Some(epoch) && !is_stuck;
+            let logs = if serving { next_reports(node, &mut last_reported) } else { Vec::new() };
+            match controller.call(&heartbeat(node, epoch, serving, logs), now + CONTROL_CALL).await {
+                Ok(()) if std::mem::take(&mut was_cut_off) => info!("the controller answers again"),
+                Ok(()) => {}
+                Err(CallError::Refused(refusal)) if refusal.reason == Reason::StaleBrokerEpoch => return Ok(()),
+                Err(error) if !std::mem::replace(&mut was_cut_off, true) => {
+                    warn!("serving on with the metadata as it is: {error}");
+                }
+                Err(_) => {}
+            }
+            let next = now + node.config.heartbeat_interval;
+            let _ = tokio::time::timeout_at(next.into(), node.heartbeat_due.notified()).await;
+        }
+    }
+}
+
+fn heartbeat(node: &Node, epoch: BrokerEpoch, serving: bool, logs: Vec<LogReport>) -> Heartbeat {
+    Heartbeat { broker: node.id, epoch, applied: *node.applied.borrow(), serving, logs }
+}
+
+/// The reports after the `last` one sent, so that more than fit in one heartbeat all get their turn.
+fn next_reports(node: &Node, last: &mut Option<PartitionId>) -> Vec<LogReport> {
+    let after = last.map_or(Bound::Unbounded, Bound::Excluded);
+    let all = node.log_reports.lock();
+    let reports: Vec<_> =
+        all.range((after, Bound::Unbounded)).take(MAX_LOG_REPORTS).map(|(_, it)| it.clone()).collect();
+    *last = reports.last().filter(|_| reports.len() == MAX_LOG_REPORTS).map(|report| report.partition);
+    reports
+}

@@ -1,0 +1,164 @@
+//! Follows the metadata log, and brings the broker up as the log allows: recovery once its registration has committed,
+//! then roles, then clients.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use highwater_common::PartitionId;
+use highwater_common::metadata::{Image, Record};
+use highwater_log::{Fault, Scanned};
+use highwater_net::{Bound, MetadataFollower, MetadataUpdate};
+use tokio::task::{JoinSet, block_in_place};
+use tracing::{debug, info};
+
+use super::roles::Roles;
+use super::{CONTROL_RETRY, listener};
+use crate::core::{Session, Standing};
+use crate::node::{Node, Phase};
+
+/// The partitions whose roles may have changed.
+enum Touched {
+    Some(BTreeSet<PartitionId>),
+    All,
+}
+
+pub struct Follower {
+    node: Arc<Node>,
+    roles: Roles,
+    /// Until the logs are recovered and the listeners opened.
+    unopened: Option<(Scanned, Vec<Bound>)>,
+    listeners: JoinSet<()>,
+}
+
+impl Follower {
+    pub fn new(node: Arc<Node>, scanned: Scanned, bound: Vec<Bound>) -> Self {
+        Self { roles: Roles::new(node.clone()), node, unopened: Some((scanned, bound)), listeners: JoinSet::new() }
+    }
+
+    pub async fn run(mut self) {
+        let node = self.node.clone();
+        let mut sessions = node.session.subscribe();
+        // Only registering settles which quorum this broker trusts.
+        let _ = sessions.wait_for(Option::is_some).await;
+        let mut log = MetadataFollower::new(node.controller.clone(), node.id, node.directory);
+        loop {
+            let offset = node.image.read().offset();
+            let update = tokio::select! {
+                update = log.next(offset) => match update {
+                    Ok(MetadataUpdate::Commits { through, .. }) if through == offset => continue,
+                    Ok(update) => Some(update),
+                    Err(error) => {
+                        debug!("cannot read the metadata log: {error}");
+                        tokio::time::sleep(CONTROL_RETRY).await;
+                        continue;
+                    }
+                },
+                _ = sessions.changed() => None,
+            };
+            let session = sessions.borrow_and_update().expect("a session is only ever replaced");
+            if let Err(reason) = block_in_place(|| self.act_on(update, session)) {
+                node.fail(reason);
+                // The listeners and fetchers stay until the broker is stopped.
+                std::future::pending::<()>().await;
+            }
+        }
+    }
+
+    fn act_on(&mut self, update: Option<MetadataUpdate>, session: Session) -> Result<(), String> {
+        let node = self.node.clone();
+        let mut touched = update.map_or(Touched::All, |update| apply(&node, update));
+        let image = node.image.read();
+        let standing = session.standing(&image);
+        let acting_as = matches!(standing, Standing::Current { .. }).then_some(session.epoch);
+        let is_new = *node.acting_as.lock() != acting_as;
+        if is_new {
+            touched = Touched::All;
+        }
+        let disk_failed = |fault: Fault| format!("the data folder has failed: {fault}");
+        let mut bound = Vec::new();
+        if let Some((scanned, listeners)) = self.unopened.take_if(|_| acting_as.is_some()) {
+            node.advance(Phase::Recovering);
+            let recovered = scanned.recover().map_err(disk_failed)?;
+            node.dir.set(recovered.dir).expect("logs are recovered once");
+            self.roles.adopt(&image, recovered.logs).map_err(disk_failed)?;
+            bound = listeners;
+        }
+        if self.unopened.is_none() {
+            let touched = match touched {
+                Touched::Some(touched) => touched,
+                Touched::All => node.replicas.read().keys().copied().chain(image.hosted_on(node.id)).collect(),
+            };
+            self.roles.reconcile(&image, &touched, acting_as.is_some()).map_err(disk_failed)?;
+        }
+        for (bound, endpoint) in bound.into_iter().zip(&node.config.listeners) {
+            let socket = bound.listen().map_err(|error| format!("cannot listen on {}: {error}", endpoint.address))?;
+            self.listeners.spawn(listener::run(node.clone(), endpoint.listener.as_str().into(), socket));
+        }
+        node.applied.send_replace(image.offset());
+        if is_new {
+            *node.acting_as.lock() = acting_as;
+            node.heartbeat_due.notify_one();
+        }
+
+        match standing {
+            Standing::Replaced => {
+                return Err(format!("a broker with another data folder has registered as node.id={}", node.id));
+            }
+            Standing::Current { fenced: false } if *node.phase.borrow() < Phase::Ready => {
+                let addresses: Vec<_> =
+                    node.endpoints.iter().map(|it| format!("{}://{}", it.listener, it.address)).collect();
+                info!("broker {} serves at {}", node.id, addresses.join(", "));
+                node.advance(Phase::Ready);
+            }
+            Standing::Current { .. } => node.advance(Phase::Fenced),
+            Standing::Pending => {}
+        }
+        Ok(())
+    }
+}
+
+fn apply(node: &Node, update: MetadataUpdate) -> Touched {
+    match update {
+        MetadataUpdate::Snapshot(snapshot) => {
+            let replaced = std::mem::replace(&mut *node.image.write(), *snapshot);
+            drop(replaced);
+            Touched::All
+        }
+        MetadataUpdate::Commits { commits, through } => {
+            let mut touched = BTreeSet::new();
+            for commit in commits {
+                let image = &mut *node.image.write();
+                for record in &commit.records {
+                    note_touched(node, image, record, &mut touched);
+                    image.apply(record);
+                }
+            }
+            node.image.write().advance_to(through);
+            Touched::Some(touched)
+        }
+    }
+}
+
+/// Adds this broker's partitions that `record` is about to affect.
+fn note_touched(node: &Node, image: &Image, record: &Record, touched: &mut BTreeSet<PartitionId>) {
+    let is_ours = |id| image.partition(id).is_some_and(|partition| partition.replicas.contains(&node.id));
+    match record {
+        Record::CreateTopic { id, partitions, .. } => {
+            let ours = (0..).zip(partitions).filter(|(_, partition)| partition.replicas.contains(&node.id));
+            touched.extend(ours.map(|(index, _)| PartitionId { topic: *id, index }));
+        }
+        Record::DeleteTopic { id } => {
+            let partitions = image.topic(*id).into_iter().flat_map(|topic| topic.indexed_partitions());
+            touched.extend(partitions.map(|(id, _)| id).filter(|&id| is_ours(id)));
+        }
+        Record::ChangePartition { id, state, .. } if state.replicas.contains(&node.id) || is_ours(*id) => {
+            touched.insert(*id);
+        }
+        // It may have caught up while it was fenced, and an idle follower does not fetch again to say so.
+        Record::UnfenceBroker { broker } => {
+            let is_led_here = |&id: &PartitionId| image.partition(id).is_some_and(|it| it.leader == Some(node.id));
+            touched.extend(image.hosted_on(*broker).filter(is_led_here));
+        }
+        _ => {}
+    }
+}

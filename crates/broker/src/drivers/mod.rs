@@ -1,0 +1,19 @@
+//! The broker's long-running tasks. They do the I/O, and leave the decisions to [`crate::core`].
+
+pub mod chores;
+mod fetcher;
+pub mod isr;
+pub mod listener;
+pub mod membership;
+pub mod metadata;
+mod producer_ids;
+mod roles;
+
+use std::time::Duration;
+
+pub use producer_ids::ProducerIds;
+
+/// How long one call to the controller is given before it is made afresh.
+const CONTROL_CALL: Duration = Duration::from_secs(2);
+/// The pause before a call that the controller refused is made again.
+const CONTROL_RETRY: Duration = Duration::from_millis(250);

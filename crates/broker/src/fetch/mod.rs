@@ -1,0 +1,11 @@
+//! The leader's side of Fetch: sessions (KIP-227) that visit only the partitions that changed.
+
+mod cache;
+mod round;
+mod session;
+mod watch;
+
+pub use cache::SessionCache;
+pub use round::{Answer, Limits, Records, Round};
+pub use session::{Session, TopicKey, Wanted};
+pub use watch::{Change, Client, Fetcher, Watchers};

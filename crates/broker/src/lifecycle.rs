@@ -1,0 +1,156 @@
+//! Starts a broker's tasks, and stops them cleanly.
+
+use std::io;
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use highwater_common::config::NodeConfig;
+use highwater_common::disk::OsDisk;
+use highwater_common::{Address, ClusterId, DirectoryId, MetadataOffset, sealed};
+use highwater_log::{DirOptions, Fault, LogDir};
+use highwater_net::{Bound, ControllerClient};
+use rustix::process::{Resource, getrlimit};
+use tokio::runtime::Handle;
+use tokio::sync::{Mutex, Notify, watch};
+use tokio::task::{JoinSet, block_in_place};
+
+use crate::connection::FrameMemory;
+use crate::drivers::membership::{self, Membership};
+use crate::drivers::{ProducerIds, chores, isr, metadata};
+use crate::fetch::SessionCache;
+use crate::node::{FileBudget, Node, Phase};
+
+pub struct Start {
+    /// Must have the broker role.
+    pub node: Arc<NodeConfig>,
+    pub cluster: ClusterId,
+    pub directory: DirectoryId,
+    /// Where operators reach this node's HTTP API.
+    pub admin: Option<Address>,
+    /// The runtime for heartbeats, which the data plane's load cannot hold up.
+    pub control: Handle,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("cannot listen on {address} for {listener}: {error}")]
+    Listen { listener: String, address: Address, error: io::Error },
+    #[error(transparent)]
+    Pin(#[from] sealed::ReadError),
+    #[error(transparent)]
+    Logs(#[from] Fault),
+}
+
+/// A handle to a running broker.
+#[derive(Clone)]
+pub struct Broker {
+    pub(crate) node: Arc<Node>,
+    tasks: Arc<Mutex<Tasks>>,
+}
+
+struct Tasks {
+    membership: JoinSet<()>,
+    others: JoinSet<()>,
+}
+
+impl Broker {
+    /// Binds the listeners and looks at the data folder. Registration and recovery go on in the background.
+    /// It must be called on a multi-threaded runtime, which becomes the data plane's.
+    pub async fn start(start: Start) -> Result<Self, StartError> {
+        let Start { node: node_config, cluster, directory, admin, control } = start;
+        let config = node_config.broker.clone().expect("the caller has checked the roles");
+        let mut endpoints = config.advertised.clone();
+        let mut bound = Vec::new();
+        for (endpoint, advertised) in config.listeners.iter().zip(&mut endpoints) {
+            let (listener, address) = (endpoint.listener.clone(), endpoint.address.clone());
+            let socket = Bound::new(&address).map_err(|error| StartError::Listen { listener, address, error })?;
+            if advertised.address.port == 0 {
+                advertised.address.port = socket.port();
+            }
+            bound.push(socket);
+        }
+        let pinned = membership::pinned_quorum(&config.log_dir)?;
+        let files = FileBudget::within(getrlimit(Resource::Nofile).current);
+        let options =
+            DirOptions { max_open_files: files.segments, producer_id_expiration: config.producer_id_expiration };
+        let scanned = block_in_place(|| LogDir::scan(Arc::new(OsDisk), &config.log_dir, options))?;
+
+        let node = Arc::new(Node {
+            id: node_config.id,
+            cluster,
+            directory,
+            endpoints,
+            admin,
+            controller: ControllerClient::new(node_config.voters.clone(), cluster, pinned),
+            phase: watch::Sender::new(Phase::Registering(None)),
+            failure: watch::Sender::new(None),
+            session: watch::Sender::new(None),
+            acting_as: Default::default(),
+            heartbeat_due: Notify::new(),
+            image: Default::default(),
+            applied: watch::Sender::new(MetadataOffset(0)),
+            dir: OnceLock::new(),
+            replicas: Default::default(),
+            log_reports: Default::default(),
+            chores: Default::default(),
+            progress: Default::default(),
+            files,
+            frame_memory: FrameMemory::new(config.request_max_bytes, config.queued_request_max_bytes),
+            fetch_sessions: SessionCache::new(config.fetch_session_slots),
+            producer_ids: Default::default(),
+            auto_creation: Default::default(),
+            shards: Default::default(),
+            node_config,
+            config,
+        });
+        let mut tasks = Tasks { membership: JoinSet::new(), others: JoinSet::new() };
+        let membership = Membership { node: node.clone(), pinned, clean_stop: scanned.clean_stop() };
+        tasks.membership.spawn_on(membership.run(), &control);
+        tasks.others.spawn(metadata::Follower::new(node.clone(), scanned, bound).run());
+        tasks.others.spawn(isr::run(node.clone()));
+        tasks.others.spawn(ProducerIds::refill(node.clone()));
+        tasks.others.spawn(chores::upkeep(node.clone()));
+        tasks.others.spawn(chores::checkpoint(node.clone()));
+        tasks.others.spawn(chores::expire(node.clone()));
+        let watched = node.clone();
+        tasks.others.spawn(async move { watched.progress.run().await });
+        Ok(Self { node, tasks: Arc::new(Mutex::new(tasks)) })
+    }
+
+    /// Waits until the broker serves clients.
+    pub async fn ready(&self) {
+        self.node.reached(Phase::Ready).await;
+    }
+
+    /// Waits until the broker cannot go on, and says why.
+    pub async fn failed(&self) -> String {
+        let mut failure = self.node.failure.subscribe();
+        failure.wait_for(Option::is_some).await.ok().and_then(|reason| reason.clone()).expect("the sender is in self")
+    }
+
+    /// Gives up the partitions, syncs every log, and records that the stop was clean. A broker that has not recovered
+    /// its logs, or has failed, records nothing, and its next start counts as unclean.
+    pub async fn stop(&self) -> Result<(), String> {
+        let (node, tasks) = (&self.node, &mut *self.tasks.lock().await);
+        node.advance(Phase::Stopping);
+        while tasks.membership.join_next().await.is_some() {}
+        tasks.others.shutdown().await;
+        node.shards.stop();
+        let (Some(dir), Some(epoch), None) = (node.dir.get(), *node.acting_as.lock(), &*node.failure.borrow()) else {
+            return Ok(());
+        };
+        block_in_place(|| {
+            // A connection's task may still be running. Without a role, a replica takes no more writes from it.
+            let close = node.all_hosted().into_iter().map(|hosted| {
+                hosted.change(|partition| {
+                    partition.replica.on_metadata(Instant::now(), node.id, None, partition.log.end());
+                    partition.log.close()
+                })
+            });
+            let closed = close.collect::<Result<_, _>>()?;
+            chores::save_high_watermarks(node)?;
+            dir.mark_clean(epoch, closed)
+        })
+        .map_err(|fault| format!("the logs were not closed cleanly: {fault}"))
+    }
+}

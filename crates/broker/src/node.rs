@@ -1,0 +1,189 @@
+//! What all of a broker's tasks share.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt::{self, Display};
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use highwater_common::config::{BrokerConfig, NodeConfig};
+use highwater_common::control::LogReport;
+use highwater_common::metadata::{Endpoint, Image};
+use highwater_common::{Address, BrokerEpoch, ClusterId, DirectoryId, MetadataOffset, NodeId, PartitionId};
+use highwater_log::{LogDir, ReadError, ReadPlan, Slice, Wait};
+use highwater_net::ControllerClient;
+use kafka_protocol::ResponseError;
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::{Notify, watch};
+
+use crate::api::AutoCreation;
+use crate::connection::FrameMemory;
+use crate::core::Session;
+use crate::drivers::ProducerIds;
+use crate::fetch::SessionCache;
+use crate::groups::Shards;
+use crate::hosted::{Chores, Hosted};
+use crate::progress::Progress;
+
+pub struct Node {
+    pub id: NodeId,
+    pub cluster: ClusterId,
+    pub directory: DirectoryId,
+    pub node_config: Arc<NodeConfig>,
+    pub config: BrokerConfig,
+    /// As advertised, with the ports that were really bound.
+    pub endpoints: Vec<Endpoint>,
+    pub admin: Option<Address>,
+    /// For clients' requests. Heartbeats, metadata and ISR changes each take a lane of their own.
+    pub controller: ControllerClient,
+
+    pub phase: watch::Sender<Phase>,
+    pub failure: watch::Sender<Option<String>>,
+    pub session: watch::Sender<Option<Session>>,
+    /// The broker epoch whose registration has been applied, with the logs recovered and the listeners open.
+    pub acting_as: Mutex<Option<BrokerEpoch>>,
+    /// Asks for a heartbeat ahead of time.
+    pub heartbeat_due: Notify,
+
+    /// Only the metadata task writes it.
+    pub image: RwLock<Image>,
+    /// How much of the image the replicas' roles reflect.
+    pub applied: watch::Sender<MetadataOffset>,
+    /// Set once the logs are recovered.
+    pub dir: OnceLock<LogDir>,
+    pub replicas: RwLock<HashMap<PartitionId, Arc<Hosted>>>,
+    /// Kept ready, so that a heartbeat never waits for a partition's lock.
+    pub log_reports: Mutex<BTreeMap<PartitionId, LogReport>>,
+    pub chores: Arc<Chores>,
+    pub progress: Progress,
+
+    pub files: FileBudget,
+    pub frame_memory: FrameMemory,
+    pub fetch_sessions: SessionCache,
+    pub producer_ids: ProducerIds,
+    pub auto_creation: AutoCreation,
+    pub shards: Shards,
+}
+
+/// How the open-file limit is shared, so that clients can never use up what the logs need.
+#[derive(Clone, Copy, Debug)]
+pub struct FileBudget {
+    pub segments: usize,
+    pub connections: usize,
+}
+
+impl FileBudget {
+    /// The rest is for files that replies in flight hold, other brokers, the controller and the admin listener.
+    pub fn within(limit: Option<u64>) -> Self {
+        let limit = limit.map_or(1 << 20, |limit| limit.min(1 << 20) as usize);
+        Self { segments: (limit * 3 / 10).max(1), connections: (limit / 2).max(1) }
+    }
+}
+
+/// How far the start has come. It never goes back: a running broker stays ready through a quorum outage.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Phase {
+    /// With what the last attempt ran into.
+    Registering(Option<String>),
+    CatchingUp,
+    Recovering,
+    Fenced,
+    Ready,
+    Stopping,
+}
+
+impl Display for Phase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Registering(None) => f.write_str("the broker is registering with the controller"),
+            Self::Registering(Some(obstacle)) => write!(f, "the broker cannot register yet: {obstacle}"),
+            Self::CatchingUp => f.write_str("the broker is reading the metadata log"),
+            Self::Recovering => f.write_str("the broker is recovering its logs"),
+            Self::Fenced => f.write_str("the broker waits for the controller to unfence it"),
+            Self::Ready => f.write_str("the broker is ready"),
+            Self::Stopping => f.write_str("the broker is stopping"),
+        }
+    }
+}
+
+impl Node {
+    pub fn hosted(&self, id: PartitionId) -> Option<Arc<Hosted>> {
+        self.replicas.read().get(&id).cloned()
+    }
+
+    pub fn all_hosted(&self) -> Vec<Arc<Hosted>> {
+        self.replicas.read().values().cloned().collect()
+    }
+
+    /// The local replica, or the error for a client that came to the wrong broker.
+    pub fn replica(&self, id: PartitionId) -> Result<Arc<Hosted>, ResponseError> {
+        self.hosted(id).ok_or_else(|| match self.image.read().topic(id.topic) {
+            None => ResponseError::UnknownTopicId,
+            Some(topic) if topic.partition(id.index).is_none() => ResponseError::UnknownTopicOrPartition,
+            Some(_) => ResponseError::NotLeaderOrFollower,
+        })
+    }
+
+    pub fn replica_named(&self, topic: &str, index: i32) -> Result<Arc<Hosted>, ResponseError> {
+        let topic = self.image.read().topic_named(topic).map(|topic| topic.id);
+        let found =
+            topic.ok_or(ResponseError::UnknownTopicId).and_then(|topic| self.replica(PartitionId { topic, index }));
+        found.map_err(|error| match error {
+            ResponseError::UnknownTopicId => ResponseError::UnknownTopicOrPartition,
+            other => other,
+        })
+    }
+
+    pub fn broker_epoch(&self) -> Option<BrokerEpoch> {
+        self.session.borrow().map(|session| session.epoch)
+    }
+
+    /// Waits until this broker acts on the metadata up to `offset`, or until the deadline.
+    pub async fn catch_up(&self, offset: MetadataOffset, deadline: Instant) {
+        let mut applied = self.applied.subscribe();
+        let _ = tokio::time::timeout_at(deadline.into(), applied.wait_for(|applied| *applied >= offset)).await;
+    }
+
+    pub fn advance(&self, to: Phase) {
+        self.phase.send_if_modified(|phase| {
+            let is_news = to > *phase || matches!((&to, &*phase), (Phase::Registering(_), Phase::Registering(_)));
+            is_news.then(|| *phase = to).is_some()
+        });
+    }
+
+    pub async fn reached(&self, phase: Phase) {
+        self.phase.subscribe().wait_for(|current| *current >= phase).await.map(drop).expect("the sender is in self");
+    }
+
+    /// Finds a planned read's bytes, leaving the network thread only if they are not in memory.
+    pub fn resolve(&self, plan: &ReadPlan) -> Result<Option<Slice>, ResponseError> {
+        self.read_disk(|wait| plan.resolve(wait))
+    }
+
+    /// Tries `read` without waiting for the device, and then with.
+    pub fn read_disk<T>(&self, mut read: impl FnMut(Wait) -> Result<T, ReadError>) -> Result<T, ResponseError> {
+        let result = match read(Wait::No) {
+            Err(ReadError::WouldWait) => self.progress.track(true, || read(Wait::Yes)),
+            result => result,
+        };
+        result.map_err(|error| self.read_failed(error))
+    }
+
+    pub fn read_failed(&self, error: ReadError) -> ResponseError {
+        match error {
+            ReadError::Fault(fault) => self.disk_failed(&fault),
+            // Only a follower truncates, so leadership has moved.
+            ReadError::Truncated | ReadError::WouldWait => ResponseError::NotLeaderOrFollower,
+        }
+    }
+
+    /// A broker has one data folder, so a fault in it stops the broker, and its replicas elsewhere take over.
+    pub fn disk_failed(&self, fault: &impl Display) -> ResponseError {
+        self.fail(format!("the data folder has failed: {fault}"));
+        ResponseError::KafkaStorageError
+    }
+
+    /// Tells the process to stop. The first reason is the one that is kept.
+    pub fn fail(&self, reason: String) {
+        self.failure.send_if_modified(|failure| failure.is_none() && failure.replace(reason).is_none());
+    }
+}

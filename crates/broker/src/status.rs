@@ -1,0 +1,85 @@
+//! What a running broker tells its operator.
+
+use highwater_common::metadata::{Endpoint, Image};
+use highwater_common::{LeaderEpoch, NodeId, Offset, PartitionId, TopicId};
+use highwater_net::ControllerClient;
+
+use crate::Broker;
+use crate::node::Phase;
+
+/// One local replica, at one moment.
+#[derive(Clone, Debug)]
+pub struct ReplicaStatus {
+    pub id: PartitionId,
+    pub is_leader: bool,
+    pub leader_epoch: LeaderEpoch,
+    pub log_start: Offset,
+    pub log_end: Offset,
+    pub high_watermark: Offset,
+    pub size_bytes: u64,
+    /// On the leader: each follower's log end, if it has fetched in this epoch.
+    pub followers: Vec<(NodeId, Option<Offset>)>,
+}
+
+impl Broker {
+    /// As advertised, with the ports that were really bound.
+    pub fn endpoints(&self) -> &[Endpoint] {
+        &self.node.endpoints
+    }
+
+    pub fn controller(&self) -> ControllerClient {
+        self.node.controller.clone()
+    }
+
+    pub fn with_image<R>(&self, look: impl FnOnce(&Image) -> R) -> R {
+        look(&self.node.image.read())
+    }
+
+    /// Whether it serves clients, and if not, why.
+    pub fn readiness(&self) -> Result<(), String> {
+        match (&*self.node.failure.borrow(), &*self.node.phase.borrow()) {
+            (Some(failure), _) => Err(failure.clone()),
+            (None, Phase::Ready) => Ok(()),
+            (None, phase) => Err(phase.to_string()),
+        }
+    }
+
+    /// Whether it is in the ISR of every partition that it holds, and if not, why.
+    pub fn in_sync(&self) -> Result<(), String> {
+        self.readiness()?;
+        let (me, image) = (self.node.id, self.node.image.read());
+        if !image.is_unfenced(me) {
+            return Err(Phase::Fenced.to_string());
+        }
+        let mut behind = image.hosted_on(me).filter(|&id| image.partition(id).is_some_and(|it| !it.isr.contains(&me)));
+        let Some((first, topic)) = behind.next().and_then(|id| Some((id.index, image.topic(id.topic)?))) else {
+            return Ok(());
+        };
+        Err(match behind.count() {
+            0 => format!("the broker is not in the ISR of {}-{first}", topic.name),
+            more => format!("the broker is not in the ISRs of {}-{first} and {more} more", topic.name),
+        })
+    }
+
+    /// The topic's replicas on this broker, by index.
+    pub fn replicas(&self, topic: TopicId) -> Vec<ReplicaStatus> {
+        let count = self.with_image(|image| image.topic(topic).map_or(0, |topic| topic.partitions.len() as i32));
+        let hosted = (0..count).filter_map(|index| self.node.hosted(PartitionId { topic, index }));
+        let statuses = hosted.filter_map(|hosted| {
+            hosted.look(|partition| {
+                let leading = partition.replica.leading(None).ok();
+                Some(ReplicaStatus {
+                    id: hosted.id,
+                    is_leader: leading.is_some(),
+                    leader_epoch: partition.replica.epoch()?,
+                    log_start: partition.log.start(),
+                    log_end: partition.log.end(),
+                    high_watermark: partition.replica.high_watermark(),
+                    size_bytes: partition.log.size_bytes(),
+                    followers: leading.iter().flat_map(|leading| leading.follower_log_ends()).collect(),
+                })
+            })
+        });
+        statuses.collect()
+    }
+}
