@@ -74,7 +74,9 @@ class Process:
         self.child.wait(DEADLINE_SECONDS)
 
     def pause(self) -> None:
+        """Returns once every thread has stopped, which on busy cores is well after the signal."""
         self.child.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.child.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
     def resume(self) -> None:
         self.child.send_signal(signal.SIGCONT)
