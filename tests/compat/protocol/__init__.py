@@ -1,0 +1,1 @@
+"""Exact answers to requests sent over plain sockets."""

@@ -1,0 +1,1 @@
+"""What the cases share: batches, requests and client programs."""

@@ -1,0 +1,1 @@
+"""Real clients and Kafka's tools, unchanged, without consumer groups."""
