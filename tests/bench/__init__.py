@@ -1,0 +1,1 @@
+"""Measures Highwater beside Apache Kafka."""
