@@ -5,8 +5,6 @@
 
 mod os;
 mod sim;
-#[cfg(test)]
-mod sim_tests;
 
 use std::fmt::Debug;
 use std::io::{self, IoSlice};

@@ -92,7 +92,7 @@ fn no_byte_after_damage_is_deleted() {
 }
 
 #[test]
-fn no_flipped_byte_in_an_unsaved_segment_stops_recovery_or_is_served() {
+fn a_flipped_byte_anywhere_in_an_unsaved_batch_ends_the_log_there() {
     for position in 0..2 * BATCH {
         let mut node = Node::with_batches(3);
         node.disk.flip_byte(&file(Kind::Segment, 0), position as u64).unwrap();

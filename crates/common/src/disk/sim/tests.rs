@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::*;
+use crate::disk::{OsDisk, read_whole, replace_durably};
 
 fn put(disk: &SimDisk, path: &str, bytes: &[u8]) -> Arc<dyn File> {
     let file = disk.create(path.as_ref()).unwrap();

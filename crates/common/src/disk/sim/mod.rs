@@ -4,6 +4,10 @@
 //! not in others, and its size may be ahead of its data. Each change to a name is kept or lost whole, whatever became
 //! of the others. There is one root, which always exists: `a/b` and `/a/b` are the same path.
 
+mod contents;
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, IoSlice};
 use std::os::fd::BorrowedFd;
@@ -14,10 +18,9 @@ use parking_lot::{Mutex, MutexGuard};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
+use self::contents::{Change, Contents};
 use super::{Disk, Entry, File, Space};
 
-/// Far smaller than a device's, so that tests with tiny files see holes too.
-const SECTOR_BYTES: usize = 32;
 const MAX_NAME_BYTES: usize = 255;
 const TOTAL_BYTES: u64 = 1 << 40;
 const ROOT: Node = 0;
@@ -61,91 +64,6 @@ struct Move {
     node: Node,
     from: Option<Name>,
     to: Option<Name>,
-}
-
-#[derive(Default)]
-struct Contents {
-    cached: Vec<u8>,
-    durable: Vec<u8>,
-    unsynced: Vec<Change>,
-    cold: bool,
-}
-
-enum Change {
-    Write(usize, Vec<u8>),
-    Resize(usize),
-}
-
-impl Change {
-    fn apply(&self, bytes: &mut Vec<u8>) {
-        match self {
-            Self::Write(position, data) => write(bytes, *position, data),
-            Self::Resize(size) => bytes.resize(*size, 0),
-        }
-    }
-}
-
-fn write(bytes: &mut Vec<u8>, position: usize, data: &[u8]) {
-    let end = position + data.len();
-    bytes.resize(bytes.len().max(end), 0);
-    bytes[position..end].copy_from_slice(data);
-}
-
-impl Contents {
-    fn change(&mut self, change: Change) {
-        change.apply(&mut self.cached);
-        self.unsynced.push(change);
-    }
-
-    fn sync(&mut self) {
-        self.unsynced.drain(..).for_each(|change| change.apply(&mut self.durable));
-    }
-
-    fn lose_power(&mut self, rng: &mut ChaCha8Rng) {
-        let unsynced = std::mem::take(&mut self.unsynced);
-        if !unsynced.is_empty() {
-            if rng.random() {
-                self.keep_in_order(&unsynced, rng);
-            } else {
-                self.keep_some_sectors(&unsynced, rng);
-            }
-            if rng.random_ratio(1, 4) && self.durable.len() < self.cached.len() {
-                self.durable.resize(self.cached.len(), 0);
-            }
-        }
-        self.cached.clone_from(&self.durable);
-        self.cold = true;
-    }
-
-    fn keep_in_order(&mut self, changes: &[Change], rng: &mut ChaCha8Rng) {
-        let (kept, lost) = changes.split_at(rng.random_range(0..=changes.len()));
-        kept.iter().for_each(|change| change.apply(&mut self.durable));
-        if let Some(Change::Write(position, data)) = lost.first()
-            && rng.random()
-        {
-            write(&mut self.durable, *position, &data[..rng.random_range(0..=data.len())]);
-        }
-    }
-
-    fn keep_some_sectors(&mut self, changes: &[Change], rng: &mut ChaCha8Rng) {
-        let share = rng.random_range(0.5..1.0);
-        for change in changes {
-            match change {
-                Change::Resize(_) if rng.random() => change.apply(&mut self.durable),
-                Change::Resize(_) => {}
-                Change::Write(position, data) => {
-                    let (first, rest) = data.split_at((SECTOR_BYTES - position % SECTOR_BYTES).min(data.len()));
-                    let mut position = *position;
-                    for sector in [first].into_iter().chain(rest.chunks(SECTOR_BYTES)) {
-                        if rng.random_bool(share) {
-                            write(&mut self.durable, position, sector);
-                        }
-                        position += sector.len();
-                    }
-                }
-            }
-        }
-    }
 }
 
 impl Move {
