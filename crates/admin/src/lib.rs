@@ -5,7 +5,9 @@
 
 mod client;
 mod inspect;
+mod kafka;
 pub mod report;
+mod reporter;
 mod routes;
 mod survey;
 #[cfg(test)]
@@ -13,4 +15,5 @@ mod tests;
 
 pub use client::{AdminClient, AdminError, parse_url};
 pub use inspect::Inspect;
+pub use reporter::Reporter;
 pub use routes::serve;

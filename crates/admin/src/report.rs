@@ -43,7 +43,8 @@ reports! {
     }
 
     pub struct Listener {
-        pub name: String,
+        /// The Kafka protocol does not tell it.
+        pub name: Option<String>,
         /// As advertised: `HOST:PORT`.
         pub address: String,
     }
@@ -214,7 +215,7 @@ impl From<Result<(), String>> for Health {
 
 impl From<&highwater_common::metadata::Endpoint> for Listener {
     fn from(endpoint: &highwater_common::metadata::Endpoint) -> Self {
-        Self { name: endpoint.listener.clone(), address: endpoint.address.to_string() }
+        Self { name: Some(endpoint.listener.clone()), address: endpoint.address.to_string() }
     }
 }
 

@@ -1,3 +1,6 @@
-//! Local clusters, faults, and the ledger that accounts for every record.
+//! Local clusters, and the ledger that accounts for every record.
 //!
 //! This crate is internal and offers no stable Rust API.
+
+pub mod launcher;
+pub mod ledger;

@@ -1,0 +1,185 @@
+//! What a local cluster is to be, and the nodes, ports and files that follow from it. It starts no process.
+
+use std::fmt::Write;
+use std::fs;
+use std::path::PathBuf;
+
+use highwater_common::{Address, NodeId};
+use highwater_net::Bound;
+
+use super::{LaunchError, failed_to};
+
+const LOOPBACK: &str = "127.0.0.1";
+
+/// Node ids count from 1, controllers first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    Split { controllers: u16, brokers: u16 },
+    Combined { nodes: u16 },
+}
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub binary: PathBuf,
+    /// Gets a folder, a properties file and a log for each node. A used one is reopened.
+    pub folder: PathBuf,
+    pub shape: Shape,
+    /// For every node.
+    pub settings: Vec<(String, String)>,
+    /// Where the brokers take clients. The other listeners are on loopback.
+    pub listen: String,
+    pub advertise: String,
+    /// The first broker's port, which the others follow. With 0, each gets a free one.
+    pub port: u16,
+    /// The first broker's admin listener. The other nodes get free ports.
+    pub admin: Address,
+}
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub id: NodeId,
+    /// Where it speaks the Kafka protocol, if it is a broker.
+    pub broker: Option<Address>,
+    /// Its controller listener, if it is a controller.
+    pub controller: Option<Address>,
+    pub admin: Address,
+    pub data_dir: PathBuf,
+    pub config_file: PathBuf,
+    /// What all its runs have printed.
+    pub log_file: PathBuf,
+}
+
+/// Sockets that are bound and never listen.
+///
+/// Linux hands out no such port as a free one, nor to an outgoing connection, but lets the node bind it by number and
+/// listen. So a port stays its node's own while the node is down, and connections to it are then refused.
+#[derive(Debug, Default)]
+pub(super) struct Reservations(Vec<Bound>);
+
+impl Reservations {
+    fn reserve(&mut self, host: &str, port: u16) -> Result<u16, LaunchError> {
+        let address = Address { host: host.into(), port };
+        let bound = Bound::new(&address).map_err(failed_to(format!("listen on {address}")))?;
+        let port = bound.port();
+        self.0.push(bound);
+        Ok(port)
+    }
+
+    fn on_loopback(&mut self) -> Result<Address, LaunchError> {
+        Ok(Address { host: LOOPBACK.into(), port: self.reserve(LOOPBACK, 0)? })
+    }
+}
+
+impl Plan {
+    /// A cluster on free loopback ports.
+    pub fn new(binary: impl Into<PathBuf>, folder: impl Into<PathBuf>, shape: Shape) -> Self {
+        Self {
+            binary: binary.into(),
+            folder: folder.into(),
+            shape,
+            settings: Vec::new(),
+            listen: LOOPBACK.into(),
+            advertise: LOOPBACK.into(),
+            port: 0,
+            admin: Address { host: LOOPBACK.into(), port: 0 },
+        }
+    }
+
+    pub fn with(mut self, key: &str, value: impl ToString) -> Self {
+        self.settings.push((key.into(), value.to_string()));
+        self
+    }
+
+    /// Reserves the ports and writes the properties files.
+    pub(super) fn lay_out(&self) -> Result<(Vec<Node>, Reservations), LaunchError> {
+        let kinds = match self.shape {
+            Shape::Split { controllers, brokers } => {
+                [["controller"].repeat(controllers.into()), ["broker"].repeat(brokers.into())].concat()
+            }
+            Shape::Combined { nodes } => ["node"].repeat(nodes.into()),
+        };
+        let names: Vec<_> = (1..).zip(&kinds).map(|(id, kind)| format!("{kind}-{id}")).collect();
+        self.check_folder(&names)?;
+
+        let (mut nodes, mut ports, mut brokers) = (Vec::new(), Reservations::default(), 0);
+        for ((id, kind), name) in (1..).zip(kinds).zip(names) {
+            let mut node = Node {
+                id: NodeId(id),
+                broker: None,
+                controller: (kind != "broker").then(|| ports.on_loopback()).transpose()?,
+                admin: ports.on_loopback()?,
+                data_dir: self.folder.join(&name),
+                config_file: self.folder.join(format!("{name}.properties")),
+                log_file: self.folder.join(format!("{name}.log")),
+            };
+            if kind != "controller" {
+                let port = if self.port == 0 { Some(0) } else { self.port.checked_add(brokers) };
+                let port = port.ok_or_else(|| LaunchError("the brokers' ports would pass 65535".into()))?;
+                node.broker = Some(Address { host: self.advertise.clone(), port: ports.reserve(&self.listen, port)? });
+                if brokers == 0 && self.admin.port != 0 {
+                    node.admin.port = ports.reserve(&self.admin.host, self.admin.port)?;
+                    node.admin.host.clone_from(&self.admin.host);
+                }
+                brokers += 1;
+            }
+            nodes.push(node);
+        }
+        for node in &nodes {
+            let written = fs::write(&node.config_file, self.properties(node, &nodes));
+            written.map_err(failed_to(format!("write {}", node.config_file.display())))?;
+        }
+        // Elsewhere, a bound socket would keep the node itself from binding.
+        if cfg!(not(target_os = "linux")) {
+            ports.0.clear();
+        }
+        Ok((nodes, ports))
+    }
+
+    /// A quorum does not change its size by being started with another, so a used folder keeps its shape.
+    fn check_folder(&self, names: &[String]) -> Result<(), LaunchError> {
+        let listed = fs::read_dir(&self.folder).map_err(failed_to(format!("list {}", self.folder.display())))?;
+        let found: Vec<_> = listed.flatten().map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
+        let is_ours = |name: &str| {
+            let stem = name.split('.').next().unwrap_or_default();
+            stem.is_empty() || name == "lost+found" || names.iter().any(|ours| ours == stem)
+        };
+        match found.iter().filter(|name| !is_ours(name)).min() {
+            Some(stranger) => Err(LaunchError(format!(
+                "{} holds {stranger:?}, which is no part of a cluster of this shape; use the shape that the folder \
+                 was made with, or another folder",
+                self.folder.display()
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    fn properties(&self, node: &Node, nodes: &[Node]) -> String {
+        let voter = |node: &Node| node.controller.as_ref().map(|address| format!("{}@{address}", node.id));
+        let (mut roles, mut listeners) = (Vec::new(), Vec::new());
+        if let Some(Address { port, .. }) = node.broker {
+            roles.push("broker");
+            listeners.push(format!("PLAINTEXT://{}", Address { host: self.listen.clone(), port }));
+        }
+        if let Some(address) = &node.controller {
+            roles.push("controller");
+            listeners.push(format!("CONTROLLER://{address}"));
+        }
+        let own = [
+            ("process.roles", roles.join(",")),
+            ("node.id", node.id.to_string()),
+            ("controller.quorum.voters", nodes.iter().filter_map(voter).collect::<Vec<_>>().join(",")),
+            ("controller.listener.names", "CONTROLLER".into()),
+            ("listeners", listeners.join(",")),
+            ("log.dirs", node.data_dir.display().to_string()),
+            ("admin.listener", node.admin.to_string()),
+        ];
+        let advertised = node.broker.iter().map(|address| ("advertised.listeners", format!("PLAINTEXT://{address}")));
+        let shared = self.settings.iter().map(|(key, value)| (key.as_str(), value.clone()));
+        let mut text = String::new();
+        for (key, value) in shared.chain(own).chain(advertised) {
+            let value = value.replace('\\', "\\\\").replace('\n', "\\n").replace('\r', "\\r");
+            writeln!(text, "{key}={value}").expect("a string takes any write");
+        }
+        text
+    }
+}
