@@ -12,6 +12,7 @@ use kafka_protocol::messages::{
 use tokio::time::Instant;
 
 use crate::backoff::server_timeout_ms;
+use crate::cluster::CREATION_GRACE;
 use crate::error::Asked;
 use crate::{Broker, Cluster, Error, text};
 
@@ -83,15 +84,17 @@ impl Cluster {
                 .with_topics(vec![wanted.clone()])
                 .with_timeout_ms(server_timeout_ms(deadline))
         };
-        self.forget_topic(&topic.name);
-        self.ask_any::<CreateTopicsRequest, _, _>(deadline, build, |address, response| {
+        let created = self.ask_any::<CreateTopicsRequest, _, _>(deadline, build, |address, response| {
             let asked = Asked(address, format_args!("create topic {:?}", topic.name));
             let made = asked.answer(response.topics.first())?;
             asked.check(made.error_code, made.error_message.as_deref())?;
             let (partitions, replication_factor) = (made.num_partitions, made.replication_factor);
             Ok(CreatedTopic { id: TopicId(made.topic_id), partitions, replication_factor })
-        })
-        .await
+        });
+        let created = created.await?;
+        // The controller answers before the brokers have heard. The topic exists however this wait ends.
+        let _ = self.metadata_with(Some(&[&topic.name]), false, CREATION_GRACE, deadline).await;
+        Ok(created)
     }
 
     /// If an answer is lost, the retry can find that the topic is unknown.
@@ -104,7 +107,6 @@ impl Cluster {
                 _ => request.with_topic_names(vec![text(name)]),
             }
         };
-        self.forget_topic(name);
         self.ask_any::<DeleteTopicsRequest, _, _>(deadline, build, |address, response| {
             let asked = Asked(address, format_args!("delete topic {name:?}"));
             let result = asked.answer(response.responses.first())?;

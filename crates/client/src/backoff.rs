@@ -27,7 +27,8 @@ impl Backoff {
             return Err(error);
         }
         let now = Instant::now();
-        if now + self.pause >= self.deadline {
+        // A last attempt without time for its answer would only leave its outcome in doubt.
+        if now + 2 * self.pause >= self.deadline {
             // An attempt that the deadline cuts short says less than the one before it.
             let cut_short = now >= self.deadline && error.code().is_none();
             return Err(self.last.take().filter(|_| cut_short).unwrap_or(error));

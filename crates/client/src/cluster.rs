@@ -19,6 +19,8 @@ use crate::{Broker, Error, Metadata, Topic, text};
 
 /// Brokers learn of a new topic at slightly different times, so for this long one that is unknown is asked for again.
 const NEW_TOPIC_GRACE: Duration = Duration::from_millis(500);
+/// The same while it is being created. Kafka calls a topic unknown both then and when it will not create it.
+pub(crate) const CREATION_GRACE: Duration = Duration::from_secs(3);
 
 /// A handle to one cluster. Clones share their connections and metadata, and any number of tasks may use them.
 #[derive(Clone, Debug)]
@@ -53,17 +55,9 @@ impl Cluster {
         }))
     }
 
-    /// Asks a broker for its present view of these topics, or of all. Creates none. If one is unknown, so is the error.
+    /// Asks a broker for its present view of these topics, or of all. Creates none. Fails if one of them is unknown.
     pub async fn metadata(&self, topics: Option<&[&str]>, deadline: impl Into<Instant>) -> Result<Metadata, Error> {
-        let (started, deadline) = (Instant::now(), deadline.into());
-        let mut backoff = Backoff::until(deadline);
-        loop {
-            match self.metadata_once(topics, false, deadline).await {
-                Err(error) if error.is_unknown_topic() && started.elapsed() > NEW_TOPIC_GRACE => return Err(error),
-                Err(error) => backoff.after(error).await?,
-                done => return done,
-            }
-        }
+        self.metadata_with(topics, false, NEW_TOPIC_GRACE, deadline.into()).await
     }
 
     /// Asks a broker for its present view of one topic.
@@ -73,14 +67,23 @@ impl Cluster {
 
     /// Like [`Self::topic`], but has the cluster create the topic if it is unknown and the cluster allows that.
     pub async fn topic_or_create(&self, name: &str, deadline: impl Into<Instant>) -> Result<Topic, Error> {
-        let deadline = deadline.into();
-        let mut backoff = Backoff::until(deadline);
+        Ok(self.metadata_with(Some(&[name]), true, CREATION_GRACE, deadline.into()).await?.topics.swap_remove(0))
+    }
+
+    /// Retries, but takes an unknown topic for an answer once `grace` has passed.
+    pub(crate) async fn metadata_with(
+        &self,
+        topics: Option<&[&str]>,
+        create: bool,
+        grace: Duration,
+        deadline: Instant,
+    ) -> Result<Metadata, Error> {
+        let (started, mut backoff) = (Instant::now(), Backoff::until(deadline));
         loop {
-            match self.metadata_once(Some(&[name]), true, deadline).await {
-                Ok(mut metadata) => return Ok(metadata.topics.swap_remove(0)),
-                // Kafka says this both while it creates the topic and when it will not.
-                Err(error) if error.is_unknown_topic() => return self.topic(name, deadline).await,
+            match self.metadata_once(topics, create, deadline).await {
+                Err(error) if error.is_unknown_topic() && started.elapsed() > grace => return Err(error),
                 Err(error) => backoff.after(error).await?,
+                done => return done,
             }
         }
     }
@@ -159,10 +162,6 @@ impl Cluster {
         let known = self.0.known.lock();
         let broker = known.brokers.iter().find(|broker| broker.id == node);
         broker.map(|broker| broker.address.clone()).ok_or(Error::UnknownNode(node))
-    }
-
-    pub(crate) fn forget_topic(&self, name: &str) {
-        self.0.known.lock().topics.remove(name);
     }
 
     /// A topic for routing: from the cache, unless that dates from before `failed`, when routing by it last failed.

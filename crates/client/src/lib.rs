@@ -17,6 +17,8 @@ mod offsets;
 mod partitioner;
 mod pool;
 mod producer;
+#[cfg(test)]
+mod tests;
 
 pub use admin::{ClusterDescription, ConfigEntry, ConfigSource, CreatedTopic, NewTopic};
 pub use cluster::Cluster;

@@ -7,6 +7,8 @@ pub mod fetch_reply;
 mod frame;
 mod guard;
 mod shape;
+#[cfg(test)]
+mod tests;
 pub mod versions;
 
 pub use frame::*;

@@ -1,6 +1,7 @@
 //! Sends one partition's batches, one at a time, and decides what each failure proves.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use highwater_common::{Offset, ProducerId};
@@ -16,6 +17,9 @@ use crate::backoff::{Backoff, server_timeout_ms};
 use crate::error::Asked;
 use crate::pool::MAX_IDLE_PER_BROKER;
 use crate::{Cluster, Error, text};
+
+/// With acks=0 no error says that a leader has moved, so metadata is trusted for only this long.
+const BLIND_ROUTE_AGE: Duration = Duration::from_secs(1);
 
 pub(super) async fn new_id(cluster: &Cluster, deadline: Instant) -> Result<Sequence, Error> {
     let build = |_| InitProducerIdRequest::default().with_transactional_id(None);
@@ -113,7 +117,8 @@ impl Sender<'_> {
     /// Sets `in_doubt` if it fails after the batch may have been appended.
     async fn attempt(&self, batch: &Bytes, deadline: Instant, in_doubt: &mut bool) -> Result<Outcome, Error> {
         let (Shared { cluster, options, state, .. }, partition) = (self.shared, self.partition);
-        let topic = cluster.route(&self.shared.topic.name, self.failed, deadline).await?;
+        let unchecked_since = Instant::now().checked_sub(BLIND_ROUTE_AGE).filter(|_| options.acks == Acks::None);
+        let topic = cluster.route(&self.shared.topic.name, self.failed.max(unchecked_since), deadline).await?;
         let leader = topic.leader(partition)?;
         let address = cluster.address_of(leader)?;
         let new_turns = || Arc::new(Semaphore::new(MAX_IDLE_PER_BROKER));

@@ -12,7 +12,7 @@
 use std::cell::Cell;
 
 use bytes::Buf;
-use flate2::{Decompress, FlushDecompress, Status};
+use flate2::{Crc, Decompress, FlushDecompress, Status};
 use twox_hash::XxHash32;
 use zstd::zstd_safe::{self, DCtx, DParameter, InBuffer, OutBuffer, ResetDirective};
 
@@ -59,10 +59,15 @@ thread_local! {
 
 /// What is known of the compressed stream's framing so far.
 enum Framing {
-    Gzip { in_member: bool },
-    Snappy { java: bool },
+    /// The checksum of the open member.
+    Gzip(Option<Crc>),
+    Snappy {
+        java: bool,
+    },
     Lz4(Option<Lz4Frame>),
-    Zstd { in_frame: bool },
+    Zstd {
+        in_frame: bool,
+    },
 }
 
 #[derive(Clone, Copy)]
@@ -91,7 +96,7 @@ impl<'a> Stream<'a> {
     pub fn open(codec: Codec, input: &'a [u8]) -> Option<Self> {
         let framing = match codec {
             Codec::None => return None,
-            Codec::Gzip => Framing::Gzip { in_member: false },
+            Codec::Gzip => Framing::Gzip(None),
             Codec::Snappy => Framing::Snappy { java: input.starts_with(SNAPPY_JAVA_MAGIC) },
             Codec::Lz4 => Framing::Lz4(None),
             Codec::Zstd => Framing::Zstd { in_frame: false },
@@ -127,7 +132,7 @@ impl<'a> Stream<'a> {
         loop {
             let Self { input, scratch, .. } = self;
             let step = match &mut self.framing {
-                Framing::Gzip { in_member: false }
+                Framing::Gzip(None)
                 | Framing::Snappy { .. }
                 | Framing::Lz4(None)
                 | Framing::Zstd { in_frame: false }
@@ -135,7 +140,7 @@ impl<'a> Stream<'a> {
                 {
                     return Ok(());
                 }
-                Framing::Gzip { in_member } => gzip(input, scratch, in_member),
+                Framing::Gzip(member) => gzip(input, scratch, member),
                 Framing::Snappy { java } => snappy(input, &mut scratch.buffer, *java),
                 Framing::Lz4(frame) => lz4(input, &mut scratch.buffer, frame),
                 Framing::Zstd { in_frame } => zstd(input, scratch, in_frame),
@@ -182,17 +187,51 @@ fn take<'a>(input: &mut &'a [u8], bytes: usize) -> Result<&'a [u8], &'static str
     input.split_off(..bytes).ok_or(ENDS_EARLY)
 }
 
-fn gzip(input: &mut &[u8], scratch: &mut Scratch, in_member: &mut bool) -> Step {
-    let inflater = scratch.gzip.get_or_insert_with(|| Decompress::new_gzip(15));
-    if !*in_member {
-        inflater.reset(true);
+/// `flate2` can parse a member's header and trailer itself, but then allocates a new inflater for each.
+fn gzip(input: &mut &[u8], scratch: &mut Scratch, member: &mut Option<Crc>) -> Step {
+    let inflater = scratch.gzip.get_or_insert_with(|| Decompress::new(false));
+    if member.is_none() {
+        skip_gzip_header(input)?;
+        inflater.reset(false);
     }
+    let (crc, out) = (member.get_or_insert_with(Crc::new), room(&mut scratch.buffer, CHUNK_BYTES));
     let (read_before, written_before) = (inflater.total_in(), inflater.total_out());
-    let status = inflater.decompress(input, room(&mut scratch.buffer, CHUNK_BYTES), FlushDecompress::None);
-    *in_member = status.map_err(|_| "it is not gzip, or is damaged")? != Status::StreamEnd;
+    let status = inflater.decompress(input, out, FlushDecompress::None).map_err(|_| "a member is damaged")?;
     let (read, written) = (inflater.total_in() - read_before, inflater.total_out() - written_before);
     input.advance(read as usize);
-    if read == 0 && written == 0 { Err(ENDS_EARLY) } else { Ok(written as usize) }
+    crc.update(&out[..written as usize]);
+    if status == Status::StreamEnd {
+        let mut trailer = take(input, 8)?;
+        if (trailer.get_u32_le(), trailer.get_u32_le()) != (crc.sum(), crc.amount()) {
+            return Err("a member fails its checksum");
+        }
+        *member = None;
+    } else if read == 0 && written == 0 {
+        return Err(ENDS_EARLY);
+    }
+    Ok(written as usize)
+}
+
+/// As RFC 1952 lays it out.
+fn skip_gzip_header(input: &mut &[u8]) -> Result<(), &'static str> {
+    let whole = *input;
+    let &[0x1f, 0x8b, 8, flags @ ..0x20, ..] = take(input, 10)? else { return Err("it is not a gzip member") };
+    let [checksum, extra, name, comment] = [1, 2, 3, 4].map(|bit| flags & (1 << bit) != 0);
+    if extra {
+        let length = take(input, 2)?.get_u16_le();
+        take(input, length.into())?;
+    }
+    for _ in 0..u8::from(name) + u8::from(comment) {
+        take(input, input.iter().position(|&byte| byte == 0).ok_or(ENDS_EARLY)? + 1)?;
+    }
+    if checksum {
+        let mut crc = Crc::new();
+        crc.update(&whole[..whole.len() - input.len()]);
+        if take(input, 2)?.get_u16_le() != crc.sum() as u16 {
+            return Err("a member's header fails its checksum");
+        }
+    }
+    Ok(())
 }
 
 fn snappy(input: &mut &[u8], buffer: &mut Vec<u8>, java: bool) -> Step {
