@@ -90,3 +90,47 @@ impl Journal {
         self.lines
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use highwater_common::{LeaderEpoch, NodeId, PartitionEpoch, TopicId};
+
+    use super::*;
+
+    fn led_by(leader: Option<i32>, epoch: i32) -> Partition {
+        Partition {
+            replicas: [NodeId(1), NodeId(2)].into_iter().collect(),
+            leader: leader.map(NodeId),
+            leader_epoch: LeaderEpoch(epoch),
+            partition_epoch: PartitionEpoch(epoch),
+            isr: leader.map(NodeId).into_iter().collect(),
+            elr: Default::default(),
+            last_known: Default::default(),
+            min_isr: 1,
+            reassignment: None,
+        }
+    }
+
+    fn lines_for_new_leaders(leaders: &[Option<i32>]) -> Vec<String> {
+        let (mut image, mut journal, topic) = (Image::default(), Journal::default(), TopicId::random());
+        let partitions = vec![led_by(Some(1), 0); leaders.len()];
+        image.apply(&Record::CreateTopic { id: topic, name: "t".into(), settings: BTreeMap::new(), partitions });
+        for (index, leader) in (0..).zip(leaders) {
+            let (id, cause) = (PartitionId { topic, index }, Cause::ConnectionRefused(NodeId(1)));
+            journal.note(&image, &Record::ChangePartition { id, state: led_by(*leader, 1), cause });
+        }
+        journal.lines()
+    }
+
+    #[test]
+    fn one_election_is_named_and_many_are_counted() {
+        assert_eq!(
+            lines_for_new_leaders(&[Some(2)]),
+            ["partition t-0 has leader 2 in epoch 1, ISR [2]: broker 1 refused a connection"]
+        );
+        assert_eq!(
+            lines_for_new_leaders(&[Some(2), Some(2), None, Some(1)]),
+            ["4 partitions changed, 2 to a new leader and 1 to none: broker 1 refused a connection"]
+        );
+    }
+}

@@ -10,6 +10,8 @@ pub mod decide;
 mod journal;
 mod quorum;
 mod service;
+#[cfg(test)]
+mod tests;
 
 pub use controller::{Controller, QUIET_DEPENDENCIES, StartError};
 pub use quorum::{LocalStatus, Role};

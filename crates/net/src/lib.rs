@@ -12,6 +12,8 @@ mod frames;
 pub mod protocol;
 mod server;
 mod socket;
+#[cfg(test)]
+mod tests;
 
 pub use client::{CallError, ControllerClient};
 pub use connection::Connection;

@@ -188,3 +188,76 @@ impl Quorum {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::quorum::tests::voter;
+
+    fn listed() -> Vec<Voter> {
+        (1..=3).map(|id| Voter { id: NodeId(id), address: format!("host{id}:9093").parse().unwrap() }).collect()
+    }
+
+    fn charter() -> Charter {
+        let voters = listed().into_iter().map(|listed| (voter(listed.id.0), listed.address)).collect();
+        Charter { quorum: QuorumId::random(), voters }
+    }
+
+    fn reports(standings: [&Standing; 3]) -> Vec<Result<Report, String>> {
+        let listed: BTreeSet<_> = listed().iter().map(|voter| voter.id).collect();
+        let report = |(id, standing): (i32, &Standing)| {
+            Ok(Report { voter: voter(id), listed: listed.clone(), standing: standing.clone() })
+        };
+        (1..).zip(standings).map(report).collect()
+    }
+
+    fn step_of(id: usize, reports: &[Result<Report, String>]) -> Step {
+        next_step(reports[id - 1].as_ref().unwrap(), &listed(), reports, QuorumId::random())
+    }
+
+    #[test]
+    fn nobody_founds_until_all_have_agreed_to_the_same_charter() {
+        let ours = charter();
+        let (agreed, other) = (Standing::Agreed(ours.clone()), Standing::Agreed(charter()));
+        for laggard in [&Standing::Blank, &other] {
+            let reports = reports([&agreed, &agreed, laggard]);
+            assert!(matches!(step_of(1, &reports), Step::Wait(_)));
+            assert_eq!(step_of(3, &reports), Step::Become(agreed.clone()));
+        }
+        assert_eq!(step_of(2, &reports([&agreed; 3])), Step::Become(Standing::Founded(ours)));
+    }
+
+    #[test]
+    fn a_founder_that_crashed_after_agreeing_joins_on_the_word_of_one_peer() {
+        let charter = charter();
+        let (agreed, founded) = (Standing::Agreed(charter.clone()), Standing::Founded(charter));
+        let mut reports = reports([&founded, &founded, &agreed]);
+        reports[0] = Err("down".into());
+        assert_eq!(step_of(3, &reports), Step::Become(founded));
+    }
+
+    #[test]
+    fn a_blank_majority_does_not_found_a_second_quorum() {
+        let reports = reports([&Standing::Blank, &Standing::Blank, &Standing::Founded(charter())]);
+        assert!(matches!(step_of(1, &reports), Step::Stuck(_)));
+    }
+
+    #[test]
+    fn a_disk_replaced_before_founding_gets_a_new_charter() {
+        let agreed = Standing::Agreed(charter());
+        let mut reports = reports([&agreed, &agreed, &Standing::Blank]);
+        let replaced = VoterId { node: NodeId(3), directory: highwater_common::DirectoryId::random() };
+        reports[2].as_mut().unwrap().voter = replaced;
+        assert!(matches!(step_of(3, &reports), Step::Wait(_)));
+        assert!(
+            matches!(step_of(1, &reports), Step::Become(Standing::Agreed(new)) if new.voters.contains_key(&replaced))
+        );
+    }
+
+    #[test]
+    fn voters_that_list_different_sets_found_nothing() {
+        let mut reports = reports([&Standing::Blank; 3]);
+        reports[1].as_mut().unwrap().listed.insert(NodeId(4));
+        assert!(matches!(step_of(1, &reports), Step::Stuck(why) if why.contains("controller 2")));
+    }
+}

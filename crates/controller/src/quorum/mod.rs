@@ -16,6 +16,8 @@ mod peers;
 mod snapshots;
 mod status;
 mod store;
+#[cfg(test)]
+mod tests;
 mod types;
 mod upkeep;
 

@@ -67,7 +67,7 @@ impl Quorum {
 
     async fn watch(&self, raft: &Raft) -> io::Result<Infallible> {
         let mut metrics = raft.metrics();
-        let mut purged_for = None;
+        let (mut purged_for, mut next_ask) = (None, Instant::now());
         loop {
             let (leadership, snapshot) = {
                 let metrics = metrics.borrow_and_update();
@@ -75,8 +75,9 @@ impl Quorum {
                 (leadership(&metrics), metrics.snapshot.map(|last| last.index))
             };
             self.peers.leadership.send_if_modified(|current| std::mem::replace(current, leadership) != leadership);
-            if self.machine.bytes_since_snapshot() >= self.snapshot_after_bytes.max(1) {
-                // openraft ignores this while it is building one.
+            if self.machine.bytes_since_snapshot() >= self.snapshot_after_bytes.max(1) && Instant::now() >= next_ask {
+                // openraft ignores this while it is building one, yet reports again, so asking needs a pace.
+                next_ask = Instant::now() + HEARTBEAT;
                 raft.trigger().snapshot().await.map_err(io::Error::other)?;
             }
             if snapshot != purged_for {

@@ -1,0 +1,32 @@
+//! The quorum's parts on their own. Whole quorums are in the crate's `tests`.
+
+mod golden;
+mod storage;
+mod terms;
+
+use highwater_common::metadata::Record;
+use highwater_common::{DirectoryId, NodeId, Timestamp, TopicId};
+use uuid::Uuid;
+
+use super::types::{Content, Decision, Entry, Position, VoterId};
+
+/// What openraft's own test suite needs.
+impl From<u64> for VoterId {
+    fn from(id: u64) -> Self {
+        voter(id as i32)
+    }
+}
+
+pub(super) fn voter(id: i32) -> VoterId {
+    VoterId { node: NodeId(id), directory: DirectoryId(Uuid::from_u128(id as u128)) }
+}
+
+fn create_topic(name: &str) -> Record {
+    let id = TopicId(Uuid::from_u128(7));
+    Record::CreateTopic { id, name: name.into(), settings: Default::default(), partitions: Vec::new() }
+}
+
+fn entry(term: u64, index: u64, bytes: usize) -> Entry {
+    let decision = Decision::new(term, Timestamp(5), &[create_topic(&"x".repeat(bytes))]);
+    Entry { position: Position { term, index }, content: Content::Decision(decision) }
+}

@@ -1,0 +1,246 @@
+//! The bytes of every message, record and image. A change to `golden.txt` is a change of format: it needs a new
+//! version, unless it only adds a line.
+
+use std::fmt::Debug;
+
+use bytes::Bytes;
+use highwater_common::control::*;
+use highwater_common::metadata::{Cause, Commit, Endpoint, Image, Partition, Reassignment, Record, Registration};
+use highwater_common::*;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::io::AsyncReadExt;
+
+use super::{cluster, listen};
+use crate::protocol::*;
+use crate::{Connection, accept};
+
+#[derive(Default)]
+struct Listing(Vec<String>);
+
+impl Listing {
+    fn bytes(&mut self, name: &str, bytes: &[u8]) {
+        self.0.push(bytes.iter().fold(format!("{name} "), |line, byte| line + &format!("{byte:02x}")));
+    }
+
+    fn value<T: Serialize + DeserializeOwned + PartialEq + Debug>(&mut self, name: &str, value: T) {
+        let bytes = codec::encode(&value);
+        assert_eq!(codec::decode::<T>(&bytes).unwrap(), value);
+        self.bytes(name, &bytes);
+    }
+
+    fn call<C: Call<Reply: PartialEq + Debug>>(&mut self, name: &str, request: C, reply: C::Reply) {
+        self.value(name, request.into());
+        self.value(&format!("{name}.reply"), Answer::Ok(reply));
+    }
+}
+
+fn id<T: std::str::FromStr<Err: Debug>>(letter: char) -> T {
+    format!("{}A", letter.to_string().repeat(21)).parse().unwrap()
+}
+
+fn address() -> Address {
+    "host:9092".parse().unwrap()
+}
+
+fn endpoint() -> Endpoint {
+    Endpoint { listener: "IN".into(), address: address() }
+}
+
+fn registration() -> Registration {
+    Registration {
+        id: NodeId(1),
+        incarnation: id('I'),
+        directories: vec![id('D')],
+        rack: Some("a".into()),
+        endpoints: vec![endpoint()],
+        inter_broker_listener: "IN".into(),
+        admin: Some("admin:9644".parse().unwrap()),
+        min_isr: Some(2),
+    }
+}
+
+fn nodes(ids: &[i32]) -> metadata::Nodes {
+    ids.iter().copied().map(NodeId).collect()
+}
+
+fn partition(partition_epoch: i32) -> Partition {
+    Partition {
+        replicas: nodes(&[1, 2, 3, 4]),
+        leader: Some(NodeId(1)),
+        leader_epoch: LeaderEpoch(5),
+        partition_epoch: PartitionEpoch(partition_epoch),
+        isr: nodes(&[1]),
+        elr: nodes(&[2]),
+        last_known: nodes(&[3]),
+        min_isr: 2,
+        reassignment: Some(Box::new(Reassignment { adding: nodes(&[4]), removing: nodes(&[3]) })),
+    }
+}
+
+/// One of each variant, in an order that applies.
+fn records() -> Vec<Record> {
+    let create = |id, name: &str| {
+        let settings = [("segment.bytes".into(), "2000000".into())].into();
+        Record::CreateTopic { id, name: name.into(), settings, partitions: vec![partition(6)] }
+    };
+    let changed = PartitionId { topic: id('T'), index: 0 };
+    vec![
+        Record::RegisterBroker { registration: Box::new(registration()), epoch: BrokerEpoch(7), clean: true },
+        Record::FenceBroker { broker: NodeId(1), cause: Cause::SessionExpired(NodeId(1)) },
+        Record::UnfenceBroker { broker: NodeId(1) },
+        create(id('T'), "kept"),
+        create(id('U'), "gone"),
+        Record::DeleteTopic { id: id('U') },
+        Record::ChangePartition { id: changed, state: partition(8), cause: Cause::BestLog },
+        Record::AllocateProducerIds { broker: NodeId(1), next: ProducerId(1_000_000) },
+        Record::SetDefaultMinIsr { min_isr: Some(2) },
+    ]
+}
+
+/// It has no catch-all, so a new variant does not compile until it is here, and in `records`.
+fn name_of(record: &Record) -> &'static str {
+    match record {
+        Record::RegisterBroker { .. } => "Record.RegisterBroker",
+        Record::FenceBroker { .. } => "Record.FenceBroker",
+        Record::UnfenceBroker { .. } => "Record.UnfenceBroker",
+        Record::CreateTopic { .. } => "Record.CreateTopic",
+        Record::DeleteTopic { .. } => "Record.DeleteTopic",
+        Record::ChangePartition { .. } => "Record.ChangePartition",
+        Record::AllocateProducerIds { .. } => "Record.AllocateProducerIds",
+        Record::SetDefaultMinIsr { .. } => "Record.SetDefaultMinIsr",
+    }
+}
+
+fn list_metadata(listing: &mut Listing) {
+    records().into_iter().for_each(|record| listing.value(name_of(&record), record));
+    let of_a_broker = [
+        Cause::SessionExpired,
+        Cause::ConnectionRefused,
+        Cause::NotServing,
+        Cause::Restarted,
+        Cause::RestartedUncleanly,
+        Cause::Unfenced,
+    ];
+    listing.value("Cause.of_a_broker", of_a_broker.map(|cause| cause(NodeId(1))));
+    listing.value("Cause.others", [Cause::LeaderProposed, Cause::BestLog, Cause::MinIsrChanged, Cause::Reassignment]);
+
+    let mut image = Image::default();
+    image.apply_commit(&Commit { offset: MetadataOffset(9), at: Timestamp(10), records: records() });
+    let sealed = SNAPSHOT_FORMAT.seal(&image);
+    assert_eq!(SNAPSHOT_FORMAT.unseal::<Image>(&sealed).unwrap(), image);
+    listing.bytes("Image.sealed", &sealed);
+}
+
+fn list_decisions(listing: &mut Listing) {
+    let (broker, epoch, visible_at) = (NodeId(1), BrokerEpoch(7), MetadataOffset(9));
+    let partition = PartitionId { topic: id('T'), index: 3 };
+    let refusal = Refusal::new(Reason::InvalidTopic, "no");
+
+    let register = Register { registration: registration(), clean_stop: Some(BrokerEpoch(6)) };
+    listing.call("Register", register, Registered { epoch, quorum: id('Q') });
+
+    let epochs = vec![EpochEnd { epoch: LeaderEpoch(4), end: Offset(300) }];
+    let logs = vec![LogReport { partition, leader_epoch: LeaderEpoch(5), epochs }];
+    listing.call("Heartbeat", Heartbeat { broker, epoch, applied: visible_at, serving: true, logs }, ());
+
+    let proposals = vec![IsrProposal {
+        partition,
+        leader_epoch: LeaderEpoch(5),
+        partition_epoch: PartitionEpoch(6),
+        keep: nodes(&[1]),
+        admit: vec![(NodeId(2), BrokerEpoch(8))],
+    }];
+    let altered = Decided { value: vec![Ok(()), Err(refusal.clone())], visible_at };
+    listing.call("AlterIsr", AlterIsr { broker, epoch, proposals }, altered);
+
+    let layouts = [
+        Layout::Placed { partitions: Some(4), replication_factor: Some(3) },
+        Layout::Assigned(vec![(0, vec![broker])]),
+    ];
+    let topic =
+        |layout| NewTopic { id: id('T'), name: "t".into(), layout, settings: [("k".into(), "v".into())].into() };
+    let value = vec![Ok(CreatedTopic { partitions: 4, replication_factor: 3, min_isr: 1 }), Err(refusal.clone())];
+    let create = CreateTopics { topics: layouts.map(topic).into(), validate_only: true };
+    listing.call("CreateTopics", create, Decided { value, visible_at });
+
+    let topics = vec![TopicRef::Name("t".into()), TopicRef::Id(id('U'))];
+    let value = vec![Ok(DeletedTopic { id: id('T'), name: "t".into() }), Err(refusal)];
+    listing.call("DeleteTopics", DeleteTopics { request: id::<TopicId>('R').0, topics }, Decided { value, visible_at });
+
+    let block = ProducerIdBlock(ProducerId(1)..ProducerId(2));
+    listing.call("AllocateProducerIds", AllocateProducerIds { broker, epoch }, block);
+}
+
+fn list_reads(listing: &mut Listing) {
+    let (broker, offset) = (NodeId(1), MetadataOffset(9));
+    let member = QuorumMember {
+        id: broker,
+        directory: Some(id('D')),
+        offset: Some(offset),
+        last_contact: Some(Timestamp(11)),
+        last_caught_up: Some(Timestamp(10)),
+    };
+    let voters = vec![Voter { member: member.clone(), endpoint: Some(endpoint()), admin: Some(address()) }];
+    let status =
+        QuorumStatus { quorum: id('Q'), leader: broker, term: 3, committed: offset, voters, observers: vec![member] };
+    listing.call("DescribeQuorum", DescribeQuorum, status);
+
+    let commits = vec![Commit { offset, at: Timestamp(10), records: vec![Record::UnfenceBroker { broker }] }];
+    let fetch = FetchMetadata { broker, directory: id('D'), after: MetadataOffset(8) };
+    listing.call("FetchMetadata", fetch, Fetched::Commits { commits, through: MetadataOffset(12) });
+    listing.value("Fetched.Snapshot", Fetched::Snapshot { offset, size: 300 });
+    listing.call("FetchSnapshot", FetchSnapshot { offset, position: 4 }, Some(Bytes::from("chunk")));
+    listing.call("PeerMessage", PeerMessage("asked".into()), "answered".into());
+}
+
+fn list_declines(listing: &mut Listing) {
+    use Reason::*;
+    let reasons = [
+        DuplicateBrokerRegistration,
+        StaleBrokerEpoch,
+        UnknownTopicOrPartition,
+        UnknownTopicId,
+        FencedLeaderEpoch,
+        InvalidUpdateVersion,
+        IneligibleReplica,
+        InvalidRequest,
+        InvalidTopic,
+        TopicAlreadyExists,
+        InvalidPartitions,
+        InvalidReplicationFactor,
+        InvalidReplicaAssignment,
+        InvalidConfig,
+        PolicyViolation,
+        AwaitingBrokers,
+    ];
+    listing.value("Reason", reasons);
+    for (name, declined) in [
+        ("Declined.Refused", Declined::Refused(Refusal::new(InvalidTopic, "no"))),
+        ("Declined.NotActive", Declined::NotActive { leader: Some((NodeId(2), address())), why: "no".into() }),
+        ("Declined.Foreign", Declined::Foreign(Affiliation { cluster: cluster(), quorum: Some(id('Q')) })),
+    ] {
+        listing.bytes(name, &Response::declined(declined).0);
+    }
+}
+
+/// All that a dialler writes to a listener that says nothing: preamble, greeting, a call and a ping.
+async fn opening() -> Vec<u8> {
+    let (listener, address) = listen();
+    let connection = Connection::open(address, Affiliation { cluster: cluster(), quorum: Some(id('Q')) });
+    let mut bytes = Vec::new();
+    let read = async { accept(&listener).await.0.read_to_end(&mut bytes).await.unwrap() };
+    assert!(tokio::join!(connection.call(DescribeQuorum), read).0.is_err());
+    bytes
+}
+
+#[tokio::test]
+async fn the_formats_are_as_they_were() {
+    let mut listing = Listing::default();
+    listing.bytes("opening", &opening().await);
+    for list in [list_metadata, list_decisions, list_reads, list_declines] {
+        list(&mut listing);
+    }
+    let found = listing.0.join("\n") + "\n";
+    assert!(found == include_str!("golden.txt"), "the bytes are now:\n{found}");
+}
