@@ -1,8 +1,11 @@
 //! Checks what a client produced, where it lies. Sequences against earlier batches are left to the log.
 //!
-//! The checks run in Kafka's order and give its error codes. Three faults that Kafka lets through are refused:
-//! offset deltas that do not count up from zero, a key or value length below -1, and records that decompress
-//! past [`max_decompressed_bytes`](super::max_decompressed_bytes).
+//! The checks run in Kafka's order and give its error codes. These faults pass in Kafka, and are refused here:
+//!
+//! - offset deltas that do not count up from zero;
+//! - a key or value whose length is below -1;
+//! - bytes after the end of a gzip or lz4 stream;
+//! - records that decompress past [`max_decompressed_bytes`](super::max_decompressed_bytes).
 
 use std::ops::ControlFlow;
 
@@ -45,7 +48,7 @@ impl Rules {
 pub struct Invalid {
     pub error: ResponseError,
     pub message: String,
-    /// The index of the record at fault, where Kafka reports one.
+    /// The index of the record at fault, if its timestamp or its offset is what is wrong.
     pub record: Option<i32>,
 }
 
