@@ -1,3 +1,34 @@
 //! Groups and offsets, as state machines without I/O.
 //!
+//! A [`Shard`] is the state of one partition of `__consumer_offsets`. Its driver builds it with a [`Loader`], passes it
+//! requests and the time, appends the records that come out, and holds each reply until the write that it names is
+//! committed. If an append fails or leadership moves, the driver fails every open ticket and loads the shard again.
+//!
 //! This crate is internal and offers no stable Rust API.
+
+mod classic;
+mod consumer;
+mod context;
+mod group;
+mod insight;
+pub mod limits;
+mod load;
+mod message;
+mod offsets;
+mod records;
+mod shard;
+#[cfg(test)]
+mod tests;
+
+pub use context::{Caller, Effects, Now, Reply, Ticket, WriteId};
+pub use insight::{GroupInsight, GroupProtocol, MemberInsight, OffsetInsight, OffsetSample, Rebalance};
+pub use load::Loader;
+pub use message::{Failure, Request, Response, merge_offset_fetch, split_offset_fetch};
+pub use records::RecordError;
+pub use shard::Shard;
+
+/// The partition of the offsets topic that holds `group`. It is Kafka's choice: Java's string hash, made positive.
+pub fn partition_for(group: &str, partitions: i32) -> i32 {
+    let hash = group.encode_utf16().fold(0i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
+    hash.checked_abs().unwrap_or(0) % partitions
+}
