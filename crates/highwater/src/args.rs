@@ -1,0 +1,43 @@
+//! The forms of arguments that several commands take.
+
+use std::time::Duration;
+
+use highwater_common::metadata::check_topic_name;
+
+/// Wrong usage that the parser cannot see. The process exits with 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Usage(pub String);
+
+pub fn key_value(text: &str) -> Result<(String, String), &'static str> {
+    let pair = text.split_once('=').filter(|(key, _)| !key.trim().is_empty());
+    pair.map(|(key, value)| (key.trim().to_owned(), value.to_owned())).ok_or("expected KEY=VALUE")
+}
+
+pub fn topic_name(text: &str) -> Result<String, String> {
+    check_topic_name(text).map(|()| text.to_owned())
+}
+
+/// A bare number is seconds.
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit = [("ms", 0.001), ("s", 1.0), ("", 1.0), ("m", 60.0), ("h", 3600.0)].into_iter().find(|it| it.0 == unit);
+    let seconds = number.trim().parse::<f64>().ok().zip(unit).map(|(number, (_, seconds))| number * seconds);
+    let seconds = seconds.filter(|seconds| (0.001..=86_400.0).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("expected a time from 1ms to 24h, such as 500ms, 10s or 2m")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_duration_has_a_unit_or_is_seconds() {
+        for (text, millis) in [("250ms", 250), ("1.5s", 1500), ("3", 3000), ("2m", 120_000)] {
+            assert_eq!(duration(text).unwrap().as_millis(), millis);
+        }
+        for text in ["", "0", "-1", "NaN", "1e99", "25h", "5 days"] {
+            assert!(duration(text).is_err(), "{text}");
+        }
+    }
+}

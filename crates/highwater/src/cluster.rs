@@ -1,0 +1,111 @@
+//! `cluster describe` and `quorum status`.
+
+use anyhow::Result;
+use clap::{Args, Subcommand};
+use highwater_admin::report::{self, PartitionCounts, QuorumMember};
+use highwater_common::Timestamp;
+
+use crate::output::{self, Output, or_dash};
+use crate::target::Target;
+
+#[derive(Args)]
+pub struct Cluster {
+    #[command(subcommand)]
+    verb: ClusterVerb,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Subcommand)]
+enum ClusterVerb {
+    /// Show the controllers and brokers, and how many partitions are in trouble
+    Describe,
+}
+
+#[derive(Args)]
+pub struct Quorum {
+    #[command(subcommand)]
+    verb: QuorumVerb,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Subcommand)]
+enum QuorumVerb {
+    /// Show the leader, and how far each voter and broker has followed the metadata log
+    Status,
+}
+
+impl Cluster {
+    pub async fn run(self, out: Output) -> Result<()> {
+        let ClusterVerb::Describe = self.verb;
+        let deadline = self.target.deadline();
+        out.show(&self.target.reporter(deadline).await?.cluster(deadline).await?, cluster_text)
+    }
+}
+
+impl Quorum {
+    pub async fn run(self, out: Output) -> Result<()> {
+        let QuorumVerb::Status = self.verb;
+        let deadline = self.target.deadline();
+        out.show(&self.target.reporter(deadline).await?.quorum(deadline).await?, quorum_text)
+    }
+}
+
+fn cluster_text(cluster: &report::Cluster) -> String {
+    let url = |address: &Option<String>| or_dash(address.as_ref().map(|address| format!("http://{address}")));
+    let controllers = cluster.controllers.iter().map(|it| {
+        let state = cluster.active_controller_id.map(|id| if id == it.node_id { "active" } else { "standby" });
+        [it.node_id.to_string(), or_dash(state), or_dash(it.address.as_ref()), url(&it.admin_address)]
+    });
+    let brokers = cluster.brokers.iter().map(|it| {
+        [
+            it.node_id.to_string(),
+            if it.fenced { "fenced" } else { "serving" }.to_owned(),
+            or_dash(it.rack.as_ref()),
+            it.replica_count.to_string(),
+            it.leader_count.to_string(),
+            output::list(it.listeners.iter().map(|listener| match &listener.name {
+                Some(name) => format!("{name}://{}", listener.address),
+                None => listener.address.clone(),
+            })),
+            url(&it.admin_address),
+        ]
+    });
+    let PartitionCounts { total, offline, under_replicated, under_min_isr } = cluster.partitions;
+    let under_min_isr = under_min_isr.map_or(String::new(), |count| format!(", {count} under min ISR"));
+    format!(
+        "Cluster     {}\nTopics      {}\n\
+         Partitions  {total} ({offline} offline, {under_replicated} under-replicated{under_min_isr})\n\n{}\n\n{}{}",
+        cluster.cluster_id,
+        cluster.topic_count,
+        output::table(["CONTROLLER", "STATE", "ADDRESS", "ADMIN"], controllers),
+        output::table(["BROKER", "STATE", "RACK", "REPLICAS", "LEADS", "LISTENERS", "ADMIN"], brokers),
+        output::gaps(&cluster.unreachable),
+    )
+}
+
+fn quorum_text(quorum: &report::Quorum) -> String {
+    let now = Timestamp::now().0;
+    let row = |member: &QuorumMember, role: &str| {
+        [
+            member.node_id.to_string(),
+            role.to_owned(),
+            or_dash(member.offset),
+            or_dash(member.lag),
+            or_dash(member.last_contact_at_ms.map(|at| format!("{:.1}s", now.saturating_sub(at).max(0) as f64 / 1e3))),
+            or_dash(member.directory_id.as_ref()),
+            or_dash(member.address.as_ref()),
+        ]
+    };
+    let voters =
+        quorum.voters.iter().map(|it| row(it, if it.node_id == quorum.leader_id { "leader" } else { "follower" }));
+    let rows = voters.chain(quorum.observers.iter().map(|it| row(it, "observer")));
+    format!(
+        "Leader     {}\nTerm       {}\nCommitted  {}\n\n{}",
+        quorum.leader_id,
+        quorum.term,
+        quorum.committed_offset,
+        output::table(["NODE", "ROLE", "OFFSET", "LAG", "SILENT-FOR", "DIRECTORY", "ADDRESS"], rows),
+    )
+}

@@ -1,0 +1,108 @@
+//! The `highwater` binary: the command line, and the wiring of roles into a process.
+//!
+//! Results go to standard output, and logs to standard error. Exit 0 is success, 1 a failure, and 2 wrong usage.
+
+mod args;
+mod cluster;
+mod dev;
+mod node;
+mod output;
+mod server;
+mod signals;
+mod target;
+mod topic;
+
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use highwater_common::ClusterId;
+use highwater_controller::QUIET_DEPENDENCIES;
+use tracing_subscriber::EnvFilter;
+
+use crate::args::Usage;
+use crate::output::{ClosedPipe, Output};
+
+/// A streaming cluster in one binary that speaks the Kafka protocol.
+#[derive(Parser)]
+#[command(name = "highwater", version, after_help = "To start, run `highwater dev`. HIGHWATER_LOG filters the logs.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print results as JSON, a line for each
+    #[arg(long, global = true, display_order = 100)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a node, or a small cluster, on this machine without any configuration
+    Dev(dev::Dev),
+    /// Give a node's empty folders their identity
+    Format(server::Format),
+    /// Print a new cluster id
+    RandomId,
+    /// Run a node from a properties file
+    Server(server::Server),
+    /// Create, inspect, write to and read from topics
+    Topic(topic::Topic),
+    /// Inspect the cluster
+    Cluster(cluster::Cluster),
+    /// Inspect the controllers' quorum
+    Quorum(cluster::Quorum),
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    // Tokio would catch the panic of a task, and leave a node running without it.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
+    match run(cli) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<ClosedPipe>() => ExitCode::SUCCESS,
+        Err(error) => {
+            output::say(format!("error: {error:#}"));
+            ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+        }
+    }
+}
+
+fn run(Cli { command, json }: Cli) -> Result<()> {
+    start_logging(if matches!(command, Command::Server(_)) { "info" } else { "warn" })?;
+    let out = Output { json };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(async {
+        match command {
+            Command::Dev(dev) => dev.run(out).await,
+            Command::Format(format) => format.run(out),
+            Command::RandomId => {
+                let id = ClusterId::random().to_string();
+                out.show(&serde_json::json!({ "cluster_id": id }), |_| id.clone())
+            }
+            Command::Server(server) => server.run().await,
+            Command::Topic(topic) => topic.run(out).await,
+            Command::Cluster(cluster) => cluster.run(out).await,
+            Command::Quorum(quorum) => quorum.run(out).await,
+        }
+    });
+    // A read of standard input, or a name lookup, cannot be cancelled and would hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}
+
+fn start_logging(level: &str) -> Result<(), Usage> {
+    let chosen = std::env::var("HIGHWATER_LOG").unwrap_or_default();
+    // Of two directives for one target, the later counts.
+    let filter = EnvFilter::builder().parse(format!("{level},{QUIET_DEPENDENCIES},{chosen}")).map_err(|_| {
+        Usage(format!("HIGHWATER_LOG is {chosen:?}; expected a level or TARGET=LEVEL, such as info,openraft=debug"))
+    })?;
+    let colours = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).with_ansi(colours);
+    // Reporting a failed write to standard error on standard error would panic.
+    logger.with_target(!chosen.is_empty()).log_internal_errors(false).init();
+    Ok(())
+}

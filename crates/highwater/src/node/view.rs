@@ -1,0 +1,146 @@
+//! The running roles, as the admin routes see them.
+
+use std::fmt;
+use std::sync::OnceLock;
+use std::time::Instant;
+
+use highwater_admin::Inspect;
+use highwater_admin::report::{self, Follower, Listener, LocalReplica};
+use highwater_broker::{Broker, ReplicaStatus};
+use highwater_common::config::{NodeConfig, Voter};
+use highwater_common::control::{DescribeQuorum, QuorumStatus};
+use highwater_common::metadata::{Endpoint, Image};
+use highwater_common::{Address, ClusterId, MetadataOffset, Timestamp, TopicId};
+use highwater_controller::{Controller, Role};
+use highwater_net::ControllerClient;
+
+use crate::output;
+
+const STARTING: &str = "the node is starting";
+
+/// It exists before the roles do, so that `/health/live` answers while they recover.
+pub struct View {
+    config: NodeConfig,
+    cluster: ClusterId,
+    started_at: Timestamp,
+    pub admin: Option<Address>,
+    pub controller: OnceLock<Controller>,
+    /// With the port that a sole controller was given.
+    pub voters: OnceLock<Vec<Voter>>,
+    pub broker: OnceLock<Broker>,
+}
+
+impl View {
+    pub fn new(config: NodeConfig, cluster: ClusterId, admin: Option<Address>) -> Self {
+        let (controller, voters, broker) = Default::default();
+        Self { config, cluster, started_at: Timestamp::now(), admin, controller, voters, broker }
+    }
+
+    /// A combined node is ready as its broker is, since that must go on serving through a quorum outage.
+    pub fn readiness(&self) -> Result<(), String> {
+        match self.config.broker {
+            Some(_) => self.broker.get().ok_or(STARTING)?.readiness(),
+            None => self.in_quorum().map(drop),
+        }
+    }
+
+    fn in_quorum(&self) -> Result<&Controller, String> {
+        let controller = self.controller.get().ok_or(STARTING)?;
+        match controller.status().role {
+            _ if controller.is_ready() => Ok(controller),
+            Role::Waiting(why) => Err(why),
+            _ => Err("the controller knows of no leader that has a majority".into()),
+        }
+    }
+
+    fn in_sync(&self) -> Result<(), String> {
+        self.readiness()?;
+        if self.config.controller.is_some() && !self.in_quorum()?.is_in_sync() {
+            return Err("the controller is catching up with the metadata log".into());
+        }
+        self.broker.get().map_or(Ok(()), Broker::in_sync)
+    }
+
+    fn roles(&self) -> Vec<String> {
+        let roles = [("broker", self.config.broker.is_some()), ("controller", self.config.controller.is_some())];
+        roles.into_iter().filter(|(_, has)| *has).map(|(role, _)| role.to_owned()).collect()
+    }
+
+    fn endpoints(&self) -> Vec<Endpoint> {
+        let own = self.voters().into_iter().find(|voter| voter.id == self.config.id);
+        let as_controller = self.config.controller.as_ref().zip(own);
+        let as_controller =
+            as_controller.map(|(config, own)| Endpoint { address: own.address, ..config.listener.clone() });
+        self.broker.get().into_iter().flat_map(Broker::endpoints).cloned().chain(as_controller).collect()
+    }
+}
+
+impl fmt::Display for View {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (version, id, roles) = (env!("CARGO_PKG_VERSION"), self.config.id, self.roles().join(" and "));
+        let listeners = self.endpoints().into_iter().map(|it| format!("{}://{}", it.listener, it.address));
+        let listeners = output::list(listeners.chain(self.admin.iter().map(|admin| format!("http://{admin}"))));
+        write!(f, "Highwater {version}: node {id}, {roles} of cluster {}, at {listeners}", self.cluster)
+    }
+}
+
+impl Inspect for View {
+    fn node(&self) -> report::Node {
+        report::Node {
+            cluster_id: self.cluster.to_string(),
+            node_id: self.config.id.0,
+            roles: self.roles(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            started_at_ms: self.started_at.0,
+            listeners: self.endpoints().iter().map(Listener::from).collect(),
+            admin_address: self.admin.as_ref().map(Address::to_string),
+            ready: self.readiness().into(),
+            in_sync: self.in_sync().into(),
+        }
+    }
+
+    fn voters(&self) -> Vec<Voter> {
+        self.voters.get().unwrap_or(&self.config.voters).clone()
+    }
+
+    fn with_image<T>(&self, read: impl FnOnce(&Image) -> T) -> Result<T, String> {
+        // Before it has heard from a quorum, a node's empty image would pass for an empty cluster.
+        let ready = self.readiness();
+        let read = |image: &Image| match ready {
+            Err(why) if image.offset() == MetadataOffset(0) => Err(format!("this node has no metadata yet: {why}")),
+            _ => Ok(read(image)),
+        };
+        match (self.broker.get(), self.controller.get()) {
+            (Some(broker), _) => broker.with_image(read),
+            (None, Some(controller)) => controller.with_image(read),
+            (None, None) => Err(STARTING.into()),
+        }
+    }
+
+    fn replicas(&self, topic: TopicId) -> Vec<LocalReplica> {
+        let report = |status: ReplicaStatus| LocalReplica {
+            partition: status.id.index,
+            is_leader: status.is_leader,
+            leader_epoch: status.leader_epoch.0,
+            log_start_offset: status.log_start.0,
+            log_end_offset: status.log_end.0,
+            high_watermark: status.high_watermark.0,
+            size_bytes: status.size_bytes,
+            followers: Vec::from_iter(
+                status
+                    .followers
+                    .iter()
+                    .map(|(id, end)| Follower { node_id: id.0, log_end_offset: end.map(|end| end.0) }),
+            ),
+        };
+        self.broker.get().into_iter().flat_map(|broker| broker.replicas(topic)).map(report).collect()
+    }
+
+    async fn quorum(&self, deadline: Instant) -> Result<QuorumStatus, String> {
+        let client = match self.broker.get() {
+            Some(broker) => broker.controller().lane(),
+            None => ControllerClient::new(self.voters.get().ok_or(STARTING)?.clone(), self.cluster, None),
+        };
+        client.call(&DescribeQuorum, deadline).await.map_err(|error| error.to_string())
+    }
+}

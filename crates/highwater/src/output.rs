@@ -1,0 +1,114 @@
+//! Results on standard output, and remarks on standard error. Text from outside never steers a terminal.
+
+use std::fmt::{Display, Write as _};
+use std::io::{self, Write};
+
+use anyhow::Result;
+use highwater_admin::report::Unreachable;
+use serde::Serialize;
+
+/// Whoever reads standard output has had enough. That ends a command, and is no failure.
+#[derive(Debug, thiserror::Error)]
+#[error("standard output is closed")]
+pub struct ClosedPipe;
+
+#[derive(Clone, Copy)]
+pub struct Output {
+    pub json: bool,
+}
+
+impl Output {
+    /// Prints `result` as a line of JSON, or as `text` puts it.
+    pub fn show<T: Serialize>(self, result: &T, text: impl FnOnce(&T) -> String) -> Result<()> {
+        let lines = if self.json { json(result) } else { escape(text(result).as_bytes(), "\n") };
+        written(writeln!(io::stdout(), "{lines}"))
+    }
+}
+
+/// One line. JSON itself escapes only some of the characters that steer a terminal.
+pub fn json(value: &impl Serialize) -> String {
+    let text = serde_json::to_string(value).expect("our results have strings for keys");
+    text.split_inclusive(steers).fold(String::with_capacity(text.len()), |mut line, piece| {
+        line.push_str(piece);
+        if let Some(last) = piece.chars().next_back().filter(|&c| steers(c)) {
+            line.pop();
+            line += &format!("\\u{:04x}", u32::from(last));
+        }
+        line
+    })
+}
+
+/// Control characters, and those that reorder text.
+fn steers(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Judges a write to standard output.
+pub fn written(outcome: io::Result<()>) -> Result<()> {
+    outcome.map_err(|error| match error.kind() {
+        io::ErrorKind::BrokenPipe => ClosedPipe.into(),
+        _ => anyhow::Error::new(error).context("cannot write to standard output"),
+    })
+}
+
+/// Prints a remark. With standard error closed, there is nobody to tell.
+pub fn say(remark: impl Display) {
+    drop(writeln!(io::stderr(), "{}", escape(remark.to_string().as_bytes(), "\n")));
+}
+
+/// Spells out bytes that are not UTF-8, and control characters other than those to `keep`.
+pub fn escape(bytes: &[u8], keep: &str) -> String {
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        for c in chunk.valid().chars() {
+            if steers(c) && !keep.contains(c) {
+                text.extend(c.escape_default());
+            } else {
+                text.push(c);
+            }
+        }
+        write!(text, "{}", chunk.invalid().escape_ascii()).expect("a string takes any write");
+    }
+    text
+}
+
+/// Aligned columns without borders, which `awk` and `grep` can take apart.
+pub fn table<const N: usize>(head: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let mut table = comfy_table::Table::new();
+    table.load_preset(comfy_table::presets::NOTHING).set_header(head);
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| escape(cell.as_bytes(), ""))));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    table.trim_fmt()
+}
+
+pub fn or_dash(value: Option<impl Display>) -> String {
+    value.map_or_else(|| "-".to_owned(), |value| value.to_string())
+}
+
+/// With commas and no spaces, so that it stays one column.
+pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
+    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    or_dash((!items.is_empty()).then(|| items.join(",")))
+}
+
+/// A line for each gap in a report, each after a line break.
+pub fn gaps(unreachable: &[Unreachable]) -> String {
+    let line = |Unreachable { node_id, reason }: &Unreachable| match node_id {
+        Some(id) => format!("\nCould not ask node {id}: {reason}"),
+        None => format!("\nCould not ask the quorum: {reason}"),
+    };
+    unreachable.iter().map(line).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_and_stray_bytes_are_spelt_out() {
+        assert_eq!(escape(b"caf\xc3\xa9\t\x1b[2J\r\n\xff\xc2\x9b", "\t"), "café\t\\u{1b}[2J\\r\\n\\xff\\u{9b}");
+        assert_eq!(json(&"é\x1b\u{9b}."), r#""é\u001b\u009b.""#);
+    }
+}

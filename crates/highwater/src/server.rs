@@ -1,0 +1,111 @@
+//! `format` and `server`: the commands that take a properties file.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow};
+use clap::Args;
+use highwater_common::ClusterId;
+use highwater_common::config::{Loaded, NodeConfig, Sources};
+use highwater_common::identity::{Folder, Storage, StorageError};
+use serde_json::json;
+
+use crate::args;
+use crate::node::Node;
+use crate::output::Output;
+use crate::signals::StopSignals;
+
+#[derive(Args)]
+struct ConfigArgs {
+    /// The node's properties file. HIGHWATER_* variables override it
+    #[arg(long, value_name = "FILE")]
+    config: PathBuf,
+    /// A setting that overrides the file and the environment
+    #[arg(long = "override", value_name = "KEY=VALUE", value_parser = args::key_value)]
+    overrides: Vec<(String, String)>,
+}
+
+#[derive(Args)]
+pub struct Format {
+    #[command(flatten)]
+    config: ConfigArgs,
+    /// The same on every node of the cluster. `highwater random-id` makes one
+    #[arg(long, value_name = "ID", allow_hyphen_values = true)]
+    cluster_id: ClusterId,
+    /// Succeed if a folder is already formatted for this cluster and node, and leave it as it is
+    #[arg(long)]
+    ignore_formatted: bool,
+}
+
+#[derive(Args)]
+pub struct Server {
+    #[command(flatten)]
+    config: ConfigArgs,
+}
+
+/// Checks the settings, and logs what the operator should hear of them.
+pub fn load(sources: Sources) -> Result<NodeConfig> {
+    let Loaded { config, warnings, notes } = sources.load()?;
+    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    notes.iter().for_each(|note| tracing::info!("{note}"));
+    Ok(config)
+}
+
+impl ConfigArgs {
+    fn load(&self) -> Result<NodeConfig> {
+        load(Sources::from_file(&self.config)?.with_environment(std::env::vars_os())?.with_overrides(&self.overrides))
+    }
+
+    /// These arguments as a shell takes them.
+    fn spelt(&self) -> String {
+        let quote = |word: String| {
+            let plain = word.chars().all(|c| c.is_alphanumeric() || "-_./:=,@".contains(c));
+            if plain { word } else { format!("'{}'", word.replace('\'', r"'\''")) }
+        };
+        let overrides =
+            self.overrides.iter().map(|(key, value)| format!(" --override {}", quote(format!("{key}={value}"))));
+        format!("--config {}{}", quote(self.config.display().to_string()), overrides.collect::<String>())
+    }
+}
+
+impl Format {
+    pub fn run(self, out: Output) -> Result<()> {
+        let config = self.config.load()?;
+        let storage = Storage::format(&config, self.cluster_id, self.ignore_formatted)?;
+        let (cluster, node) = (self.cluster_id.to_string(), config.id);
+        let entry = |Folder { path, identity, is_new, .. }: &Folder| {
+            let directory = identity.directory.to_string();
+            json!({ "path": path.to_string_lossy(), "directory_id": directory, "already_formatted": !is_new })
+        };
+        let line = |folder: &Folder| match folder.is_new {
+            true => format!("Formatted {} for node {node} of cluster {cluster}.", folder.path.display()),
+            false => format!("{} is already formatted for node {node} of cluster {cluster}.", folder.path.display()),
+        };
+        let folders: Vec<_> = storage.folders().iter().map(entry).collect();
+        out.show(&json!({ "cluster_id": cluster, "node_id": node, "directories": folders }), |_| {
+            storage.folders().iter().map(line).collect::<Vec<_>>().join("\n")
+        })
+    }
+}
+
+impl Server {
+    pub async fn run(self) -> Result<()> {
+        let mut signals = StopSignals::new()?;
+        let config = self.config.load()?;
+        let storage = Storage::open(&config).map_err(|error| match error {
+            StorageError::Unformatted(_) => anyhow!(
+                "{error}. If it should hold data, check that its disk is mounted. For a new node, run\n  \
+                 highwater format {} --cluster-id ID --ignore-formatted\n\
+                 where ID is the cluster's id; `highwater random-id` makes one for a new cluster",
+                self.config.spelt()
+            ),
+            other => other.into(),
+        })?;
+        let node = Node::start(config, storage).await?;
+        node.run(&mut signals, async {
+            node.ready().await;
+            tracing::info!("ready");
+            Ok(())
+        })
+        .await
+    }
+}

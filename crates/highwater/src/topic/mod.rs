@@ -1,0 +1,197 @@
+//! The `topic` commands. Those that create and delete are here; the others have files of their own.
+
+mod consume;
+mod describe;
+mod produce;
+
+use std::io::{self, BufRead, Read, Write};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use clap::{ArgGroup, Args, Subcommand, value_parser};
+use highwater_admin::Reporter;
+use highwater_client::{Cluster, CreatedTopic, NewTopic};
+use highwater_common::Address;
+use kafka_protocol::ResponseError;
+use serde_json::json;
+
+use crate::args;
+use crate::output::{self, Output};
+use crate::target::{self, Target};
+
+#[derive(Args)]
+pub struct Topic {
+    #[command(subcommand)]
+    verb: Verb,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Subcommand)]
+enum Verb {
+    /// Create a topic
+    Create(Create),
+    /// List the topics
+    List(describe::List),
+    /// Show each partition's leader, leader epoch, ISR and high watermark, and each replica's log end offset
+    Describe(Name),
+    /// Delete a topic with all its records, after asking
+    Delete(Delete),
+    /// Show each partition's earliest and latest offset
+    Offsets(describe::Offsets),
+    /// Write each line of standard input as a record
+    Produce(produce::Produce),
+    /// Print the records that a topic holds, a line for each
+    Consume(consume::Consume),
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("which").required(true).args(["name", "topic"]))]
+struct Name {
+    /// The topic
+    #[arg(value_parser = args::topic_name)]
+    name: Option<String>,
+    /// The topic, as Kafka's tools take it
+    #[arg(long, value_name = "NAME", value_parser = args::topic_name)]
+    topic: Option<String>,
+}
+
+impl Name {
+    fn get(&self) -> &str {
+        self.name.as_ref().or(self.topic.as_ref()).expect("the parser requires one")
+    }
+}
+
+#[derive(Args)]
+struct Create {
+    #[command(flatten)]
+    name: Name,
+    /// How many partitions [default: the cluster's num.partitions]
+    #[arg(long, value_name = "N", value_parser = value_parser!(i32).range(1..))]
+    partitions: Option<i32>,
+    /// How many brokers hold each partition [default: the cluster's default.replication.factor]
+    #[arg(long, value_name = "N", value_parser = value_parser!(i16).range(1..))]
+    replication_factor: Option<i16>,
+    /// A setting of the topic, such as min.insync.replicas=2
+    #[arg(long = "config", value_name = "KEY=VALUE", value_parser = args::key_value)]
+    configs: Vec<(String, String)>,
+    /// Succeed if the topic exists, and leave it as it is
+    #[arg(long)]
+    if_not_exists: bool,
+}
+
+#[derive(Args)]
+struct Delete {
+    #[command(flatten)]
+    name: Name,
+    /// Do not ask
+    #[arg(long, short)]
+    yes: bool,
+}
+
+impl Topic {
+    pub async fn run(self, out: Output) -> Result<()> {
+        let target = &self.target;
+        match self.verb {
+            Verb::Create(create) => create.run(target, out).await,
+            Verb::List(list) => list.run(target, out).await,
+            Verb::Describe(name) => describe::run(name.get(), target, out).await,
+            Verb::Delete(delete) => delete.run(target, out).await,
+            Verb::Offsets(offsets) => offsets.run(target, out).await,
+            Verb::Produce(produce) => produce.run(target, out).await,
+            Verb::Consume(consume) => consume.run(target, out).await,
+        }
+    }
+}
+
+/// Creates a topic for `dev`, unless it exists.
+pub async fn ensure(broker: &Address, name: &str, partitions: i32, deadline: Instant) -> Result<()> {
+    let topic = NewTopic { name: name.to_owned(), partitions: Some(partitions), ..NewTopic::default() };
+    let (found, _) = create(&target::client(vec![broker.clone()]), &topic, true, deadline).await?;
+    if found.partitions != partitions {
+        tracing::warn!("topic {name} exists, and keeps its {}", count(found.partitions.into(), "partition"));
+    }
+    Ok(())
+}
+
+/// The topic, and whether it is new.
+async fn create(kafka: &Cluster, topic: &NewTopic, may_exist: bool, deadline: Instant) -> Result<(CreatedTopic, bool)> {
+    match kafka.create_topic(topic, deadline).await {
+        Ok(created) => Ok((created, true)),
+        Err(error) if error.code() != Some(ResponseError::TopicAlreadyExists) => Err(error.into()),
+        Err(_) if !may_exist => bail!("topic {} already exists", topic.name),
+        Err(_) => {
+            let found = kafka.topic(&topic.name, deadline).await?;
+            let (partitions, replicas) = (found.partitions.len(), found.partitions[0].replicas.len());
+            let (partitions, replication_factor) = (partitions.try_into()?, replicas.try_into()?);
+            Ok((CreatedTopic { id: found.id, partitions, replication_factor }, false))
+        }
+    }
+}
+
+fn count(number: i64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+impl Create {
+    async fn run(self, target: &Target, out: Output) -> Result<()> {
+        let Self { name, partitions, replication_factor, configs, if_not_exists } = self;
+        let (name, deadline) = (name.get(), target.deadline());
+        let topic = NewTopic { name: name.to_owned(), partitions, replication_factor, configs, ..NewTopic::default() };
+        let (CreatedTopic { id, partitions, replication_factor }, created) =
+            create(&target.kafka(deadline).await?, &topic, if_not_exists, deadline).await?;
+        let result = json!({
+            "name": name,
+            "topic_id": id.to_string(),
+            "partition_count": partitions,
+            "replication_factor": replication_factor,
+            "created": created,
+        });
+        let shape =
+            format!("{} of {}", count(partitions.into(), "partition"), count(replication_factor.into(), "replica"));
+        out.show(&result, |_| match created {
+            true => format!("Created topic {name}, with {shape}."),
+            false => format!("Topic {name} already exists, with {shape}."),
+        })
+    }
+}
+
+impl Delete {
+    async fn run(self, target: &Target, out: Output) -> Result<()> {
+        let (name, mut deadline) = (self.name.get(), target.deadline());
+        let kafka = target.kafka(deadline).await?;
+        let shown = Reporter::Kafka(kafka.clone());
+        if !self.yes {
+            let topic = shown.topic(name, deadline).await?;
+            let held = topic.partitions.iter().map(|it| Some(it.high_watermark?.saturating_sub(it.log_start_offset?)));
+            let records = held.sum::<Option<i64>>().map_or("all its records".to_owned(), |held| count(held, "record"));
+            let partitions = count(topic.partitions.len() as i64, "partition");
+            output::say(format!("This deletes topic {name} for good: {partitions}, with {records}."));
+            confirm().await?;
+            deadline = target.deadline();
+            if kafka.topic(name, deadline).await?.id.to_string() != topic.topic_id {
+                bail!("another topic has taken the name {name} meanwhile; nothing was deleted");
+            }
+        }
+        kafka.delete_topic(name, deadline).await?;
+        out.show(&json!({ "name": name, "deleted": true }), |_| format!("Deleted topic {name}."))
+    }
+}
+
+async fn confirm() -> Result<()> {
+    const PATIENCE: Duration = Duration::from_mins(5);
+    const MAX_ANSWER_BYTES: u64 = 64;
+    write!(io::stderr(), "Go on? [y/N] ")?;
+    let answer = tokio::task::spawn_blocking(|| {
+        let mut answer = String::new();
+        io::stdin().lock().take(MAX_ANSWER_BYTES).read_line(&mut answer).map(|_| answer.to_ascii_lowercase())
+    });
+    match tokio::time::timeout(PATIENCE, answer).await {
+        Ok(Ok(Ok(answer))) if matches!(answer.trim(), "y" | "yes") => Ok(()),
+        Ok(Ok(Ok(answer))) if !answer.is_empty() => bail!("nothing was deleted"),
+        _ => {
+            output::say("");
+            bail!("there was no answer, so nothing was deleted; --yes deletes without asking")
+        }
+    }
+}
