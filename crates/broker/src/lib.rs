@@ -20,4 +20,4 @@ mod progress;
 mod status;
 
 pub use lifecycle::{Broker, Start, StartError};
-pub use status::ReplicaStatus;
+pub use status::{ReaderStatus, ReplicaStatus};

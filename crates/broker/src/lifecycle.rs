@@ -55,8 +55,8 @@ struct Tasks {
 
 impl Broker {
     /// Binds the listeners and looks at the data folder. Registration and recovery go on in the background.
-    /// It must be called on a multi-threaded runtime, which becomes the data plane's.
-    pub async fn start(start: Start) -> Result<Self, StartError> {
+    /// It waits for the disk, and must be called within a multi-threaded runtime, which becomes the data plane's.
+    pub fn start(start: Start) -> Result<Self, StartError> {
         let Start { node: node_config, cluster, directory, admin, control } = start;
         let config = node_config.broker.clone().expect("the caller has checked the roles");
         let mut endpoints = config.advertised.clone();
@@ -73,7 +73,7 @@ impl Broker {
         let files = FileBudget::within(getrlimit(Resource::Nofile).current);
         let options =
             DirOptions { max_open_files: files.segments, producer_id_expiration: config.producer_id_expiration };
-        let scanned = block_in_place(|| LogDir::scan(Arc::new(OsDisk), &config.log_dir, options))?;
+        let scanned = LogDir::scan(Arc::new(OsDisk), &config.log_dir, options)?;
 
         let node = Arc::new(Node {
             id: node_config.id,

@@ -97,7 +97,7 @@ impl<W> Partition<W> {
     ) -> Result<Appended, WriteError> {
         let epoch = self.replica.admit_write(acks_all).map_err(|error| WriteError::Refused(error, None))?;
         let header = *batch.header();
-        let result = match retry_first.filter(|_| false /*TEMP*/) {
+        let result = match retry_first.filter(|_| !self.log.knows_producer(header.producer_id)) {
             Some(expected) => Err(AppendError::OutOfOrderSequence { expected, found: header.base_sequence }),
             None => self.log.append_as_leader(batch, epoch, wall),
         };

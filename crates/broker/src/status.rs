@@ -1,8 +1,13 @@
 //! What a running broker tells its operator.
 
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
 use highwater_common::metadata::{Endpoint, Image};
-use highwater_common::{LeaderEpoch, NodeId, Offset, PartitionId, TopicId};
+use highwater_common::{LeaderEpoch, NodeId, Offset, PartitionId, Timestamp, TopicId};
+use highwater_coordinator::GroupInsight;
 use highwater_net::ControllerClient;
+use kafka_protocol::ResponseError;
 
 use crate::Broker;
 use crate::node::Phase;
@@ -19,6 +24,14 @@ pub struct ReplicaStatus {
     pub size_bytes: u64,
     /// On the leader: each follower's log end, if it has fetched in this epoch.
     pub followers: Vec<(NodeId, Option<Offset>)>,
+}
+
+/// A consumer that has fetched from a partition lately. A fetch says no more of who it is.
+#[derive(Clone, Debug)]
+pub struct ReaderStatus {
+    pub client_id: String,
+    pub host: IpAddr,
+    pub last_fetch: Timestamp,
 }
 
 impl Broker {
@@ -81,5 +94,25 @@ impl Broker {
             })
         });
         statuses.collect()
+    }
+
+    /// The consumers that have a fetch session on a partition here, and the last few whose fetches have ended.
+    pub fn readers(&self, partition: PartitionId) -> Vec<ReaderStatus> {
+        let mut latest = BTreeMap::new();
+        self.node.hosted(partition).inspect(|hosted| {
+            hosted.watchers(|watchers| {
+                for (client, at) in watchers.readers() {
+                    let last_fetch = latest.entry((client.id.clone(), client.host)).or_insert(at);
+                    *last_fetch = at.max(*last_fetch);
+                }
+            })
+        });
+        latest.into_iter().map(|((client_id, host), last_fetch)| ReaderStatus { client_id, host, last_fetch }).collect()
+    }
+
+    /// A group that this broker coordinates, or `None` if there is no such group. The error is the one that a client
+    /// would get, such as NOT_COORDINATOR.
+    pub async fn group(&self, id: &str) -> Result<Option<GroupInsight>, ResponseError> {
+        self.node.shards.of_group(&self.node, id)?.inspect(id).await
     }
 }

@@ -99,7 +99,7 @@ impl Connection {
     pub async fn call<R: Request>(&mut self, request: &R, deadline: impl Into<Instant>) -> Result<R::Response, Error> {
         let deadline = deadline.into();
         let pending = self.send(request, deadline).await?;
-        self.receive(pending, deadline).await
+        self.receive(&pending, deadline).await
     }
 
     /// Sends without waiting for the answer. Answers are received in the order of sending.
@@ -115,13 +115,13 @@ impl Connection {
     }
 
     /// Waits for the answer to `pending`, skipping those to earlier requests. Its records and strings are slices of
-    /// the buffer that the socket was read into.
+    /// the buffer that the socket was read into. Cancelling loses nothing.
     pub async fn receive<R: Request>(
         &mut self,
-        pending: Pending<R>,
+        pending: &Pending<R>,
         deadline: impl Into<Instant>,
     ) -> Result<R::Response, Error> {
-        let (Pending { head, turn, .. }, deadline) = (pending, deadline.into());
+        let (head, turn, deadline) = (&pending.head, pending.turn, deadline.into());
         assert!(turn > self.answered, "answers are received in the order of their requests");
         self.check_in_step(head.api)?;
         loop {
@@ -130,7 +130,7 @@ impl Connection {
             let frame = frame?;
             self.answered += 1;
             if self.answered == turn {
-                let response = decode_response::<R>(&head, frame);
+                let response = decode_response::<R>(head, frame);
                 self.out_of_step = response.is_err();
                 return response.map_err(|cause| Error::Malformed {
                     address: self.address.clone(),

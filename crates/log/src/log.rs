@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use highwater_common::config::TopicConfig;
-use highwater_common::{EpochEnd, LeaderEpoch, Offset, PartitionId, Timestamp};
+use highwater_common::{EpochEnd, LeaderEpoch, Offset, PartitionId, ProducerId, Timestamp};
 
 use crate::epochs::Epochs;
 use crate::folder::Folder;
@@ -101,6 +101,11 @@ impl Log {
     /// Oldest first.
     pub fn epochs(&self) -> impl DoubleEndedIterator<Item = EpochEnd> + ExactSizeIterator {
         self.epochs.ends(self.end())
+    }
+
+    /// Whether the log checks this producer's sequences. From any other it accepts whichever comes first.
+    pub fn knows_producer(&self, producer: ProducerId) -> bool {
+        self.producers.knows(producer)
     }
 
     /// The position in `segments` of the one that holds `offset`, or their count.

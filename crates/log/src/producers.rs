@@ -45,6 +45,10 @@ fn has_sequence(header: &BatchHeader) -> bool {
 }
 
 impl Producers {
+    pub fn knows(&self, producer: ProducerId) -> bool {
+        self.0.contains_key(&producer)
+    }
+
     /// Gives the original of a retry, or `None` for a batch that is to be appended.
     pub fn check(&self, header: &BatchHeader) -> Result<Option<Appended>, AppendError> {
         // An unknown producer may have expired here and still be running, so it may start anywhere.

@@ -89,7 +89,7 @@ pub async fn handle(
         }
     }
     round.finish(|topic, index, answer| add_answer(call, &mut reply, read_committed, topic, index, answer));
-    if let Some(lease) = lease {
+    if let Some(lease) = lease.filter(|_| !session.is_empty()) {
         reply.session_id = lease.id;
         lease.give_back(now, session);
     }

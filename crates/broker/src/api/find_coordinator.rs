@@ -45,7 +45,7 @@ fn find<'i>(call: &Call<'_>, image: &'i Image, key_type: i8, group: &str) -> Res
         return Err(Failure::invalid("Highwater supports neither transactions nor share groups"));
     }
     let leader = image.topic_named(OFFSETS_TOPIC).and_then(|topic| {
-        topic.partition(group.len() as i32 /*TEMP*/)?.leader
+        topic.partition(highwater_coordinator::partition_for(group, topic.partitions.len() as i32))?.leader
     });
     let unavailable = || Failure(ResponseError::CoordinatorNotAvailable, "the group's partition has no leader".into());
     leader.and_then(|leader| call.reachable(image, leader)).ok_or_else(unavailable)

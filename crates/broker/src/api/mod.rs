@@ -13,6 +13,7 @@ mod describe_quorum;
 mod describe_topic_partitions;
 pub mod fetch;
 mod find_coordinator;
+mod groups;
 mod init_producer_id;
 mod list_offsets;
 mod list_partition_reassignments;
@@ -71,6 +72,18 @@ pub async fn dispatch(call: &Call<'_>, body: Bytes) -> Result<Bytes, Closed> {
         ApiKey::DescribeLogDirs => answer!(describe_log_dirs::handle),
         ApiKey::ListPartitionReassignments => answer!(list_partition_reassignments::handle),
         ApiKey::FindCoordinator => answer!(find_coordinator::handle),
+        ApiKey::JoinGroup => answer!(groups::join, await),
+        ApiKey::SyncGroup => answer!(groups::sync, await),
+        ApiKey::Heartbeat => answer!(groups::heartbeat, await),
+        ApiKey::LeaveGroup => answer!(groups::leave, await),
+        ApiKey::ConsumerGroupHeartbeat => answer!(groups::consumer_heartbeat, await),
+        ApiKey::ConsumerGroupDescribe => answer!(groups::consumer_describe, await),
+        ApiKey::OffsetCommit => answer!(groups::commit_offsets, await),
+        ApiKey::OffsetFetch => answer!(groups::fetch_offsets, await),
+        ApiKey::OffsetDelete => answer!(groups::delete_offsets, await),
+        ApiKey::ListGroups => answer!(groups::list, await),
+        ApiKey::DescribeGroups => answer!(groups::describe, await),
+        ApiKey::DeleteGroups => answer!(groups::delete, await),
         other => return Err(Closed::BadFrame(format!("{other:?} is not served"))),
     })
 }

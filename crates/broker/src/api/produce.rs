@@ -1,7 +1,7 @@
 //! Produce. Every batch is appended before this returns, so the request's buffer is free while its reply waits.
 
 use std::collections::VecDeque;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use highwater_common::control::TopicRef;
@@ -16,6 +16,7 @@ use kafka_protocol::messages::produce_response::{
 };
 use kafka_protocol::messages::{BrokerId, ProduceRequest, ProduceResponse};
 use tokio::sync::oneshot::{self, error::TryRecvError};
+use tokio::task::block_in_place;
 use tokio::time::timeout_at;
 
 use super::translate::{self, leader_hint, text, topic_name};
@@ -24,6 +25,9 @@ use crate::core::{Outcome, RefusedSequences, Sequenced};
 use crate::node::Node;
 use crate::partition::WriteError;
 
+/// Decompression is bounded for each batch, and a request may hold many. One that has taken this long leaves the
+/// network thread.
+const MAX_INLINE_WORK: Duration = Duration::from_millis(50);
 const FIRST_ZSTD_VERSION: i16 = 7;
 const FIRST_LEADER_HINT_VERSION: i16 = 10;
 const FIRST_TOPIC_ID_VERSION: i16 = 13;
@@ -168,7 +172,10 @@ impl Write<'_> {
             timestamp_after_max_ms: hosted.config.timestamp_after_max_ms,
             allow_zstd: self.call.head.version >= FIRST_ZSTD_VERSION,
         };
-        let batch = batch::validate(records, &rules)?;
+        let batch = match self.now.elapsed() < MAX_INLINE_WORK {
+            true => batch::validate(records, &rules)?,
+            false => block_in_place(|| batch::validate(records, &rules))?,
+        };
         if batch.header().is_transactional() {
             return Err(match self.request.transactional_id {
                 None => refusal(ResponseError::TransactionalIdAuthorizationFailed, ""),

@@ -131,12 +131,15 @@ impl Task {
                 continue;
             }
             let response = self.exchange(&mut link, &request).await?;
-            match ResponseError::try_from_code(response.error_code) {
-                Some(error) => return Err(format!("it answered {error}")),
-                None if response.session_id == 0 => return Err("it gave no fetch session".into()),
-                None => link.session_id = response.session_id,
+            if let Some(error) = ResponseError::try_from_code(response.error_code) {
+                return Err(format!("it answered {error}"));
             }
-            link.session_epoch = link.session_epoch.checked_add(1).unwrap_or(1);
+            (link.session_id, link.session_epoch) = match response.session_id {
+                0 if self.followed.values().any(|it| it.asked.is_some()) => return Err("it gave no session".into()),
+                // Forgetting its last partition has ended the session.
+                0 => (0, 0),
+                id => (id, link.session_epoch.checked_add(1).unwrap_or(1)),
+            };
             *failures = 0;
             self.absorb(response);
         }
@@ -235,23 +238,24 @@ impl Task {
         let pending = link.connection.send(request, deadline).await.map_err(|error| error.to_string())?;
         let mut has_nudged = false;
         loop {
-            let plans_changed =
-                async { if has_nudged { self.news.arrived.notified().await } else { self.change_of_plan().await } };
-            tokio::select! {
+            let response = tokio::select! {
                 biased;
-                () = async {} /*TEMP*/ => break,
-                () = plans_changed => {}
-            }
+                response = link.connection.receive(&pending, deadline) => Some(response),
+                () = self.change_of_plan(), if !has_nudged => None,
+                () = self.news.arrived.notified(), if has_nudged => None,
+            };
             if self.is_outdated(link) {
                 return Err("one of the two brokers has registered again".into());
             }
+            if let Some(response) = response {
+                return response.map_err(|error| error.to_string());
+            }
             // Any further request ends the leader's long poll. Its own answer is skipped.
             if !std::mem::replace(&mut has_nudged, true) {
-                drop(link.connection.send(&ApiVersionsRequest::default(), deadline).await.map_err(|e| e.to_string())?);
+                let nudge = link.connection.send(&ApiVersionsRequest::default(), deadline).await;
+                drop(nudge.map_err(|error| error.to_string())?);
             }
         }
-        let response = link.connection.receive(pending, deadline).await.map_err(|error| error.to_string())?;
-        if self.is_outdated(link) { Err("one of the two brokers has registered again".into()) } else { Ok(response) }
     }
 
     fn absorb(&mut self, response: FetchResponse) {

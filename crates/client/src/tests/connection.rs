@@ -56,7 +56,7 @@ async fn pipelined_answers_come_in_order_and_abandoned_ones_are_skipped() {
     }
     assert!(!connection.is_idle());
     for (number, pending) in pending.into_iter().step_by(3) {
-        assert_eq!(connection.receive(pending, generous()).await.unwrap().throttle_time_ms, number);
+        assert_eq!(connection.receive(&pending, generous()).await.unwrap().throttle_time_ms, number);
     }
     assert!(connection.is_idle());
 }
