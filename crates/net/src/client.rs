@@ -10,6 +10,7 @@ use highwater_common::{Address, ClusterId, NodeId, QuorumId};
 use parking_lot::Mutex;
 use tokio::time;
 
+use crate::LinkError;
 use crate::connection::{self, Connection};
 use crate::protocol::{Affiliation, Call, Declined, MAX_REQUEST_BYTES};
 
@@ -17,6 +18,9 @@ use crate::protocol::{Affiliation, Call, Declined, MAX_REQUEST_BYTES};
 const PAUSE_DIVISOR: u32 = 8;
 const MIN_PAUSE: Duration = Duration::from_millis(1);
 const MAX_PAUSE: Duration = Duration::from_millis(50);
+/// The rotation passes over a silent controller for this long, or a call would be waiting on it again just as its
+/// successor is elected. A hint still leads there.
+const SILENCE_REMEMBERED: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum CallError {
@@ -47,6 +51,8 @@ struct Route {
     confirmed: bool,
     /// Where the rotation stands. Hints leave it alone, so a wrong hint cannot keep a voter from its turn.
     turn: usize,
+    /// When each voter was last found silent.
+    silent: BTreeMap<NodeId, Instant>,
 }
 
 impl Route {
@@ -60,13 +66,23 @@ impl Route {
             // The configured address wins: it is the one known to work from here.
             Some((id, address)) => self.voters.iter().find(|v| v.id == id).cloned().unwrap_or(Voter { id, address }),
             None => {
-                self.turn = (self.turn + 1) % self.voters.len();
-                if self.voters[self.turn] == *voter {
-                    self.turn = (self.turn + 1) % self.voters.len();
-                }
+                let count = self.voters.len();
+                let is_worth_asking = |turn: &usize| {
+                    let next = &self.voters[*turn];
+                    next != voter && self.silent.get(&next.id).is_none_or(|since| since.elapsed() > SILENCE_REMEMBERED)
+                };
+                let mut turns = (1..=count).map(|step| (self.turn + step) % count);
+                self.turn = turns.find(is_worth_asking).unwrap_or((self.turn + 1) % count);
                 self.voters[self.turn].clone()
             }
         };
+    }
+
+    fn failed(&mut self, voter: &Voter, error: &LinkError) {
+        if *error == LinkError::Silent && self.voters.contains(voter) {
+            self.silent.insert(voter.id, Instant::now());
+        }
+        self.leave(voter, None);
     }
 }
 
@@ -74,7 +90,7 @@ impl ControllerClient {
     pub fn new(voters: Vec<Voter>, cluster: ClusterId, pinned: Option<QuorumId>) -> Self {
         let target = voters.first().expect("the configuration lists a voter").clone();
         let affiliation = Affiliation { cluster, quorum: pinned };
-        let route = Route { voters, affiliation, target, confirmed: false, turn: 0 };
+        let route = Route { voters, affiliation, target, confirmed: false, turn: 0, silent: BTreeMap::new() };
         Self { route: Arc::new(Mutex::new(route)), connection: Arc::default() }
     }
 
@@ -166,7 +182,7 @@ impl ControllerClient {
         slot.take_if(|(voter, connection)| *voter != target || !connection.is_usable_as(&ours));
         let (_, connection) = slot.get_or_insert_with(|| {
             let (route, voter) = (self.route.clone(), target.clone());
-            let on_failure = move || route.lock().leave(&voter, None);
+            let on_failure = move |error: &LinkError| route.lock().failed(&voter, error);
             (target.clone(), Connection::open_watched(target.address.clone(), ours, on_failure))
         });
         (target, ours, connection.clone())

@@ -3,6 +3,7 @@
 //! It never redials, and does not know which controller is active.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -34,14 +35,14 @@ pub struct Connection {
 impl Connection {
     /// Starts to dial, on the runtime that calls this. Calls can be made at once.
     pub fn open(address: Address, greeting: Affiliation) -> Self {
-        Self::open_watched(address, greeting, || ())
+        Self::open_watched(address, greeting, |_| ())
     }
 
     /// `on_failure` runs before any caller learns of the failure, and also if none is waiting.
     pub(crate) fn open_watched(
         address: Address,
         greeting: Affiliation,
-        on_failure: impl FnOnce() + Send + 'static,
+        on_failure: impl FnOnce(&LinkError) + Send + 'static,
     ) -> Self {
         let (calls, queue) = mpsc::channel(MAX_CALLS_IN_FLIGHT);
         let connection = Self { calls, greeting, failure: Arc::default() };
@@ -49,7 +50,7 @@ impl Connection {
         tokio::spawn(async move {
             let mut driver = Driver { queue, unanswered: BTreeMap::new(), last_id: OWN_ID };
             if let Err(error) = driver.run(&address, &greeting).await {
-                on_failure();
+                on_failure(&error);
                 failure.get_or_init(|| error);
             }
         });
@@ -88,7 +89,10 @@ struct Driver {
 
 impl Driver {
     async fn run(&mut self, address: &Address, greeting: &Affiliation) -> Result<(), LinkError> {
-        let mut frames = Frames::new(dial(address, DIAL_TIMEOUT).await?)?;
+        let mut frames = match dial(address, DIAL_TIMEOUT).await {
+            Err(error) if error.kind() == io::ErrorKind::TimedOut => return Err(LinkError::Silent),
+            stream => Frames::new(stream?)?,
+        };
         frames.push(OWN_ID, &codec::encode(greeting));
         let mut alarm = Instant::now() + PING_AFTER;
         let mut pinged = false;

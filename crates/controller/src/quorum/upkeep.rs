@@ -69,12 +69,14 @@ impl Quorum {
         let mut metrics = raft.metrics();
         let (mut purged_for, mut next_ask) = (None, Instant::now());
         loop {
-            let (leadership, snapshot) = {
+            let (leadership, is_alone, snapshot) = {
                 let metrics = metrics.borrow_and_update();
                 metrics.running_state.clone().map_err(io::Error::other)?;
-                (leadership(&metrics), metrics.snapshot.map(|last| last.index))
+                (leadership(&metrics), is_alone(&metrics), metrics.snapshot.map(|last| last.index))
             };
             self.peers.leadership.send_if_modified(|current| std::mem::replace(current, leadership) != leadership);
+            // A sole voter that leads has no use for openraft's clock, which wakes it 33 times a second.
+            raft.runtime_config().tick(!(is_alone && leadership.is_some()));
             if self.machine.bytes_since_snapshot() >= self.snapshot_after_bytes.max(1) && Instant::now() >= next_ask {
                 // openraft ignores this while it is building one, yet reports again, so asking needs a pace.
                 next_ask = Instant::now() + HEARTBEAT;
@@ -95,8 +97,11 @@ impl Quorum {
     }
 }
 
+fn is_alone(metrics: &RaftMetrics<Types>) -> bool {
+    metrics.membership_config.voter_ids().eq([metrics.id])
+}
+
 fn leadership(metrics: &RaftMetrics<Types>) -> Option<u64> {
-    let is_alone = metrics.membership_config.voter_ids().eq([metrics.id]);
     let in_contact = metrics.last_quorum_acked.is_some_and(|acked| acked.into_inner().elapsed() < CONTACT_TIMEOUT);
-    (metrics.state == ServerState::Leader && (is_alone || in_contact)).then_some(metrics.current_term)
+    (metrics.state == ServerState::Leader && (is_alone(metrics) || in_contact)).then_some(metrics.current_term)
 }

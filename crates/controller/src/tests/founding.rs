@@ -40,7 +40,8 @@ async fn a_sole_voter_may_take_any_port_and_keeps_its_quorum_over_a_restart() {
 
 #[tokio::test]
 async fn a_quorum_is_founded_in_any_start_order_but_only_by_all_its_voters() {
-    for order in [&[0, 1, 2][..], &[2, 1, 0], &[2, 0, 1], &[3, 0, 4, 1, 2]] {
+    let orders = [&[0, 1, 2][..], &[2, 1, 0], &[2, 0, 1], &[3, 0, 4, 1, 2]];
+    let stories = orders.map(async |order| {
         let mut rig = Rig::new(order.len());
         let (last, others) = order.split_last().unwrap();
         for id in others {
@@ -59,7 +60,8 @@ async fn a_quorum_is_founded_in_any_start_order_but_only_by_all_its_voters() {
         while !rig.describe().await.voters.into_iter().enumerate().all(|(id, v)| v.admin == Some(admin_of(id))) {
             assert!(Instant::now() < deadline);
         }
-    }
+    });
+    futures_util::future::join_all(stories).await;
 }
 
 #[tokio::test]

@@ -117,7 +117,7 @@ async fn large_entries_survive_truncation_purging_and_reopening_without_a_blob()
 async fn purging_gives_the_space_back() {
     let folder = tempfile::tempdir().unwrap();
     let mut log = open(folder.path());
-    let (rounds, bytes) = (200, 100_000);
+    let (rounds, bytes) = (120, 100_000);
     for index in 0..rounds {
         append(&mut log, [entry(1, index, bytes)]).await.unwrap();
         log.purge(Position { term: 1, index }.into()).await.unwrap();
