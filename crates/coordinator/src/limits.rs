@@ -1,4 +1,6 @@
-//! What a shard holds and writes at most. Together these keep a batch of records under 64 MiB.
+//! What a shard holds and writes at most.
+//!
+//! Together these keep a batch of records under 64 MiB, for any group that reads fewer than 400,000 topics.
 
 /// An id, a name or a piece of metadata. Older message versions and the records' keys cannot carry more.
 pub const MAX_STRING_BYTES: usize = i16::MAX as usize;

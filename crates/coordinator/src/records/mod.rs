@@ -274,7 +274,8 @@ impl Value for Profile {
         out.nullable_string(self.subscription.pattern.as_deref());
         out.i32(to_millis(self.rebalance_timeout));
         out.nullable_string(self.assignor.as_deref());
-        out.tags(&[]);
+        // A null for the classic protocol's metadata. Kafka reads its absence as a classic member.
+        out.tags(&[(0, Some(&[0]))]);
         out.finish()
     }
 
