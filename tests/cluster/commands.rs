@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use highwater_common::NodeId;
 use highwater_drill::launcher::{Child, LocalCluster, Plan, Shape, Signal};
 use highwater_drill::ledger::{Load, LoadOptions};
+use rustix::process::{Pid, kill_process};
 use serde_json::{Value, json};
 use tempfile::{NamedTempFile, tempdir};
 
@@ -261,7 +262,7 @@ fn a_topic_is_created_filled_described_read_and_deleted() {
     dev.feed("topic delete orders", b"n\n").fails(1, &["nothing was deleted"]);
     dev.feed("topic delete orders", b"y\n").text();
     for verb in ["describe", "consume", "offsets", "delete --yes"] {
-        dev.run(&format!("topic {verb} orders")).fails(1, &["orders"]);
+        dev.run(&format!("topic {verb} orders")).fails(1, &["topic orders does not exist"]);
     }
 }
 
@@ -313,9 +314,14 @@ fn dev_runs_a_split_cluster_whose_nodes_never_outlive_it() {
         assert_eq!(ask_controller("topic offsets orders")["partitions"].as_array().unwrap().len(), 2);
         assert_eq!(ask_controller("topic describe orders")["partitions"][0]["replicas"][1]["log_end_offset"], 0);
 
+        // A node that is stopped cannot notice anything by itself.
+        let pid = Pid::from_raw(dev.banner["nodes"][2]["pid"].as_i64().unwrap() as i32).unwrap();
+        kill_process(pid, Signal::STOP).unwrap();
         let ended = dev.process.stop(signal);
         assert_eq!(ended.code, (signal == Signal::INT).then_some(0), "{}", ended.stderr);
-        eventually(|| admins.iter().all(|admin| http_status(admin, "/health/live").is_none()).then_some(()));
+        eventually(|| {
+            admins.iter().all(|admin| TcpStream::connect(admin.trim_start_matches("http://")).is_err()).then_some(())
+        });
     }
     run(home.path(), "dev --port 0 --admin-port 0 --controllers 3 --brokers 2").fails(1, &["shape"]);
 }

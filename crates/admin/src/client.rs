@@ -129,7 +129,8 @@ async fn exchange(
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
     let request = Request::get(path).header(header::HOST, address.to_string()).body(Empty::<Bytes>::new())?;
     let answer = async move {
-        let (head, body) = sender.send_request(request).await?.into_parts();
+        let answer = sender.send_request(request).await;
+        let (head, body) = answer.map_err(|error| format!("{error}; is it an admin listener?"))?.into_parts();
         Ok((head.status, Limited::new(body, MAX_ANSWER_BYTES).collect().await?.to_bytes()))
     };
     // The connection ends once the sender is dropped, and a failure of its own reaches the answer.

@@ -99,20 +99,14 @@ impl Dev {
         let temporary = self.ephemeral.then(|| tempfile::Builder::new().prefix("highwater-").tempdir());
         let temporary = temporary.transpose().context("cannot make a temporary folder")?;
         let folder = temporary.as_ref().map_or(self.data_dir.as_path(), |temporary| temporary.path());
-        let shared = Sources::default()
-            .with_pairs(&[("group.initial.rebalance.delay.ms", "0")])
-            .with_environment(std::env::vars_os())?
-            .with_overrides(&self.overrides);
+        let shared = self.shared_settings()?;
         let settings = shared.pairs();
-        if let Some((key, _)) = settings.iter().find(|(key, _)| OWN_KEYS.split_whitespace().any(|own| own == key))
-            && self.is_split()
-        {
-            bail!(Usage(format!("{key} differs from node to node, so a cluster takes it from dev's own flags")));
-        }
         let mut config = self.configure(shared, folder)?;
-        let listeners = config.broker.iter().flat_map(|broker| &broker.listeners);
-        if let Some(open) = listeners.map(|it| &it.address).find(|address| !is_loopback(&address.host)) {
-            tracing::warn!("listening on {open}, beyond loopback: whoever reaches it can read and change everything");
+        let listeners = &config.broker.as_ref().ok_or_else(|| Usage("dev needs the broker role".into()))?.listeners;
+        let listener = listeners[0].address.clone();
+        let addresses = listeners.iter().map(|it| &it.address).chain([&config.admin.listener]);
+        if let Some(open) = addresses.into_iter().find(|address| !is_loopback(&address.host)) {
+            tracing::warn!("listening on {open}, beyond loopback, without authentication or encryption");
         }
         if self.is_split() {
             return self.run_cluster(&config, settings, folder, out, &mut signals).await;
@@ -124,7 +118,7 @@ impl Dev {
         let node = Node::start(config, storage).await?;
         node.run(&mut signals, async {
             node.ready().await;
-            let address = node.client_address().context("dev needs the broker role")?;
+            let address = node.client_address().expect("dev has a broker");
             let listed = BannerNode {
                 node_id: id,
                 roles: &["broker", "controller"],
@@ -133,7 +127,7 @@ impl Dev {
                 admin: node.admin_address().map(url),
                 log_file: None,
             };
-            self.open_for_business(vec![address], cluster, &folder, vec![listed], out).await
+            self.open_for_business(listener, vec![address], cluster, &folder, vec![listed], out).await
         })
         .await
     }
@@ -142,11 +136,26 @@ impl Dev {
         self.controllers.or(self.brokers).is_some()
     }
 
+    /// The settings that hold for every node.
+    fn shared_settings(&self) -> Result<Sources> {
+        let defaults = Sources::default().with_pairs(&[("group.initial.rebalance.delay.ms", "0")]);
+        let mut shared = defaults.with_environment(std::env::vars_os())?;
+        for key in OWN_KEYS.split_whitespace() {
+            if shared.remove(key) {
+                tracing::warn!("ignoring the variable that sets {key}: dev takes that from its own flags");
+            }
+            if self.is_split() && self.overrides.iter().any(|(overridden, _)| overridden == key) {
+                bail!(Usage(format!("{key} differs from node to node, so a cluster takes it from dev's own flags")));
+            }
+        }
+        Ok(shared.with_overrides(&self.overrides))
+    }
+
     /// The configuration of a combined node. For a cluster, it checks the settings once instead of on every node.
     fn configure(&self, shared: Sources, folder: &Path) -> Result<NodeConfig> {
         let listen = |port| Address { host: self.listen.clone(), port };
         let own_host = if is_wildcard(&self.listen) { "" } else { &self.listen };
-        let advertised = Address { host: self.advertise.as_deref().unwrap_or(own_host).to_owned(), port: self.port };
+        let advertised = Address { host: self.advertise.as_deref().unwrap_or(own_host).to_owned(), port: 0 };
         let folder = folder.to_str().filter(|path| !path.contains(','));
         let folder = folder.ok_or_else(|| Usage("the data folder's path must be UTF-8, without a comma".into()))?;
         let own = [
@@ -201,8 +210,16 @@ impl Dev {
             admin: Some(url(node.admin.clone())),
             log_file: Some(node.log_file.display().to_string()),
         });
-        self.open_for_business(cluster.bootstrap(), cluster.id(), &folder.canonicalize()?, listed.collect(), out)
-            .await?;
+        let listener = Address { host: self.listen.clone(), port: self.port };
+        self.open_for_business(
+            listener,
+            cluster.bootstrap(),
+            cluster.id(),
+            &folder.canonicalize()?,
+            listed.collect(),
+            out,
+        )
+        .await?;
         while cluster.nodes().iter().any(|node| cluster.pid(node.id).is_some()) {
             tokio::time::sleep(Duration::from_millis(200)).await;
             for (id, status) in cluster.exited() {
@@ -217,6 +234,7 @@ impl Dev {
     /// Creates the topics and prints the banner.
     async fn open_for_business(
         &self,
+        listener: Address,
         brokers: Vec<Address>,
         cluster: ClusterId,
         folder: &Path,
@@ -224,8 +242,8 @@ impl Dev {
         out: Output,
     ) -> Result<()> {
         // What is advertised may be reachable from elsewhere only.
-        let host = if is_wildcard(&self.listen) { HOST } else { &self.listen };
-        let local = Address { host: host.to_owned(), port: brokers[0].port };
+        let local =
+            dialable(Address { port: if listener.port == 0 { brokers[0].port } else { listener.port }, ..listener });
         for (name, partitions) in &self.topics {
             topic::ensure(&local, name, *partitions, Instant::now() + Duration::from_secs(30)).await?;
         }
@@ -253,6 +271,9 @@ impl Dev {
         };
         let table = output::table(["NODE", "ROLE", "PID", "KAFKA", "ADMIN", "LOG"], nodes.iter().map(row));
         let table = if self.is_split() { format!("\n{table}\n") } else { String::new() };
+        // Under `cargo run`, the bare name is not on the PATH.
+        let program = std::env::args_os().next().unwrap_or_else(|| "highwater".into());
+        let program = program.display();
         let topic = self.topics.first().map_or("greetings", |(name, _)| name);
         format!(
             "Highwater {version} is ready. Ctrl-C stops it.\n\n  \
@@ -260,15 +281,20 @@ impl Dev {
              Admin  {admin}\n  \
              Data   {data_dir}{fate}\n{table}\n\
              Try it, with any Kafka client or with:\n\n  \
-             echo hello | highwater topic produce {topic}{flag}\n  \
-             highwater topic consume {topic}{flag}"
+             echo hello | {program} topic produce {topic}{flag}\n  \
+             {program} topic consume {topic}{flag}"
         )
     }
 }
 
-fn url(mut address: Address) -> String {
+fn url(address: Address) -> String {
+    format!("http://{}", dialable(address))
+}
+
+/// Where this machine reaches a listener.
+fn dialable(mut address: Address) -> Address {
     if is_wildcard(&address.host) {
         address.host = HOST.into();
     }
-    format!("http://{address}")
+    address
 }

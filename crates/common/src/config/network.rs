@@ -45,10 +45,13 @@ fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
+fn is_name(name: &str) -> bool {
+    !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
+}
+
 fn endpoints(values: &Values, key: &str) -> Result<Vec<Endpoint>, ConfigError> {
     let mut endpoints: Vec<Endpoint> = Vec::new();
     for item in values.list(key) {
-        let is_name = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c));
         let parts = item.split_once("://").filter(|(name, _)| is_name(name));
         let Some((name, Ok(address))) = parts.map(|(name, address)| (name, address.parse())) else {
             return Err(values.expected(key, "NAME://HOST:PORT for each listener, separated by commas"));
@@ -75,7 +78,7 @@ fn controller_names(values: &Values) -> Vec<String> {
 
 pub(super) fn listeners(values: &Values, roles: Roles) -> Result<Listeners, ConfigError> {
     let names = controller_names(values);
-    let Some(name) = names.first() else {
+    let Some(name) = names.first().filter(|_| names.iter().all(|name| is_name(name))) else {
         return Err(values.expected(CONTROLLER_NAMES, "the name of the controllers' listener, such as CONTROLLER"));
     };
     let all = endpoints(values, LISTENERS)?;

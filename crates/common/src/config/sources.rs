@@ -116,6 +116,11 @@ impl Sources {
         Ok(self)
     }
 
+    /// Takes a key out, and says whether it was set.
+    pub fn remove(&mut self, key: &str) -> bool {
+        self.given.remove(key).is_some()
+    }
+
     /// Every setting that counts, by key.
     pub fn pairs(&self) -> Vec<(String, String)> {
         self.given.iter().map(|(key, given)| (key.clone(), given.value.clone())).collect()

@@ -88,6 +88,14 @@ fn a_bad_value_names_file_line_key_and_form() {
 }
 
 #[test]
+fn quotes_and_comments_after_a_value_are_never_taken_silently() {
+    refused("delete.topic.enable=\"false\"", "(quotes are part of a value)");
+    refused("num.partitions=3 # three", "(only a whole line can be a comment)");
+    refused("controller.listener.names='CONTROLLER'", "s.properties:6: controller.listener.names is");
+    assert!(load("log.dirs=/data # the big disk").warnings[0].contains("log.dirs may not be what it seems"));
+}
+
+#[test]
 fn spaces_and_letter_case_do_not_matter_in_values() {
     let config = broker(
         "process.roles = Controller , BROKER\nlisteners = plaintext://a:1 , controller://localhost:9093,\n\

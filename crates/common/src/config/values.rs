@@ -40,12 +40,20 @@ impl Values {
 
     fn accept(&mut self, key: Key, given: Given) -> Result<(), ConfigError> {
         let checked = key.form.check(&given.value);
-        let literal = given.value.starts_with(['"', '\'']) || given.value.contains(" #");
         self.given.insert(key.name, given);
-        if literal {
-            self.warn(key.name, "keeps its quotes and whatever follows a #: only a whole line can be a comment");
+        if let Some(slip) = self.slip(key.name) {
+            self.warn(key.name, format!("may not be what it seems: {slip}"));
         }
         checked.map_err(|accepted| self.expected(key.name, accepted))
+    }
+
+    /// Names a habit from other formats that a value shows.
+    fn slip(&self, name: &str) -> Option<&'static str> {
+        match self.given(name)? {
+            value if value.starts_with(['"', '\'']) => Some("quotes are part of a value"),
+            value if value.contains(" #") || value.contains("\t#") => Some("only a whole line can be a comment"),
+            _ => None,
+        }
     }
 
     /// Never prints the value, which may be a secret.
@@ -113,7 +121,8 @@ impl Values {
             (None, Some(default)) => format!("{default:?} by default"),
             (None, None) => self.misspelling_of(name).map_or("not set".into(), |hint| format!("not set ({hint})")),
         };
-        ConfigError(format!("{}{name} is {state}; expected {accepted}", self.place(name)))
+        let slip = self.slip(name).map_or(String::new(), |slip| format!(" ({slip})"));
+        ConfigError(format!("{}{name} is {state}; expected {accepted}{slip}", self.place(name)))
     }
 
     pub fn warn(&mut self, name: &str, message: impl Display) {

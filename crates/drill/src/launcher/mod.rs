@@ -66,6 +66,7 @@ impl LocalCluster {
         let action = format!("use {}", plan.folder.display());
         let made = fs::create_dir_all(&plan.folder).and_then(|()| plan.folder.canonicalize());
         plan.folder = made.map_err(failed_to(action.clone()))?;
+        plan.check_folder()?;
         let lock = File::create(plan.folder.join(LOCK_FILE)).map_err(failed_to(action.clone()))?;
         lock.try_lock().map_err(|_| failed_to(action)("another process runs a cluster in it"))?;
 

@@ -90,19 +90,21 @@ impl Plan {
         self
     }
 
-    /// Reserves the ports and writes the properties files.
-    pub(super) fn lay_out(&self) -> Result<(Vec<Node>, Reservations), LaunchError> {
+    /// Each node's id, its kind, and the name of its files.
+    fn members(&self) -> impl Iterator<Item = (i32, &'static str, String)> {
         let kinds = match self.shape {
             Shape::Split { controllers, brokers } => {
                 [["controller"].repeat(controllers.into()), ["broker"].repeat(brokers.into())].concat()
             }
             Shape::Combined { nodes } => ["node"].repeat(nodes.into()),
         };
-        let names: Vec<_> = (1..).zip(&kinds).map(|(id, kind)| format!("{kind}-{id}")).collect();
-        self.check_folder(&names)?;
+        (1..).zip(kinds).map(|(id, kind)| (id, kind, format!("{kind}-{id}")))
+    }
 
+    /// Reserves the ports and writes the properties files.
+    pub(super) fn lay_out(&self) -> Result<(Vec<Node>, Reservations), LaunchError> {
         let (mut nodes, mut ports, mut brokers) = (Vec::new(), Reservations::default(), 0);
-        for ((id, kind), name) in (1..).zip(kinds).zip(names) {
+        for (id, kind, name) in self.members() {
             let mut node = Node {
                 id: NodeId(id),
                 broker: None,
@@ -136,12 +138,12 @@ impl Plan {
     }
 
     /// A quorum does not change its size by being started with another, so a used folder keeps its shape.
-    fn check_folder(&self, names: &[String]) -> Result<(), LaunchError> {
+    pub(super) fn check_folder(&self) -> Result<(), LaunchError> {
         let listed = fs::read_dir(&self.folder).map_err(failed_to(format!("list {}", self.folder.display())))?;
         let found: Vec<_> = listed.flatten().map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
         let is_ours = |name: &str| {
             let stem = name.split('.').next().unwrap_or_default();
-            stem.is_empty() || name == "lost+found" || names.iter().any(|ours| ours == stem)
+            stem.is_empty() || name == "lost+found" || self.members().any(|(.., ours)| ours == stem)
         };
         match found.iter().filter(|name| !is_ours(name)).min() {
             Some(stranger) => Err(LaunchError(format!(
@@ -181,5 +183,28 @@ impl Plan {
             writeln!(text, "{key}={value}").expect("a string takes any write");
         }
         text
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::io::ErrorKind;
+    use std::net::{TcpListener, TcpStream};
+
+    use super::*;
+
+    #[test]
+    fn a_reserved_port_is_refused_while_its_node_is_down_and_never_handed_out() {
+        let mut ports = Reservations::default();
+        let reserved: Vec<_> = (0..100).map(|_| ports.on_loopback().unwrap().port).collect();
+        let own = (LOOPBACK, reserved[0]);
+        for _run in 0..2 {
+            assert_eq!(TcpStream::connect(own).unwrap_err().kind(), ErrorKind::ConnectionRefused);
+            let _node = TcpListener::bind(own).unwrap();
+            TcpStream::connect(own).unwrap();
+        }
+        for _ in 0..3000 {
+            assert!(!reserved.contains(&Reservations::default().on_loopback().unwrap().port));
+        }
     }
 }

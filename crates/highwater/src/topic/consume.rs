@@ -19,7 +19,7 @@ use crate::target::Target;
 #[derive(Args)]
 pub struct Consume {
     #[command(flatten)]
-    name: Name,
+    pub(super) name: Name,
     /// Where to start in each partition: earliest, latest, or an offset
     #[arg(long, default_value = "earliest", value_parser = start)]
     offset: Start,

@@ -22,7 +22,7 @@ pub struct List {
 #[derive(Args)]
 pub struct Offsets {
     #[command(flatten)]
-    name: Name,
+    pub(super) name: Name,
     /// Also find the first record at or after this time, in milliseconds since the Unix epoch
     #[arg(long, value_name = "MS", value_parser = value_parser!(i64).range(0..))]
     time: Option<i64>,

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use clap::{ArgGroup, Args, Subcommand, value_parser};
-use highwater_admin::Reporter;
+use highwater_admin::{AdminError, Reporter};
 use highwater_client::{Cluster, CreatedTopic, NewTopic};
 use highwater_common::Address;
 use kafka_protocol::ResponseError;
@@ -92,7 +92,15 @@ struct Delete {
 impl Topic {
     pub async fn run(self, out: Output) -> Result<()> {
         let target = &self.target;
-        match self.verb {
+        let name = match &self.verb {
+            Verb::Create(_) | Verb::List(_) => None,
+            Verb::Describe(name)
+            | Verb::Delete(Delete { name, .. })
+            | Verb::Offsets(describe::Offsets { name, .. })
+            | Verb::Produce(produce::Produce { name, .. })
+            | Verb::Consume(consume::Consume { name, .. }) => Some(name.get().to_owned()),
+        };
+        let outcome = match self.verb {
             Verb::Create(create) => create.run(target, out).await,
             Verb::List(list) => list.run(target, out).await,
             Verb::Describe(name) => describe::run(name.get(), target, out).await,
@@ -100,6 +108,14 @@ impl Topic {
             Verb::Offsets(offsets) => offsets.run(target, out).await,
             Verb::Produce(produce) => produce.run(target, out).await,
             Verb::Consume(consume) => consume.run(target, out).await,
+        };
+        let is_unknown = |error: &anyhow::Error| {
+            error.downcast_ref().is_some_and(highwater_client::Error::is_unknown_topic)
+                || matches!(error.downcast_ref(), Some(AdminError::NotFound(_)))
+        };
+        match (outcome, name) {
+            (Err(error), Some(name)) if is_unknown(&error) => bail!("topic {name} does not exist"),
+            (outcome, _) => outcome,
         }
     }
 }

@@ -21,7 +21,7 @@ const MAX_LINE_BYTES: usize = 16 << 20;
 #[derive(Args)]
 pub struct Produce {
     #[command(flatten)]
-    name: Name,
+    pub(super) name: Name,
     /// The key of every record. Keys choose partitions as in the Java client
     #[arg(long, conflicts_with = "key_separator")]
     key: Option<String>,
