@@ -18,6 +18,7 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 
 use crate::context::owned;
+use crate::limits::MAX_STRING_BYTES;
 
 #[derive(Clone, Debug)]
 pub enum Request {
@@ -73,6 +74,20 @@ impl Request {
             Self::ConsumerGroupHeartbeat(request) => Some(&request.group_id),
             Self::DescribeGroups(id) | Self::DeleteGroups(id) | Self::ConsumerGroupDescribe(id) => Some(id),
             Self::ListGroups(_) => None,
+        }
+    }
+
+    /// Refuses an id that no coordinator would take. Any broker can tell, so none sends the client elsewhere first.
+    pub fn check_group_id(&self) -> Result<(), ResponseError> {
+        use Request::*;
+        let Some(id) = self.group_id() else { return Ok(()) };
+        match self {
+            _ if id.len() > MAX_STRING_BYTES => Err(ResponseError::InvalidGroupId),
+            _ if !id.is_empty() => Ok(()),
+            // Old clients commit under the empty id, so such a group can also be read, described and deleted.
+            OffsetCommit(_) | OffsetFetch(_) | DescribeGroups(_) | DeleteGroups(_) => Ok(()),
+            ConsumerGroupHeartbeat(_) => Err(ResponseError::InvalidRequest),
+            _ => Err(ResponseError::InvalidGroupId),
         }
     }
 

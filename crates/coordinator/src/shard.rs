@@ -16,7 +16,7 @@ use rand_chacha::ChaCha8Rng;
 use crate::context::{Caller, Context, Effects, GROUPS_LAST_WRITE, Now, Output, Reply, Ticket, WriteId, owned};
 use crate::group::Group;
 use crate::insight::{GroupInsight, History};
-use crate::limits::{MAX_GROUPS_IN_SHARD, MAX_STRING_BYTES, TICK_BYTES, TICK_GROUPS};
+use crate::limits::{MAX_GROUPS_IN_SHARD, TICK_BYTES, TICK_GROUPS};
 use crate::message::{Request, Response};
 
 /// State changes at once, before its records are committed. Replies wait instead, so no client sees what could be lost.
@@ -84,7 +84,7 @@ impl Shard {
             let response = Response::ListGroups(self.list(request));
             output.effects.replies.push(Reply { ticket, response, after: self.last_write });
         } else if let Some(GroupId(id)) = request.group_id() {
-            match self.check_group_id(id, &request) {
+            match self.admit(id, &request) {
                 Err(error) => output.effects.replies.push(Reply { ticket, response: refusal(error), after: 0 }),
                 Ok(()) => self.step(now, image, id, &mut output, |group, cx| {
                     match group.handle(cx, caller, ticket, &request) {
@@ -143,16 +143,9 @@ impl Shard {
         self.groups.keys().map(StrBytes::as_str)
     }
 
-    fn check_group_id(&self, id: &StrBytes, request: &Request) -> Result<(), ResponseError> {
+    fn admit(&self, id: &StrBytes, request: &Request) -> Result<(), ResponseError> {
         use Request::*;
-        // Old clients commit under the empty id, so such a group can also be read, described and deleted.
-        let needs_a_name = matches!(
-            request,
-            JoinGroup(_) | SyncGroup(_) | Heartbeat(_) | LeaveGroup(_) | OffsetDelete(_) | ConsumerGroupDescribe(_)
-        );
-        if id.len() > MAX_STRING_BYTES || (id.is_empty() && needs_a_name) {
-            return Err(ResponseError::InvalidGroupId);
-        }
+        request.check_group_id()?;
         let may_create = matches!(request, JoinGroup(_) | OffsetCommit(_) | ConsumerGroupHeartbeat(_));
         if may_create && self.groups.len() >= MAX_GROUPS_IN_SHARD && !self.groups.contains_key(id) {
             return Err(ResponseError::PolicyViolation);

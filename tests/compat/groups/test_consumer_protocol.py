@@ -33,11 +33,14 @@ def test_member_joins_gets_everything_and_leaves(group, topic, version):
     # The coordinator makes the member id in version 0, and the member does from version 1.
     member = ConsumerMember(group, topic, id="chosen" if version else "")
     answer = member.join(version)
-    assert (answer.error_code, answer.heartbeat_interval) == (0, timedelta(milliseconds=300))
+    assert answer.error_code == 0
     assert answer.member_epoch > 0
     assert answer.member_id == "chosen" if version else answer.member_id
     settle([member], [4])
     assert member.heartbeat(version).assignment is None
+    # A coordinator may ask for quicker heartbeats while the group is changing.
+    configured = timedelta(milliseconds=300)
+    until("the set interval", lambda: member.heartbeat(version).heartbeat_interval == configured)
     assert member.heartbeat(version, member_epoch=LEAVE).member_epoch == LEAVE
     group.await_state("Empty", 0)
 

@@ -32,21 +32,27 @@ pub async fn handle(call: &Call<'_>, request: DescribeQuorumRequest) -> Describe
         Ok(status) => status,
         Err(Failure(error, why)) => return response.with_error_code(error.code()).with_error_message(Some(text(why))),
     };
+    let has_nodes = call.head.version >= FIRST_NODES_VERSION;
+    let replica = |member| replica(member, has_nodes);
+    // A combined node follows the log twice, as a voter and as a broker. Kafka's tools expect it once.
+    let is_voter = |member: &QuorumMember| status.voters.iter().any(|voter| voter.member.id == member.id);
     let partition = PartitionData::default()
         .with_leader_id(BrokerId(status.leader.0))
         .with_leader_epoch(i32::try_from(status.term).unwrap_or(i32::MAX))
         .with_high_watermark(status.committed.0 as i64 + 1)
         .with_current_voters(status.voters.iter().map(|voter| replica(&voter.member)).collect())
-        .with_observers(status.observers.iter().map(replica).collect());
+        .with_observers(status.observers.iter().filter(|member| !is_voter(member)).map(replica).collect());
     let topic = TopicData::default().with_topic_name(topic_name(METADATA_TOPIC)).with_partitions(vec![partition]);
-    let nodes = status.voters.iter().filter(|_| call.head.version >= FIRST_NODES_VERSION).map(node);
+    let nodes = status.voters.iter().filter(|_| has_nodes).map(node);
     response.with_topics(vec![topic]).with_nodes(nodes.collect())
 }
 
-fn replica(member: &QuorumMember) -> ReplicaState {
+fn replica(member: &QuorumMember, with_directory: bool) -> ReplicaState {
     ReplicaState::default()
         .with_replica_id(BrokerId(member.id.0))
-        .with_replica_directory_id(member.directory.map(|directory| directory.0).unwrap_or_default())
+        .with_replica_directory_id(
+            member.directory.filter(|_| with_directory).map(|directory| directory.0).unwrap_or_default(),
+        )
         .with_log_end_offset(member.offset.map_or(-1, |last| last.0 as i64 + 1))
         .with_last_fetch_timestamp(member.last_contact.map_or(-1, |at| at.0))
         .with_last_caught_up_timestamp(member.last_caught_up.map_or(-1, |at| at.0))

@@ -28,6 +28,7 @@ async fn submit(
 }
 
 fn door(call: &Call<'_>, request: &Request) -> Result<Door, ResponseError> {
+    request.check_group_id()?;
     call.node.shards.of_group(call.node, request.group_id().expect("only a listing has no group"))
 }
 
