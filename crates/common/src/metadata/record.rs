@@ -100,7 +100,7 @@ pub struct Endpoint {
 pub enum Cause {
     SessionExpired(NodeId),
     ConnectionRefused(NodeId),
-    /// The broker is alive, and says that it cannot serve.
+    /// The broker is stopping, or says that it cannot serve.
     NotServing(NodeId),
     Restarted(NodeId),
     RestartedUncleanly(NodeId),
@@ -116,7 +116,7 @@ impl fmt::Display for Cause {
         match self {
             Self::SessionExpired(broker) => write!(f, "broker {broker} stopped sending heartbeats"),
             Self::ConnectionRefused(broker) => write!(f, "broker {broker} refused a connection"),
-            Self::NotServing(broker) => write!(f, "broker {broker} reported that it cannot serve"),
+            Self::NotServing(broker) => write!(f, "broker {broker} gave up its partitions"),
             Self::Restarted(broker) => write!(f, "broker {broker} restarted"),
             Self::RestartedUncleanly(broker) => write!(f, "broker {broker} restarted after an unclean stop"),
             Self::Unfenced(broker) => write!(f, "broker {broker} came back"),
