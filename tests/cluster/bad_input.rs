@@ -10,11 +10,9 @@ use highwater_common::{Address, Timestamp};
 use highwater_drill::launcher::Shape;
 use highwater_wire::batch::{BatchBuilder, Codec, HEADER_BYTES};
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::ProduceRequest;
-use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::scene::{PATIENCE, Scene, TOPIC, deadline};
+use crate::scene::{PATIENCE, Scene, deadline};
 
 const ROUNDS: usize = 10;
 /// Several times less than any one of the requests below claims or unpacks to.
@@ -68,7 +66,6 @@ fn peak_kib(pid: u32) -> u64 {
     line.split_whitespace().nth(1).unwrap().parse().unwrap()
 }
 
-#[cfg(target_os = "linux")]
 #[tokio::test]
 async fn broken_requests_change_nothing() {
     let scene = Scene::new(Shape::Combined { nodes: 1 }, 1, &[]).await;
@@ -87,7 +84,6 @@ async fn broken_requests_change_nothing() {
         (batch_of(Codec::None, &vec![7; 2 << 20]), ResponseError::MessageTooLarge),
         (bomb(), ResponseError::MessageTooLarge),
     ];
-    let topic = scene.client().topic(TOPIC, deadline()).await.unwrap().id;
     let mut connection = Connection::open(&address, "story", PATIENCE).await.unwrap();
     for _ in 0..ROUNDS {
         assert!(is_closed_after(&address, &cut_short, true).await);
@@ -96,9 +92,7 @@ async fn broken_requests_change_nothing() {
         assert!(is_closed_after(&address, &(-1i32).to_be_bytes(), false).await, "a negative length");
         assert!(is_closed_after(&address, &endless_array, false).await);
         for (batch, error) in &batches {
-            let data = PartitionProduceData::default().with_records(Some(Bytes::copy_from_slice(batch)));
-            let data = TopicProduceData::default().with_topic_id(topic.0).with_partition_data(vec![data]);
-            let request = ProduceRequest::default().with_acks(-1).with_topic_data(vec![data]);
+            let request = scene.produce_request(node, Bytes::copy_from_slice(batch)).await;
             let response = connection.call(&request, deadline()).await.unwrap();
             let answer = &response.responses[0].partition_responses[0];
             assert_eq!((answer.error_code, answer.base_offset), (error.code(), -1), "{:?}", answer.error_message);

@@ -1,8 +1,12 @@
 //! Tests that run the real binary: as single commands, and as clusters of processes on loopback.
 
+#[cfg(target_os = "linux")]
 mod bad_input;
 mod commands;
 mod failover;
+mod groups;
+mod membership;
+mod producers;
 mod quorum;
 mod recovery;
 mod replication;

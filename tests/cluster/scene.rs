@@ -6,6 +6,7 @@ use std::ops::Deref;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use highwater_admin::report::Partition;
 use highwater_client::{
     Acks, Cluster, Consumer, ConsumerOptions, Error, Message, NewTopic, Outcome, Producer, ProducerOptions,
@@ -13,6 +14,8 @@ use highwater_client::{
 use highwater_common::{NodeId, Offset};
 use highwater_drill::launcher::{LocalCluster, Plan, Shape};
 use highwater_drill::ledger::{Ledger, Load, LoadOptions};
+use kafka_protocol::messages::ProduceRequest;
+use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use tempfile::TempDir;
 
 pub const TOPIC: &str = "story";
@@ -59,12 +62,19 @@ impl Drop for Scene {
 }
 
 impl Scene {
-    /// A running cluster whose topic has a replica on every broker.
-    pub async fn new(shape: Shape, partitions: i32, settings: &[(&str, &str)]) -> Self {
+    /// A cluster that is formatted, and not started.
+    pub fn stopped(shape: Shape, settings: &[(&str, &str)]) -> Self {
         let folder = TempDir::new().unwrap();
         let plan = Plan::new(env!("CARGO_BIN_EXE_highwater"), folder.path(), shape);
         let plan = settings.iter().fold(plan, |plan, (key, value)| plan.with(key, value));
-        let scene = Self { cluster: LocalCluster::launch(plan).await.unwrap(), _folder: folder };
+        Self { cluster: LocalCluster::create(plan).unwrap(), _folder: folder }
+    }
+
+    /// A running cluster whose topic has a replica on every broker.
+    pub async fn new(shape: Shape, partitions: i32, settings: &[(&str, &str)]) -> Self {
+        let scene = Self::stopped(shape, settings);
+        scene.start_all().unwrap();
+        scene.wait_all_ready().await.unwrap();
         scene.create_topic(TOPIC, partitions, deadline()).await.unwrap();
         scene.settle().await;
         scene
@@ -137,6 +147,14 @@ impl Scene {
         let producer = Producer::open(&self.client_of(through), TOPIC, options).await.unwrap();
         let message = Message { partition: Some(0), value: Some(value.as_bytes()), ..Default::default() };
         producer.send(message).await.unwrap().await
+    }
+
+    /// Asks for these bytes to be appended to the first partition, with `acks=all`.
+    pub async fn produce_request(&self, through: NodeId, records: Bytes) -> ProduceRequest {
+        let topic = self.client_of(through).topic(TOPIC, deadline()).await.unwrap().id;
+        let data = PartitionProduceData::default().with_records(Some(records));
+        let data = TopicProduceData::default().with_topic_id(topic.0).with_partition_data(vec![data]);
+        ProduceRequest::default().with_acks(-1).with_timeout_ms(PATIENCE.as_millis() as i32).with_topic_data(vec![data])
     }
 
     /// All that a consumer can read of the first partition now.

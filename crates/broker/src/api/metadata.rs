@@ -1,6 +1,7 @@
 //! Metadata: the brokers that a client can reach, and who leads what.
 
 use std::collections::HashSet;
+use std::time::{Duration, Instant};
 
 use highwater_common::TopicId;
 use highwater_common::authorize::Resource;
@@ -15,6 +16,7 @@ use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse};
 use super::translate::{broker_ids, text, topic_name};
 use super::{Call, auto_create};
 
+const ROLES_WAIT: Duration = Duration::from_secs(1);
 const FIRST_LISTENER_ERROR_VERSION: i16 = 6;
 const FIRST_LOOKUP_BY_ID_VERSION: i16 = 12;
 
@@ -35,6 +37,10 @@ pub async fn handle(call: &Call<'_>, request: MetadataRequest) -> MetadataRespon
         let names = asked.iter().flatten().filter_map(|topic| topic.name.as_ref());
         auto_create::create_missing(call.node, names.map(|name| name.as_str()).collect()).await;
     }
+
+    // A client that is sent to a leader before it has taken the role would be refused, and back off for longer.
+    let known = call.node.image.read().offset();
+    call.node.catch_up(known, Instant::now() + ROLES_WAIT).await;
 
     let image = call.node.image.read();
     let operations = call.operations(request.include_topic_authorized_operations, Resource::Topic);

@@ -132,6 +132,7 @@ fn apply(node: &Node, update: MetadataUpdate) -> Touched {
                     note_touched(node, image, record, &mut touched);
                     image.apply(record);
                 }
+                image.advance_to(commit.offset);
             }
             node.image.write().advance_to(through);
             Touched::Some(touched)
