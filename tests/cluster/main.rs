@@ -5,6 +5,7 @@ mod bad_input;
 mod commands;
 mod failover;
 mod groups;
+mod limits;
 mod membership;
 mod producers;
 mod quorum;

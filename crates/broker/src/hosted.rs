@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use highwater_common::config::TopicConfig;
 use highwater_common::{LeaderEpoch, Offset, PartitionId};
@@ -98,6 +98,11 @@ impl Hosted {
 
     pub fn look<R>(&self, look: impl FnOnce(&Partition<Ack>) -> R) -> R {
         look(&self.lock().partition)
+    }
+
+    /// For operators, whose thread must stay free whatever a disk does: `None` if the lock is held past `deadline`.
+    pub fn glance<R>(&self, deadline: Instant, look: impl FnOnce(&Partition<Ack>, &Watchers) -> R) -> Option<R> {
+        self.state.try_lock_until(deadline).map(|state| look(&state.partition, &state.watchers))
     }
 
     pub fn watchers<R>(&self, use_them: impl FnOnce(&mut Watchers) -> R) -> R {

@@ -13,7 +13,7 @@ use highwater_log::{LogDir, ReadError, ReadPlan, Slice, Wait};
 use highwater_net::ControllerClient;
 use kafka_protocol::ResponseError;
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, Semaphore, watch};
 
 use crate::api::AutoCreation;
 use crate::connection::FrameMemory;
@@ -65,17 +65,20 @@ pub struct Node {
 }
 
 /// How the open-file limit is shared, so that clients can never use up what the logs need.
-#[derive(Clone, Copy, Debug)]
 pub struct FileBudget {
     pub segments: usize,
     pub connections: usize,
+    /// A reply keeps the file of each of its ranges open until it is sent. These are for all ranges but a reply's
+    /// first, which its connection pays for.
+    pub ranges: Arc<Semaphore>,
 }
 
 impl FileBudget {
-    /// The rest is for files that replies in flight hold, other brokers, the controller and the admin listener.
+    /// A twentieth is left for other brokers, the controller and the admin listener.
     pub fn within(limit: Option<u64>) -> Self {
-        let limit = limit.map_or(1 << 20, |limit| limit.min(1 << 20) as usize);
-        Self { segments: (limit * 3 / 10).max(1), connections: (limit / 2).max(1) }
+        let share =
+            |percent: usize| (limit.map_or(1 << 20, |limit| limit.min(1 << 20) as usize) * percent / 100).max(1);
+        Self { segments: share(25), connections: share(30), ranges: Arc::new(Semaphore::new(share(10))) }
     }
 }
 

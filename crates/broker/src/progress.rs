@@ -10,6 +10,11 @@ use tokio::task::block_in_place;
 
 const GENERATION: Duration = Duration::from_secs(1);
 
+/// Runs `work`. If it `may_be_long`, this thread's other tasks move to another thread first.
+pub fn off_thread_if<R>(may_be_long: bool, work: impl FnOnce() -> R) -> R {
+    if may_be_long { block_in_place(work) } else { work() }
+}
+
 #[derive(Default)]
 pub struct Progress {
     generation: AtomicUsize,
@@ -17,12 +22,11 @@ pub struct Progress {
 }
 
 impl Progress {
-    /// Runs a disk operation that a client or a follower waits for. If it `may_wait` for the device, this thread's
-    /// other tasks move to another thread first.
+    /// Runs a disk operation that a client or a follower waits for, and that `may_wait` for the device.
     pub fn track<R>(&self, may_wait: bool, operation: impl FnOnce() -> R) -> R {
         let in_flight = &self.in_flight[self.generation.load(Ordering::Relaxed) % 2];
         in_flight.fetch_add(1, Ordering::Relaxed);
-        let result = if may_wait { block_in_place(operation) } else { operation() };
+        let result = off_thread_if(may_wait, operation);
         in_flight.fetch_sub(1, Ordering::Relaxed);
         result
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::time::{Duration, Instant};
 
 use highwater_common::metadata::{Endpoint, Image};
 use highwater_common::{LeaderEpoch, NodeId, Offset, PartitionId, Timestamp, TopicId};
@@ -11,6 +12,8 @@ use kafka_protocol::ResponseError;
 
 use crate::Broker;
 use crate::node::Phase;
+
+const MAX_LOCK_WAIT: Duration = Duration::from_millis(250);
 
 /// One local replica, at one moment.
 #[derive(Clone, Debug)]
@@ -74,12 +77,13 @@ impl Broker {
         })
     }
 
-    /// The topic's replicas on this broker, by index.
+    /// The topic's replicas on this broker, by index. One that is stuck on the disk is left out.
     pub fn replicas(&self, topic: TopicId) -> Vec<ReplicaStatus> {
         let count = self.with_image(|image| image.topic(topic).map_or(0, |topic| topic.partitions.len() as i32));
         let hosted = (0..count).filter_map(|index| self.node.hosted(PartitionId { topic, index }));
+        let deadline = Instant::now() + MAX_LOCK_WAIT;
         let statuses = hosted.filter_map(|hosted| {
-            hosted.look(|partition| {
+            hosted.glance(deadline, |partition, _| {
                 let leading = partition.replica.leading(None).ok();
                 Some(ReplicaStatus {
                     id: hosted.id,
@@ -91,7 +95,7 @@ impl Broker {
                     size_bytes: partition.log.size_bytes(),
                     followers: leading.iter().flat_map(|leading| leading.follower_log_ends()).collect(),
                 })
-            })
+            })?
         });
         statuses.collect()
     }
@@ -100,12 +104,12 @@ impl Broker {
     pub fn readers(&self, partition: PartitionId) -> Vec<ReaderStatus> {
         let mut latest = BTreeMap::new();
         self.node.hosted(partition).inspect(|hosted| {
-            hosted.watchers(|watchers| {
+            hosted.glance(Instant::now() + MAX_LOCK_WAIT, |_, watchers| {
                 for (client, at) in watchers.readers() {
                     let last_fetch = latest.entry((client.id.clone(), client.host)).or_insert(at);
                     *last_fetch = at.max(*last_fetch);
                 }
-            })
+            });
         });
         latest.into_iter().map(|((client_id, host), last_fetch)| ReaderStatus { client_id, host, last_fetch }).collect()
     }

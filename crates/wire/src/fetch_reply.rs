@@ -129,7 +129,7 @@ impl Writer {
             self.length(text.map(str::len));
         } else {
             let length = text.map_or(Ok(-1), |text| text.len().try_into());
-            self.out.put_i16(length.expect("the name came in a request of the same version"));
+            self.out.put_i16(length.expect("the guard bounds every name"));
         }
         self.out.put_slice(text.unwrap_or_default().as_bytes());
     }

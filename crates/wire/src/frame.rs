@@ -46,6 +46,8 @@ pub enum Malformed {
     Truncated { field: &'static str },
     #[error("the message's {field} has the impossible length {claimed}, with {left} bytes left")]
     Length { field: &'static str, claimed: i64, left: usize },
+    #[error("the message's {field} has {length} bytes, and the limit is {limit}")]
+    TooLong { field: &'static str, length: usize, limit: usize },
     #[error("the message's arrays hold more than the limit of {0} elements")]
     TooManyElements(usize),
     #[error("the response answers request {found}, where {expected} was next")]

@@ -74,7 +74,10 @@ impl<'a> Walk<'a> {
     pub fn over(&mut self, shape: &Shape) -> Result<(), Malformed> {
         match *shape {
             Shape::Fixed(bytes) => self.take(bytes).map(drop),
-            Shape::String => self.length(2).and_then(|length| self.take(length)).map(drop),
+            Shape::String(limit) => match self.length(2)? {
+                length if length > limit => Err(Malformed::TooLong { field: self.field, length, limit }),
+                length => self.take(length).map(drop),
+            },
             Shape::Bytes => self.length(4).and_then(|length| self.take(length)).map(drop),
             Shape::Array(element) => {
                 let length = self.length(4)?;

@@ -23,6 +23,8 @@ const FIRST_LEADER_HINT_VERSION: i16 = 16;
 const OPEN: i32 = 0;
 const SESSIONLESS: i32 = -1;
 const READ_COMMITTED: i8 = 1;
+/// Whatever is configured, a reply and its headers must fit a frame's 31 bits.
+const MAX_REPLY_BYTES: usize = 1 << 30;
 
 /// What one connection remembers between its fetches.
 #[derive(Default)]
@@ -65,7 +67,7 @@ pub async fn handle(
     update(&mut session, &request);
     session.inbox.note_fetch(Timestamp::now());
 
-    let max_bytes = size(request.max_bytes).min(node.config.fetch_max_bytes as usize);
+    let max_bytes = size(request.max_bytes).min(node.config.fetch_max_bytes as usize).min(MAX_REPLY_BYTES);
     let limits = Limits { min_bytes: size(request.min_bytes).min(max_bytes), max_bytes };
     let (max_wait_ms, read_committed) = (request.max_wait_ms, request.isolation_level == READ_COMMITTED);
     drop(request);

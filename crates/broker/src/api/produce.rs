@@ -16,7 +16,6 @@ use kafka_protocol::messages::produce_response::{
 };
 use kafka_protocol::messages::{BrokerId, ProduceRequest, ProduceResponse};
 use tokio::sync::oneshot::{self, error::TryRecvError};
-use tokio::task::block_in_place;
 use tokio::time::timeout_at;
 
 use super::translate::{self, leader_hint, text, topic_name};
@@ -24,6 +23,7 @@ use super::{Call, Caller};
 use crate::core::{Outcome, RefusedSequences, Sequenced};
 use crate::node::Node;
 use crate::partition::WriteError;
+use crate::progress::off_thread_if;
 
 /// Decompression is bounded for each batch, and a request may hold many. One that has taken this long leaves the
 /// network thread.
@@ -132,12 +132,12 @@ impl Write<'_> {
             Some(Sequenced { producer: producer_id, producer_epoch, sequence: base_sequence })
         };
         let watched = if state.refused.is_empty() { None } else { sequenced() };
-        let retry_first = watched.and_then(|batch| state.refused.blocking(key(), batch));
+        let retry_first = watched.and_then(|batch| state.refused.blocking(self.now, key(), batch));
         let result = self.append(topic, index, records.clone(), retry_first);
         match &result {
             Ok(_) => watched.into_iter().for_each(|batch| state.refused.on_appended(key(), batch)),
-            Err(refusal) if refusal.error.is_retriable() && topic.name.len() <= u8::MAX.into() => {
-                sequenced().into_iter().for_each(|batch| state.refused.on_refused(key(), batch));
+            Err(refusal) if refusal.error.is_retriable() => {
+                sequenced().into_iter().for_each(|batch| state.refused.on_refused(self.now, key(), batch));
             }
             Err(_) => {}
         }
@@ -172,10 +172,7 @@ impl Write<'_> {
             timestamp_after_max_ms: hosted.config.timestamp_after_max_ms,
             allow_zstd: self.call.head.version >= FIRST_ZSTD_VERSION,
         };
-        let batch = match self.now.elapsed() < MAX_INLINE_WORK {
-            true => batch::validate(records, &rules)?,
-            false => block_in_place(|| batch::validate(records, &rules))?,
-        };
+        let batch = off_thread_if(self.now.elapsed() > MAX_INLINE_WORK, || batch::validate(records, &rules))?;
         if batch.header().is_transactional() {
             return Err(match self.request.transactional_id {
                 None => refusal(ResponseError::TransactionalIdAuthorizationFailed, ""),

@@ -12,22 +12,22 @@ const PERMIT_BYTES: usize = 1024;
 
 pub struct FrameMemory {
     pub max_frame_bytes: usize,
-    /// Followers fetch, so producers that fill their own budget cannot starve what would release them.
-    fetches: Semaphore,
-    others: Semaphore,
+    /// Apart, so that producers who fill the clients' budget cannot starve what would release them.
+    followers: Semaphore,
+    clients: Semaphore,
     spare: Mutex<Vec<BytesMut>>,
 }
 
 impl FrameMemory {
     pub fn new(max_frame_bytes: usize, budget_bytes: usize) -> Self {
         let permits = |bytes: usize| Semaphore::new(bytes.div_ceil(PERMIT_BYTES).min(Semaphore::MAX_PERMITS));
-        let others = permits(budget_bytes.max(max_frame_bytes));
-        Self { max_frame_bytes, fetches: permits(max_frame_bytes), others, spare: Mutex::default() }
+        let clients = permits(budget_bytes.max(max_frame_bytes));
+        Self { max_frame_bytes, followers: permits(max_frame_bytes), clients, spare: Mutex::default() }
     }
 
     /// Waits, in turn, until a frame of this size may be read.
-    pub async fn reserve(&self, bytes: usize, is_fetch: bool) -> SemaphorePermit<'_> {
-        let budget = if is_fetch { &self.fetches } else { &self.others };
+    pub async fn reserve(&self, bytes: usize, is_follower: bool) -> SemaphorePermit<'_> {
+        let budget = if is_follower { &self.followers } else { &self.clients };
         budget.acquire_many(bytes.div_ceil(PERMIT_BYTES) as u32).await.expect("the semaphore is never closed")
     }
 

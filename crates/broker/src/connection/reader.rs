@@ -15,14 +15,16 @@ use tokio::time::{Instant, timeout_at};
 
 use super::Closed;
 use super::memory::FrameMemory;
+use crate::drivers::FOLLOWER_CLIENT_ID;
 
 const LENGTH_BYTES: usize = 4;
-const API_KEY_BYTES: usize = 2;
+/// Where the client id's text starts: after the length, the API key and version, the correlation id and its own length.
+const CLIENT_ID_AT: usize = LENGTH_BYTES + 10;
 const MIN_READ_BYTES: usize = 2 << 10;
 /// The most that the connection's own buffer reads at once, and the largest frame that it holds.
 const MAX_SMALL_BYTES: usize = 64 << 10;
-/// A large frame holds memory that others may wait for, so it may not fall silent for longer than this.
-const MAX_SILENCE: Duration = Duration::from_secs(30);
+/// A large frame holds memory that others may wait for, so it has this long to arrive, and a second for each MiB.
+const ARRIVAL_GRACE: Duration = Duration::from_secs(30);
 
 type Reservation<'a> = Pin<Box<dyn Future<Output = SemaphorePermit<'a>> + Send + 'a>>;
 
@@ -40,7 +42,7 @@ pub struct FrameReader<'a> {
 struct Large<'a> {
     buffer: BytesMut,
     size: usize,
-    silent_at: Instant,
+    deadline: Instant,
     _permit: SemaphorePermit<'a>,
 }
 
@@ -74,7 +76,7 @@ impl<'a> FrameReader<'a> {
                 self.buffer.advance(LENGTH_BYTES);
                 return Ok(self.take_small(size));
             }
-            if size <= MAX_SMALL_BYTES || self.buffer.len() < LENGTH_BYTES + API_KEY_BYTES {
+            if size <= MAX_SMALL_BYTES || self.buffer.len() < CLIENT_ID_AT + FOLLOWER_CLIENT_ID.len() {
                 self.read((LENGTH_BYTES + size - self.buffer.len()).min(MAX_SMALL_BYTES)).await?;
             } else {
                 self.start_large(size).await;
@@ -107,15 +109,16 @@ impl<'a> FrameReader<'a> {
     }
 
     async fn start_large(&mut self, size: usize) {
-        let is_fetch = self.buffer[LENGTH_BYTES..].starts_with(&(ApiKey::Fetch as i16).to_be_bytes());
-        let permit = self.reservation.get_or_insert_with(|| Box::pin(self.memory.reserve(size, is_fetch))).await;
+        let is_follower = self.buffer[CLIENT_ID_AT..].starts_with(FOLLOWER_CLIENT_ID.as_bytes());
+        let permit = self.reservation.get_or_insert_with(|| Box::pin(self.memory.reserve(size, is_follower))).await;
         self.reservation = None;
         let mut buffer = self.memory.buffer(size);
         buffer.extend_from_slice(&self.buffer[LENGTH_BYTES..]);
         self.buffer.clear();
         // The next frame is likely large too, and what is read here of it has to be copied.
         self.read_bytes = MIN_READ_BYTES;
-        self.large = Some(Large { buffer, size, silent_at: Instant::now() + MAX_SILENCE, _permit: permit });
+        let deadline = Instant::now() + ARRIVAL_GRACE + Duration::from_secs(size as u64 >> 20);
+        self.large = Some(Large { buffer, size, deadline, _permit: permit });
     }
 
     /// Gives back the memory of the frame just handled.
@@ -146,13 +149,9 @@ impl Large<'_> {
     async fn fill(&mut self, stream: &mut ReadHalf<'_>) -> Result<Bytes, Closed> {
         while self.buffer.len() < self.size {
             let missing = self.size - self.buffer.len();
-            match timeout_at(self.silent_at, stream.read_buf(&mut (&mut self.buffer).limit(missing))).await {
-                Ok(Ok(0)) => return Err(Closed::ByClient),
-                Ok(read) => read.map(|_| self.silent_at = Instant::now() + MAX_SILENCE)?,
-                Err(_) => {
-                    let (size, silence) = (self.size, MAX_SILENCE.as_secs());
-                    return Err(Closed::BadFrame(format!("a request of {size} bytes stalled for {silence} s")));
-                }
+            let read = timeout_at(self.deadline, stream.read_buf(&mut (&mut self.buffer).limit(missing))).await;
+            if read.map_err(|_| Closed::BadFrame(format!("a request of {} bytes came too slowly", self.size)))?? == 0 {
+                return Err(Closed::ByClient);
             }
         }
         Ok(self.buffer.split().freeze())

@@ -51,12 +51,12 @@ impl<'a> ReplyWriter<'a> {
 
     pub async fn send_records(&mut self, reply: Spliced<Records>) -> Result<(), Closed> {
         let mut sent = 0;
-        for (hole, Records(slice)) in reply.holes {
-            self.push(&reply.bytes[sent..hole]);
-            sent = hole;
+        for (hole, Records { slice, .. }) in &reply.holes {
+            self.push(&reply.bytes[sent..*hole]);
+            sent = *hole;
             match slice.file().descriptor().filter(|_| os::HAS_SENDFILE && slice.size() >= MIN_SENDFILE_BYTES) {
-                Some(file) => self.send_file(&slice, file).await?,
-                None => self.copy(&slice).await?,
+                Some(file) => self.send_file(slice, file).await?,
+                None => self.copy(slice).await?,
             }
         }
         self.push(&reply.bytes[sent..]);

@@ -130,7 +130,8 @@ impl Leading {
             return Err(ResponseError::NotLeaderOrFollower);
         }
         follower.on_fetch(now, position, log_end, in_isr);
-        if follower.is_joining() {
+        // The broker may have been unfenced since `position` was judged, and an idle follower does not fetch again.
+        if follower.is_joining() || !(in_isr || follower.is_behind()) {
             self.review_if_idle();
         }
         Ok(())

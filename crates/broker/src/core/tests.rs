@@ -234,6 +234,17 @@ fn a_fenced_follower_is_not_admitted_and_holds_nothing_back() {
 }
 
 #[test]
+fn a_follower_that_is_unfenced_during_its_only_fetch_is_admitted() {
+    let mut story = Story::leading(&[1, 2], 0, 0);
+    assert_eq!(story.review(), None);
+    story.fenced.push(3);
+    story.fetch(3, 0);
+    story.fenced.clear();
+    assert_eq!(story.replica.next_review(), Review::Now);
+    assert!(story.review().is_some());
+}
+
+#[test]
 fn a_fetch_from_an_earlier_incarnation_or_a_stranger_is_not_progress() {
     let mut story = Story::leading(&[1, 2], 0, 0);
     story.produce(1, "write");
@@ -264,14 +275,15 @@ fn a_follower_cuts_where_the_epochs_diverge() {
 fn later_sequences_wait_for_a_refused_one() {
     let partition = PartitionId { topic: TopicId::random(), index: 0 };
     let batch = |producer_epoch, sequence| Sequenced { producer: ProducerId(1), producer_epoch, sequence };
-    let mut refused = RefusedSequences::default();
-    refused.on_refused(partition, batch(0, i32::MAX - 1));
-    refused.on_refused(partition, batch(0, 3));
-    assert_eq!(refused.blocking(partition, batch(0, 3)), Some(i32::MAX - 1));
-    assert_eq!(refused.blocking(partition, batch(0, i32::MAX - 1)), None);
-    assert_eq!(refused.blocking(partition, batch(1, 0)), None);
+    let (mut refused, now) = (RefusedSequences::default(), Instant::now());
+    refused.on_refused(now, partition, batch(0, i32::MAX - 1));
+    refused.on_refused(now, partition, batch(0, 3));
+    assert_eq!(refused.blocking(now, partition, batch(0, 3)), Some(i32::MAX - 1));
+    assert_eq!(refused.blocking(now, partition, batch(0, i32::MAX - 1)), None);
+    assert_eq!(refused.blocking(now, partition, batch(1, 0)), None);
+    assert_eq!(refused.blocking(now + Duration::from_hours(1), partition, batch(0, 3)), None);
     refused.on_appended(partition, batch(0, i32::MAX - 1));
-    assert_eq!(refused.blocking(partition, batch(0, 3)), None);
+    assert_eq!(refused.blocking(now, partition, batch(0, 3)), None);
 }
 
 #[test]

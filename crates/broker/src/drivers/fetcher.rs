@@ -20,6 +20,8 @@ use crate::hosted::Hosted;
 use crate::node::Node;
 use crate::partition::{Cursor, Replicated};
 
+/// How a follower's client id starts, by which a leader gives its requests memory before it has read them.
+pub const FOLLOWER_CLIENT_ID: &str = "highwater-follower-";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long a reply may take beyond the time that the leader is asked to wait.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -154,7 +156,7 @@ impl Task {
             (address.clone(), leader.epoch)
         };
         let our_epoch = node.broker_epoch().ok_or("this broker is not registered")?;
-        let client_id = format!("broker-{}-fetcher", node.id);
+        let client_id = format!("{FOLLOWER_CLIENT_ID}{}", node.id);
         let connection = Connection::open(&address, &client_id, CONNECT_TIMEOUT).await.map_err(|e| e.to_string())?;
         Ok(Link { connection, leaders_epoch, our_epoch, session_id: 0, session_epoch: 0 })
     }

@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 
 use highwater_common::control::{AlterIsr, IsrProposal};
 use tokio::sync::mpsc;
-use tokio::task::block_in_place;
 use tracing::{debug, info};
 
 use super::CONTROL_CALL;
 use crate::hosted::{Chore, Hosted};
 use crate::node::Node;
+use crate::progress::off_thread_if;
 
 /// How often a leader with a follower behind it is looked at.
 const REVIEW_INTERVAL: Duration = Duration::from_millis(100);
@@ -66,7 +66,7 @@ fn review(node: &Node, chore: Chore, proposals: &mpsc::UnboundedSender<Proposed>
             }
         }
     };
-    if is_many { block_in_place(review_all) } else { review_all() }
+    off_thread_if(is_many, review_all);
 }
 
 async fn send(node: &Node, mut to_send: mpsc::UnboundedReceiver<Proposed>) {

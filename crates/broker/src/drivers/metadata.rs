@@ -3,11 +3,13 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use highwater_common::PartitionId;
 use highwater_common::metadata::{Image, Record};
 use highwater_log::{Fault, Scanned};
 use highwater_net::{Bound, MetadataFollower, MetadataUpdate};
+use parking_lot::RwLockWriteGuard;
 use tokio::task::{JoinSet, block_in_place};
 use tracing::{debug, info};
 
@@ -117,24 +119,35 @@ impl Follower {
     }
 }
 
+/// A waiting writer holds up every new reader. So behind a slow one, such as a huge group's assignment, it steps back.
+fn write_image(node: &Node) -> RwLockWriteGuard<'_, Image> {
+    const TURN: Duration = Duration::from_millis(1);
+    loop {
+        match node.image.try_write_for(TURN) {
+            Some(image) => return image,
+            None => std::thread::sleep(TURN),
+        }
+    }
+}
+
 fn apply(node: &Node, update: MetadataUpdate) -> Touched {
     match update {
         MetadataUpdate::Snapshot(snapshot) => {
-            let replaced = std::mem::replace(&mut *node.image.write(), *snapshot);
+            let replaced = std::mem::replace(&mut *write_image(node), *snapshot);
             drop(replaced);
             Touched::All
         }
         MetadataUpdate::Commits { commits, through } => {
             let mut touched = BTreeSet::new();
             for commit in commits {
-                let image = &mut *node.image.write();
+                let image = &mut *write_image(node);
                 for record in &commit.records {
                     note_touched(node, image, record, &mut touched);
                     image.apply(record);
                 }
                 image.advance_to(commit.offset);
             }
-            node.image.write().advance_to(through);
+            write_image(node).advance_to(through);
             Touched::Some(touched)
         }
     }

@@ -11,6 +11,7 @@ mod roles;
 
 use std::time::Duration;
 
+pub use fetcher::FOLLOWER_CLIENT_ID;
 pub use producer_ids::ProducerIds;
 
 /// How long one call to the controller is given before it is made afresh.

@@ -115,12 +115,12 @@ impl Lease<'_> {
         let mut guard = self.cache.entries.lock();
         let Entries { by_id, consumer_partitions, .. } = &mut *guard;
         let Some(entry) = by_id.get_mut(&self.id) else { return };
-        let mut counted = session.len();
+        let mut counted = session.size();
         if let Fetcher::Consumer(_) = entry.fetcher {
-            *consumer_partitions = *consumer_partitions - entry.partitions + session.len();
+            *consumer_partitions = *consumer_partitions - entry.partitions + session.size();
             counted = *consumer_partitions;
         }
-        let grew = std::mem::replace(&mut entry.partitions, session.len()) < session.len();
+        let grew = std::mem::replace(&mut entry.partitions, session.size()) < session.size();
         if !(grew && counted > MAX_PARTITIONS) {
             (entry.session, entry.last_used) = (Some(session), now);
             drop(guard);

@@ -6,6 +6,7 @@ use highwater_common::{EpochEnd, Offset};
 use highwater_log::Slice;
 use highwater_wire::fetch_reply::Payload;
 use kafka_protocol::ResponseError;
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::session::{Session, TopicKey};
 use super::watch::Fetcher;
@@ -14,11 +15,14 @@ use crate::node::Node;
 use crate::partition::{Content, Reader};
 
 /// Stored batches, still in their file.
-pub struct Records(pub Slice);
+pub struct Records {
+    pub slice: Slice,
+    _open_file: Option<OwnedSemaphorePermit>,
+}
 
 impl Payload for Records {
     fn size(&self) -> usize {
-        self.0.size()
+        self.slice.size()
     }
 }
 
@@ -127,9 +131,11 @@ impl<'a> Round<'a> {
             Content::Nothing => {}
             Content::Diverging(end) => answer.diverging = Some(end),
             Content::Records { plan, until } => {
-                let slice = self.node.resolve(&plan)?;
+                let permit = if at_least_one { None } else { self.node.files.ranges.clone().try_acquire_owned().ok() };
+                let has_room = at_least_one || (permit.is_some() && max_bytes > 0);
+                let slice = if has_room { self.node.resolve(&plan)? } else { None };
                 answer.has_more = slice.as_ref().is_none_or(|slice| slice.next_offset() < until);
-                answer.records = slice.map(Records);
+                answer.records = slice.map(|slice| Records { slice, _open_file: permit });
             }
         }
         Ok(answer)
@@ -137,7 +143,7 @@ impl<'a> Round<'a> {
 
     /// Hands each partition with something new to `tell`. One that the fetcher has never been told of is new.
     pub fn finish(self, mut tell: impl FnMut(&TopicKey, i32, Result<Answer, ResponseError>)) {
-        let mut served = Vec::new();
+        let mut starving = Vec::new();
         for (place, answer) in self.answers {
             let slot = self.session.slot(place).expect("nothing is forgotten during a round");
             slot.answer = None;
@@ -148,12 +154,12 @@ impl<'a> Round<'a> {
                 tell(&slot.topic, slot.index, answer);
             }
             if starved {
-                self.session.inbox.mark(place);
+                starving.push(place);
             } else if eventful {
-                served.push(place);
+                // A fetcher that does not move gets the same answer again.
+                self.session.inbox.mark(place);
             }
         }
-        // A fetcher that does not move gets the same answer again, after the partitions that the limit left out.
-        served.into_iter().for_each(|place| self.session.inbox.mark(place));
+        self.session.inbox.mark_first(&starving);
     }
 }

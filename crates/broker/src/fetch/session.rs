@@ -52,8 +52,9 @@ impl Session {
         Self { inbox, uses_topic_ids, slots: Vec::new(), free: Vec::new(), places: HashMap::new() }
     }
 
-    pub fn len(&self) -> usize {
-        self.places.len()
+    /// The most partitions that it has held at once, which is what its memory follows.
+    pub fn size(&self) -> usize {
+        self.slots.len()
     }
 
     pub fn is_empty(&self) -> bool {

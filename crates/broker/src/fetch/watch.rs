@@ -71,6 +71,21 @@ impl Inbox {
         }
     }
 
+    /// Puts slots that a limit left out ahead of all others, since only the first may exceed its limit. Each has been
+    /// marked before.
+    pub fn mark_first(&self, slots: &[usize]) {
+        if slots.is_empty() {
+            return;
+        }
+        let Marked { order, is_marked } = &mut *self.marked.lock();
+        slots.iter().for_each(|&slot| is_marked[slot] = false);
+        order.retain(|&slot| is_marked[slot]);
+        for &slot in slots.iter().rev() {
+            is_marked[slot] = true;
+            order.push_front(slot);
+        }
+    }
+
     /// Moves the marked slots, oldest first, into `into`.
     pub fn take(&self, into: &mut Vec<usize>) {
         let Marked { order, is_marked } = &mut *self.marked.lock();
@@ -129,5 +144,23 @@ impl Watchers {
     pub fn readers(&self) -> impl Iterator<Item = (&Arc<Client>, Timestamp)> {
         let past = self.past_readers.iter().map(|(client, at)| (client, *at));
         past.chain(self.watching.iter().filter_map(|(inbox, _)| inbox.reader()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn slots_that_were_left_out_go_first_even_if_busier_ones_are_marked_already() {
+        let inbox = Inbox::new(Fetcher::Follower(NodeId(1), BrokerEpoch(1)));
+        let mut taken = Vec::new();
+        (0..4).for_each(|slot| inbox.mark(slot));
+        inbox.take(&mut Vec::new());
+        [0, 1, 3, 0].into_iter().for_each(|slot| inbox.mark(slot));
+        inbox.mark_first(&[2, 3]);
+        inbox.mark(2);
+        inbox.take(&mut taken);
+        assert_eq!(taken, [2, 3, 0, 1]);
     }
 }

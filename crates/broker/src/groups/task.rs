@@ -17,6 +17,7 @@ use crate::core::Outcome;
 use crate::hosted::Hosted;
 use crate::node::Node;
 use crate::partition::WriteError;
+use crate::progress::off_thread_if;
 
 /// Most loads take less, and their requests just wait. After it, they are told that the load is in progress.
 const LOAD_GRACE: Duration = Duration::from_millis(500);
@@ -26,6 +27,9 @@ const MAX_REQUESTS_IN_TURN: usize = 256;
 const BATCH_BYTES: usize = 512 << 10;
 /// Beyond this many appends that wait for the high watermark, the latest are tracked as one.
 const MAX_UNCOMMITTED: usize = 1024;
+
+/// In a cluster with more partitions, matching patterns and assigning can take too long for a network thread.
+const MAX_INLINE_PARTITIONS: usize = 10_000;
 
 /// Why a shard's state is thrown away.
 enum Ended {
@@ -192,13 +196,16 @@ impl<'a> Serving<'a> {
                 Message::Request(caller, request, answer) => {
                     self.last_ticket += 1;
                     self.open.insert(self.last_ticket, answer);
-                    let effects = self.shard.handle(now, &node.image.read(), &caller, self.last_ticket, *request);
+                    let may_be_long = matches!(&*request, Request::ConsumerGroupHeartbeat(heartbeat)
+                        if is_large(node) || heartbeat.subscribed_topic_regex.as_ref().is_some_and(|it| !it.is_empty()));
+                    let handle = || self.shard.handle(now, &node.image.read(), &caller, self.last_ticket, *request);
+                    let effects = off_thread_if(may_be_long, handle);
                     self.carry_out(now, effects)?;
                 }
             }
         }
         if self.shard.next_deadline().is_some_and(|due| due <= now.instant) {
-            let effects = self.shard.tick(now, &node.image.read());
+            let effects = off_thread_if(is_large(node), || self.shard.tick(now, &node.image.read()));
             self.carry_out(now, effects)?;
         }
         self.append(now)?;
@@ -252,6 +259,10 @@ impl<'a> Serving<'a> {
         // Its connection may have closed.
         let _ = self.open.remove(&ticket).expect("a ticket gets one reply").send(result);
     }
+}
+
+fn is_large(node: &Node) -> bool {
+    node.image.read().partition_count() > MAX_INLINE_PARTITIONS
 }
 
 fn changes_offsets(request: &Request) -> bool {

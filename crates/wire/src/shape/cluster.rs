@@ -165,7 +165,7 @@ pub const DESCRIBE_TOPIC_PARTITIONS_RESPONSE: Shape = shape!({
 });
 
 pub const DESCRIBE_QUORUM_REQUEST: Shape = shape!({
-    topics: [{ topic_name: STRING, partitions: [{ partition_index: I32 }] }],
+    topics: [{ topic_name: TOPIC, partitions: [{ partition_index: I32 }] }],
 });
 
 const REPLICA_STATE: Shape = shape!({
@@ -195,7 +195,7 @@ pub const DESCRIBE_QUORUM_RESPONSE: Shape = shape!({
     nodes(2..): [{ node_id: I32, listeners: [{ name: STRING, host: STRING, port: U16 }] }],
 });
 
-pub const DESCRIBE_LOG_DIRS_REQUEST: Shape = shape!({ topics: [{ topic: STRING, partitions: [I32] }] });
+pub const DESCRIBE_LOG_DIRS_REQUEST: Shape = shape!({ topics: [{ topic: TOPIC, partitions: [I32] }] });
 
 pub const DESCRIBE_LOG_DIRS_RESPONSE: Shape = shape!({
     throttle_time_ms: I32,
@@ -219,7 +219,7 @@ pub const DESCRIBE_LOG_DIRS_RESPONSE: Shape = shape!({
 
 pub const LIST_PARTITION_REASSIGNMENTS_REQUEST: Shape = shape!({
     timeout_ms: I32,
-    topics: [{ name: STRING, partition_indexes: [I32] }],
+    topics: [{ name: TOPIC, partition_indexes: [I32] }],
 });
 
 pub const LIST_PARTITION_REASSIGNMENTS_RESPONSE: Shape = shape!({

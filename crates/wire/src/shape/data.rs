@@ -7,7 +7,7 @@ pub const PRODUCE_REQUEST: Shape = shape!({
     acks: I16,
     timeout_ms: I32,
     topic_data: [{
-        name(3..=12): STRING,
+        name(3..=12): TOPIC,
         topic_id(13..): UUID,
         partition_data: [{ index: I32, records: BYTES }],
     }],
@@ -43,7 +43,7 @@ pub const FETCH_REQUEST: Shape = shape!({
     session_id(7..): I32,
     session_epoch(7..): I32,
     topics: [{
-        topic(4..=12): STRING,
+        topic(4..=12): TOPIC,
         topic_id(13..): UUID,
         partitions: [{
             partition: I32,
@@ -56,7 +56,7 @@ pub const FETCH_REQUEST: Shape = shape!({
             high_watermark(18.., tag 1): I64,
         }],
     }],
-    forgotten_topics_data(7..): [{ topic(7..=12): STRING, topic_id(13..): UUID, partitions: [I32] }],
+    forgotten_topics_data(7..): [{ topic(7..=12): TOPIC, topic_id(13..): UUID, partitions: [I32] }],
     rack_id(11..): STRING,
 });
 
@@ -88,7 +88,7 @@ pub const LIST_OFFSETS_REQUEST: Shape = shape!({
     replica_id: I32,
     isolation_level(2..): I8,
     topics: [{
-        name: STRING,
+        name: TOPIC,
         partitions: [{ partition_index: I32, current_leader_epoch(4..): I32, timestamp: I64 }],
     }],
     timeout_ms(10..): I32,
@@ -111,7 +111,7 @@ pub const LIST_OFFSETS_RESPONSE: Shape = shape!({
 pub const OFFSET_FOR_LEADER_EPOCH_REQUEST: Shape = shape!({
     replica_id(3..): I32,
     topics: [{
-        topic: STRING,
+        topic: TOPIC,
         partitions: [{ partition: I32, current_leader_epoch: I32, leader_epoch: I32 }],
     }],
 });

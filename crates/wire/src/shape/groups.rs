@@ -153,7 +153,7 @@ pub const OFFSET_COMMIT_REQUEST: Shape = shape!({
     group_instance_id(7..): STRING,
     retention_time_ms(2..=4): I64,
     topics: [{
-        name: STRING,
+        name: TOPIC,
         partitions: [{
             partition_index: I32,
             committed_offset: I64,
@@ -170,12 +170,12 @@ pub const OFFSET_COMMIT_RESPONSE: Shape = shape!({
 
 pub const OFFSET_FETCH_REQUEST: Shape = shape!({
     group_id(1..=7): STRING,
-    topics(1..=7): [{ name: STRING, partition_indexes: [I32] }],
+    topics(1..=7): [{ name: TOPIC, partition_indexes: [I32] }],
     groups(8..): [{
         group_id: STRING,
         member_id(9..): STRING,
         member_epoch(9..): I32,
-        topics: [{ name: STRING, partition_indexes: [I32] }],
+        topics: [{ name: TOPIC, partition_indexes: [I32] }],
     }],
     require_stable(7..): BOOL,
 });
@@ -211,7 +211,7 @@ pub const OFFSET_FETCH_RESPONSE: Shape = shape!({
 
 pub const OFFSET_DELETE_REQUEST: Shape = shape!({
     group_id: STRING,
-    topics: [{ name: STRING, partitions: [{ partition_index: I32 }] }],
+    topics: [{ name: TOPIC, partitions: [{ partition_index: I32 }] }],
 });
 
 pub const OFFSET_DELETE_RESPONSE: Shape = shape!({

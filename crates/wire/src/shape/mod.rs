@@ -13,7 +13,8 @@ use std::ops::RangeInclusive;
 pub enum Shape {
     /// So many bytes.
     Fixed(usize),
-    String,
+    /// Of at most so many bytes.
+    String(usize),
     Bytes,
     Array(&'static Shape),
     /// In flexible versions, the tagged fields follow the others.
@@ -37,7 +38,10 @@ const U16: Shape = Shape::Fixed(2);
 const I32: Shape = Shape::Fixed(4);
 const I64: Shape = Shape::Fixed(8);
 const UUID: Shape = Shape::Fixed(16);
-const STRING: Shape = Shape::String;
+/// As in Kafka, a compact string may not be longer than the older encoding allows.
+const STRING: Shape = Shape::String(i16::MAX as usize);
+/// A name that heads a list of partitions. It is looked up or kept for each, and no topic has a longer one.
+const TOPIC: Shape = Shape::String(255);
 const BYTES: Shape = Shape::Bytes;
 
 macro_rules! shape {

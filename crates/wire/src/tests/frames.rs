@@ -26,6 +26,22 @@ fn too_many_elements_are_refused_before_any_is_decoded() {
 }
 
 #[test]
+fn strings_are_bounded_in_flexible_versions_too() {
+    let long = |bytes: usize| kafka_protocol::protocol::StrBytes::from_string("x".repeat(bytes));
+    let decode = |request: FetchRequest| {
+        let mut frame = encode_request(&head(ApiKey::Fetch, 12), &request).unwrap().split_off(LENGTH_BYTES);
+        decode_request::<FetchRequest>(&parse_head(&mut frame).unwrap(), frame).map(drop)
+    };
+    let with_topic = |bytes| {
+        FetchRequest::default().with_topics(vec![fetch_request::FetchTopic::default().with_topic(long(bytes).into())])
+    };
+    assert_eq!(decode(with_topic(255)), Ok(()));
+    assert_eq!(decode(with_topic(256)), Err(Malformed::TooLong { field: "topic", length: 256, limit: 255 }));
+    let refusal = Malformed::TooLong { field: "rack_id", length: 32_768, limit: 32_767 };
+    assert_eq!(decode(FetchRequest::default().with_rack_id(long(32_768))), Err(refusal));
+}
+
+#[test]
 fn a_tag_cannot_hide_an_array_from_the_guard() {
     // No error, no APIs, no throttle, and then tag 0, which claims a size of zero and 268 million features.
     let frame = Bytes::from_static(&[0, 0, 0, 7, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 0xff, 0xff, 0xff, 0x7f]);

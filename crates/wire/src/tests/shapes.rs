@@ -50,8 +50,8 @@ impl Sample {
             // The one value that a boolean keeps, other than its default.
             Shape::Fixed(1) => self.out.push(1),
             Shape::Fixed(bytes) => self.letters(bytes),
-            Shape::String | Shape::Bytes => {
-                self.length(3, if matches!(shape, Shape::String) { 2 } else { 4 });
+            Shape::String(_) | Shape::Bytes => {
+                self.length(3, if matches!(shape, Shape::String(_)) { 2 } else { 4 });
                 self.letters(3);
             }
             Shape::Array(element) => {
