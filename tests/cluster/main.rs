@@ -4,6 +4,7 @@
 mod bad_input;
 mod commands;
 mod failover;
+mod group_commands;
 mod groups;
 mod limits;
 mod membership;

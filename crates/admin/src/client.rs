@@ -9,6 +9,7 @@ use highwater_common::{Address, TopicId};
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper::{Request, StatusCode, header};
 use hyper_util::rt::TokioIo;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -45,6 +46,14 @@ pub fn parse_url(text: &str) -> Result<Address, String> {
         _ => None,
     };
     address.ok_or_else(|| "expected http://HOST:PORT".to_owned())
+}
+
+/// A group's id as one segment of a path. Not every id that Kafka allows can be one.
+pub(crate) fn segment(id: &str) -> Result<String, AdminError> {
+    const MAX_BYTES: usize = 16 << 10;
+    let segment = utf8_percent_encode(id, NON_ALPHANUMERIC).to_string();
+    let fits = (1..=MAX_BYTES).contains(&segment.len());
+    fits.then_some(segment).ok_or_else(|| AdminError::Unavailable("the id is empty, or too long for a URL".into()))
 }
 
 impl AdminClient {
@@ -85,6 +94,27 @@ impl AdminClient {
         // A valid name needs no escaping in a path.
         check_topic_name(name).map_err(AdminError::NotFound)?;
         self.get(&format!("/api/v1/topics/{name}"), deadline).await
+    }
+
+    pub async fn groups(&self, deadline: Instant) -> Result<Groups, AdminError> {
+        self.get("/api/v1/groups", deadline).await
+    }
+
+    pub async fn group(&self, id: &str, deadline: Instant) -> Result<Group, AdminError> {
+        self.get(&format!("/api/v1/groups/{}", segment(id)?), deadline).await
+    }
+
+    pub(crate) async fn local_group(&self, id: &str, deadline: Instant) -> Result<LocalGroup, AdminError> {
+        self.get(&format!("/api/v1/node/groups/{}", segment(id)?), deadline).await
+    }
+
+    pub(crate) async fn local_readers(
+        &self,
+        topics: &[TopicId],
+        deadline: Instant,
+    ) -> Result<LocalReaders, AdminError> {
+        let ids = Vec::from_iter(topics.iter().map(TopicId::to_string)).join(",");
+        self.get(&format!("/api/v1/node/readers/{ids}"), deadline).await
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str, deadline: Instant) -> Result<T, AdminError> {

@@ -1,11 +1,13 @@
 //! What the admin routes need from the node that serves them.
 
+use std::net::IpAddr;
 use std::time::Instant;
 
-use highwater_common::TopicId;
 use highwater_common::config::Voter;
 use highwater_common::control::QuorumStatus;
 use highwater_common::metadata::Image;
+use highwater_common::{PartitionId, Timestamp, TopicId};
+use highwater_coordinator::GroupInsight;
 
 use crate::report::{LocalReplica, Node};
 
@@ -21,6 +23,12 @@ pub trait Inspect: Send + Sync + 'static {
 
     /// The replicas of `topic` that this node holds.
     fn replicas(&self, topic: TopicId) -> Vec<LocalReplica>;
+
+    /// The client id and host of each consumer that has lately fetched from a partition here, and when it last did.
+    fn readers(&self, partition: PartitionId) -> Vec<(String, IpAddr, Timestamp)>;
+
+    /// A group that this node coordinates, or `None` if it would and there is no such group.
+    fn group(&self, id: &str) -> impl Future<Output = Result<Option<GroupInsight>, String>> + Send;
 
     /// Asks the active controller.
     fn quorum(&self, deadline: Instant) -> impl Future<Output = Result<QuorumStatus, String>> + Send;

@@ -16,7 +16,7 @@ use crate::AdminError;
 use crate::report::*;
 
 /// How long a report waits for a part that it can do without.
-const PATIENCE: Duration = Duration::from_secs(3);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(3);
 
 impl From<client::Error> for AdminError {
     fn from(error: client::Error) -> Self {

@@ -4,6 +4,7 @@
 //! and offers no stable Rust API.
 
 mod client;
+mod groups;
 mod inspect;
 mod kafka;
 pub mod report;

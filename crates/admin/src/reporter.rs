@@ -9,8 +9,9 @@ use kafka_protocol::messages::DescribeConfigsRequest;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::protocol::StrBytes;
 
-use crate::report::{Cluster, Quorum, Topic, Topics};
-use crate::{AdminClient, AdminError, kafka};
+use crate::client::segment;
+use crate::report::{Cluster, Group, Groups, Quorum, Topic, Topics};
+use crate::{AdminClient, AdminError, groups, kafka};
 
 /// How long looking for an admin listener may take. One behind a firewall never answers.
 const SEARCH_TIMEOUT: Duration = Duration::from_secs(2);
@@ -78,6 +79,22 @@ impl Reporter {
             Self::Admin(admin) => admin.topic(name, deadline).await,
             Self::Kafka(client) => kafka::topic(client, name, deadline).await,
         }
+    }
+
+    pub async fn groups(&self, deadline: Instant) -> Result<Groups, AdminError> {
+        match self {
+            Self::Admin(admin) => admin.groups(deadline).await,
+            Self::Kafka(client) => groups::list(client, deadline).await,
+        }
+    }
+
+    pub async fn group(&self, id: &str, deadline: Instant) -> Result<Group, AdminError> {
+        let kafka = match self {
+            Self::Admin(admin) if segment(id).is_ok() => return admin.group(id, deadline).await,
+            Self::Admin(_) => client::Cluster::new(self.bootstrap_servers(deadline).await?, groups::CLIENT_ID),
+            Self::Kafka(client) => client.renamed(groups::CLIENT_ID),
+        };
+        groups::describe(&kafka, id, deadline).await
     }
 }
 

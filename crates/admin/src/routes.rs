@@ -7,7 +7,7 @@ use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::routing::get;
 use axum::{Json, Router};
-use highwater_common::InvalidId;
+use highwater_common::{InvalidId, TopicId};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -15,8 +15,9 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use utoipa::OpenApi;
 
+use crate::groups::survey as group_survey;
 use crate::report::*;
-use crate::{Inspect, survey};
+use crate::{AdminError, Inspect, survey};
 
 /// Further connections wait in the kernel's backlog.
 const MAX_CONNECTIONS: usize = 256;
@@ -53,10 +54,14 @@ fn router<I: Inspect>(inspected: Arc<I>) -> Router {
         .route("/health/in-sync", get(in_sync::<I>))
         .route("/api/v1/node", get(node::<I>))
         .route("/api/v1/node/replicas/{topic_id}", get(local_replicas::<I>))
+        .route("/api/v1/node/readers/{topic_ids}", get(local_readers::<I>))
+        .route("/api/v1/node/groups/{id}", get(local_group::<I>))
         .route("/api/v1/cluster", get(cluster::<I>))
         .route("/api/v1/quorum", get(quorum::<I>))
         .route("/api/v1/topics", get(topics::<I>))
         .route("/api/v1/topics/{name}", get(topic::<I>))
+        .route("/api/v1/groups", get(groups::<I>))
+        .route("/api/v1/groups/{id}", get(group::<I>))
         .route("/api/v1/openapi.json", get(async || Json(Description::openapi())))
         .fallback(async || problem(StatusCode::NOT_FOUND, "no such route; /api/v1/openapi.json lists them".into()))
         .with_state(inspected)
@@ -65,7 +70,21 @@ fn router<I: Inspect>(inspected: Arc<I>) -> Router {
 #[derive(OpenApi)]
 #[openapi(
     info(title = "Highwater", description = "The HTTP API on every node's admin listener."),
-    paths(live, ready, in_sync, node, local_replicas, cluster, quorum, topics, topic)
+    paths(
+        live,
+        ready,
+        in_sync,
+        node,
+        local_replicas,
+        local_readers,
+        local_group,
+        cluster,
+        quorum,
+        topics,
+        topic,
+        groups,
+        group
+    )
 )]
 struct Description;
 
@@ -119,8 +138,31 @@ async fn node<I: Inspect>(State(node): State<Arc<I>>) -> Json<Node> {
     (status = 400, description = "That is not an id", body = Problem),
 ))]
 async fn local_replicas<I: Inspect>(State(node): State<Arc<I>>, Path(id): Path<String>) -> Answer<LocalReplicas> {
-    let id = id.parse().map_err(|error: InvalidId| problem(StatusCode::BAD_REQUEST, error.to_string()))?;
-    Ok(Json(survey::local_replicas(&*node, id)))
+    Ok(Json(survey::local_replicas(&*node, topic_id(&id)?)))
+}
+
+fn topic_id(text: &str) -> Result<TopicId, (StatusCode, Json<Problem>)> {
+    text.parse().map_err(|error: InvalidId| problem(StatusCode::BAD_REQUEST, error.to_string()))
+}
+
+/// Who has lately fetched from the partitions that this node leads, in topics whose ids are separated by commas.
+#[utoipa::path(get, path = "/api/v1/node/readers/{topic_ids}", params(("topic_ids" = String, Path)), responses(
+    (status = 200, description = "The readers", body = LocalReaders),
+    (status = 400, description = "That is not an id", body = Problem),
+    (status = 503, description = "The node has no metadata yet", body = Problem),
+))]
+async fn local_readers<I: Inspect>(State(node): State<Arc<I>>, Path(ids): Path<String>) -> Answer<LocalReaders> {
+    let ids = ids.split(',').map(topic_id).collect::<Result<Vec<_>, _>>()?;
+    available(group_survey::local_readers(&*node, &ids))
+}
+
+/// What this node stores of a group that it coordinates. It asks no other node, and so tells no lag.
+#[utoipa::path(get, path = "/api/v1/node/groups/{id}", params(("id" = String, Path)), responses(
+    (status = 200, description = "The group, if it exists", body = LocalGroup),
+    (status = 503, description = "The node is not its coordinator, or not yet", body = Problem),
+))]
+async fn local_group<I: Inspect>(State(node): State<Arc<I>>, Path(id): Path<String>) -> Answer<LocalGroup> {
+    available(group_survey::local_group(&*node, &id).await)
 }
 
 /// The controllers and brokers, and how many partitions are in trouble. It answers while the quorum is down.
@@ -159,4 +201,26 @@ async fn topics<I: Inspect>(State(node): State<Arc<I>>) -> Answer<Topics> {
 async fn topic<I: Inspect>(State(node): State<Arc<I>>, Path(name): Path<String>) -> Answer<Topic> {
     let Json(topic) = available(survey::topic(&*node, &name).await)?;
     topic.map(Json).ok_or_else(|| problem(StatusCode::NOT_FOUND, format!("there is no topic {name:?}")))
+}
+
+/// Every group.
+#[utoipa::path(get, path = "/api/v1/groups", responses(
+    (status = 200, description = "The groups, with the brokers that could not be asked", body = Groups),
+    (status = 503, description = "No broker answers", body = Problem),
+))]
+async fn groups<I: Inspect>(State(node): State<Arc<I>>) -> Answer<Groups> {
+    available(group_survey::groups(&*node).await)
+}
+
+/// One group, by its percent-encoded id: its members, its commits, how far behind they are, and its rebalances.
+#[utoipa::path(get, path = "/api/v1/groups/{id}", params(("id" = String, Path)), responses(
+    (status = 200, description = "The group, with the brokers that could not be asked", body = Group),
+    (status = 404, description = "There is no such group", body = Problem),
+    (status = 503, description = "Its coordinator does not answer", body = Problem),
+))]
+async fn group<I: Inspect>(State(node): State<Arc<I>>, Path(id): Path<String>) -> Answer<Group> {
+    group_survey::group(&*node, &id).await.map(Json).map_err(|error| match error {
+        AdminError::NotFound(why) => problem(StatusCode::NOT_FOUND, why),
+        error => problem(StatusCode::SERVICE_UNAVAILABLE, error.to_string()),
+    })
 }

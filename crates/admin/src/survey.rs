@@ -14,7 +14,7 @@ use crate::report::*;
 use crate::{AdminClient, Inspect};
 
 /// How long a report waits for other nodes. They are asked at the same time.
-const PATIENCE: Duration = Duration::from_secs(2);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(2);
 
 pub(crate) async fn quorum(node: &impl Inspect) -> Result<Quorum, String> {
     let QuorumStatus { quorum, leader, term, committed, voters, observers } =
@@ -152,14 +152,21 @@ async fn ask(
     if broker.0 == own.node_id {
         return Ok(node.replicas(topic));
     }
-    let admin = admin.ok_or("it has no admin listener")?;
-    let client = AdminClient::new(vec![admin.clone()]);
-    let answer = client.local_replicas(topic, Instant::now() + PATIENCE).await.map_err(|error| error.to_string())?;
-    // Brokers on different machines all register the default address, which is on loopback.
-    if (answer.node_id, &answer.cluster_id) != (broker.0, &own.cluster_id) {
-        return Err(format!("another node answers at {admin}; give it an admin.listener that other nodes can reach"));
+    let answer = client_of(admin)?.local_replicas(topic, Instant::now() + PATIENCE).await;
+    let answer = answer.map_err(|error| error.to_string())?;
+    check_identity(own, broker, (answer.node_id, &answer.cluster_id)).map(|()| answer.replicas)
+}
+
+pub(crate) fn client_of(admin: Option<&Address>) -> Result<AdminClient, String> {
+    Ok(AdminClient::new(vec![admin.ok_or("it has no admin listener")?.clone()]))
+}
+
+/// Brokers on different machines all register the default address, which is on loopback.
+pub(crate) fn check_identity(own: &Node, asked: NodeId, answered: (i32, &str)) -> Result<(), String> {
+    if answered != (asked.0, &own.cluster_id) {
+        return Err("another node answers at its address; give it an admin.listener that other nodes can reach".into());
     }
-    Ok(answer.replicas)
+    Ok(())
 }
 
 fn partition(index: i32, decided: &metadata::Partition, states: &States) -> Partition {

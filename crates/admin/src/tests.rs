@@ -1,12 +1,16 @@
 //! Nodes with made-up state, asked over real sockets.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use highwater_common::config::Voter;
 use highwater_common::control::QuorumStatus;
 use highwater_common::metadata::{Image, Nodes, Partition, Record, Registration};
-use highwater_common::{Address, BrokerEpoch, IncarnationId, LeaderEpoch, NodeId, PartitionEpoch, TopicId};
+use highwater_common::{
+    Address, BrokerEpoch, IncarnationId, LeaderEpoch, NodeId, PartitionEpoch, PartitionId, Timestamp, TopicId,
+};
+use highwater_coordinator::GroupInsight;
 use highwater_net::Bound;
 
 use crate::report::{Follower, LocalReplica, Node, WaitingFor};
@@ -36,6 +40,14 @@ impl Inspect for Fake {
         let followers = vec![Follower { node_id: 3, log_end_offset: Some(40) }];
         let (is_leader, log_end_offset) = (self.id == 1, 100 - i64::from(self.id));
         vec![LocalReplica { is_leader, log_end_offset, high_watermark: 50, followers, ..LocalReplica::default() }]
+    }
+
+    fn readers(&self, _: PartitionId) -> Vec<(String, IpAddr, Timestamp)> {
+        Vec::new()
+    }
+
+    async fn group(&self, _: &str) -> Result<Option<GroupInsight>, String> {
+        Err("not the coordinator".into())
     }
 
     async fn quorum(&self, _: Instant) -> Result<QuorumStatus, String> {
@@ -157,9 +169,11 @@ async fn every_described_route_answers_with_a_status_that_it_describes() {
     let client = AdminClient::new(vec![start(1, None)]);
     let description: serde_json::Value = client.get("/api/v1/openapi.json", soon()).await.unwrap();
     let paths = description["paths"].as_object().unwrap();
-    assert_eq!(paths.len(), 9);
+    assert_eq!(paths.len(), 13);
     for (path, route) in paths {
-        let path = path.replace("{name}", "orders").replace("{topic_id}", &TopicId::random().to_string());
+        let id = TopicId::random().to_string();
+        let path = path.replace("{name}", "orders").replace("{id}", "a%2Fb");
+        let path = path.replace("{topic_id}", &id).replace("{topic_ids}", &id);
         let status = match client.get::<serde_json::Value>(&path, soon()).await {
             Ok(_) => "200",
             Err(AdminError::Unavailable(_)) => "503",

@@ -55,6 +55,11 @@ impl Cluster {
         }))
     }
 
+    /// The same cluster, on connections of their own that give another client id.
+    pub fn renamed(&self, client_id: &str) -> Self {
+        Self::new(self.candidates(), client_id)
+    }
+
     /// Asks a broker for its present view of these topics, or of all. Creates none. Fails if one of them is unknown.
     pub async fn metadata(&self, topics: Option<&[&str]>, deadline: impl Into<Instant>) -> Result<Metadata, Error> {
         self.metadata_with(topics, false, NEW_TOPIC_GRACE, deadline.into()).await

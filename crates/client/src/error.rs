@@ -70,6 +70,11 @@ impl Error {
         matches!(self.code(), Some(ResponseError::UnknownTopicOrPartition | ResponseError::UnknownTopicId))
     }
 
+    /// Whether a group has dropped the member, whose partitions may be another's by now.
+    pub fn is_fenced(&self) -> bool {
+        matches!(self.code(), Some(ResponseError::UnknownMemberId | ResponseError::FencedMemberEpoch))
+    }
+
     /// Whether the same request may succeed later, or at another broker.
     pub fn is_retriable(&self) -> bool {
         match self {

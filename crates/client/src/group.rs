@@ -1,5 +1,7 @@
 //! Routes a request to a group's coordinator. Membership and offsets are left to the caller.
 
+use std::borrow::Borrow;
+
 use highwater_common::Address;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::*;
@@ -47,18 +49,27 @@ impl Cluster {
         request: &R,
         deadline: impl Into<Instant>,
     ) -> Result<R::Response, Error> {
-        let deadline = deadline.into();
+        Ok(self.ask_coordinator::<R, _>(group, deadline.into(), |_| request).await?.1)
+    }
+
+    /// Also says who answered. `build` is told the version.
+    pub(crate) async fn ask_coordinator<R: GroupRequest, B: Borrow<R>>(
+        &self,
+        group: &str,
+        deadline: Instant,
+        build: impl Fn(i16) -> B,
+    ) -> Result<(Address, R::Response), Error> {
         let mut backoff = Backoff::until(deadline);
         loop {
             let address = self.coordinator(group, deadline).await?;
-            let answer = self.call_at::<R, _>(&address, deadline, |_| request).await.and_then(|response| {
+            let answer = self.call_at::<R, _>(&address, deadline, &build).await.and_then(|response| {
                 let misplaced = |code: &i16| NOT_HERE_OR_NOT_YET.iter().any(|error| error.code() == *code);
                 let code = R::group_errors(&response).find(misplaced).unwrap_or(0);
                 Asked(&address, format_args!("serve group {group:?}")).check(code, None).map(|()| response)
             });
             match answer {
                 Err(error) => backoff.after(error).await?,
-                done => return done,
+                Ok(response) => return Ok((address, response)),
             }
         }
     }

@@ -1,7 +1,7 @@
 //! A small Kafka client, for followers, the command line and the drills. It works against Apache Kafka too.
 //!
 //! A [`Connection`] talks to one broker and never retries. A [`Cluster`] finds brokers and retries until a deadline.
-//! [`Producer`] and [`Consumer`] are built on it. A deadline may be an `Instant` of either std or tokio.
+//! [`Producer`], [`Consumer`] and [`Member`] are built on it. A deadline may be an `Instant` of either std or tokio.
 //!
 //! This crate is internal and offers no stable Rust API.
 
@@ -12,9 +12,12 @@ mod connection;
 mod consumer;
 mod error;
 mod group;
+mod groups;
+mod member;
 mod metadata;
 mod offsets;
 mod partitioner;
+mod peek;
 mod pool;
 mod producer;
 #[cfg(test)]
@@ -26,9 +29,12 @@ pub use connection::{Connection, MAX_RESPONSE_BYTES, Pending};
 pub use consumer::{ConsumedRecord, Consumer, ConsumerOptions};
 pub use error::Error;
 pub use group::GroupRequest;
+pub use groups::{Commits, Group, GroupMember};
+pub use member::Member;
 pub use metadata::{Broker, Metadata, Partition, Topic};
 pub use offsets::{ListedOffset, OffsetQuery};
 pub use partitioner::partition_for_key;
+pub use peek::Peek;
 pub use producer::{Acks, Delivery, Message, Outcome, Producer, ProducerOptions, Totals};
 
 /// A Kafka string, or one of the types that wrap one.

@@ -52,8 +52,11 @@ impl Cluster {
                     by_leader.entry(topic.leader(index)?).or_default().push(index);
                 }
                 for (leader, indexes) in by_leader {
-                    let listed = self.offsets_at(leader, &topic, &indexes, query, deadline).await?;
-                    found.extend(indexes.into_iter().zip(listed));
+                    let asked = Vec::from_iter(indexes.iter().map(|&index| (&*topic, index)));
+                    for listed in self.offsets_at(leader, &asked, query, deadline).await? {
+                        let listed = listed?;
+                        found.insert(listed.partition, listed);
+                    }
                 }
                 Ok(())
             };
@@ -63,41 +66,47 @@ impl Cluster {
         }
     }
 
-    async fn offsets_at(
+    /// One attempt at one leader, for partitions in the order of their topics. Each has its own outcome.
+    pub async fn offsets_at(
         &self,
         leader: NodeId,
-        topic: &Topic,
-        indexes: &[i32],
+        partitions: &[(&Topic, i32)],
         query: OffsetQuery,
-        deadline: Instant,
-    ) -> Result<Vec<ListedOffset>, Error> {
-        let (address, deadline) = (self.address_of(leader)?, deadline.min(Instant::now() + 2 * PATIENCE));
+        deadline: impl Into<Instant>,
+    ) -> Result<Vec<Result<ListedOffset, Error>>, Error> {
+        let (address, deadline) = (self.address_of(leader)?, deadline.into().min(Instant::now() + 2 * PATIENCE));
         let timestamp = match query {
             OffsetQuery::Earliest => -2,
             OffsetQuery::Latest => -1,
             // A negative time would be read as one of the other queries.
             OffsetQuery::At(time) => time.0.max(0),
         };
-        let partition = |&index: &i32| {
-            let request = ListOffsetsPartition::default().with_partition_index(index).with_timestamp(timestamp);
-            Ok(request.with_current_leader_epoch(topic.partition(index)?.leader_epoch.0))
-        };
-        let partitions = indexes.iter().map(partition).collect::<Result<_, Error>>()?;
+        let mut topics = Vec::new();
+        for run in partitions.chunk_by(|a, b| a.0.name == b.0.name) {
+            let wanted = run.iter().map(|&(topic, index)| {
+                let request = ListOffsetsPartition::default().with_partition_index(index).with_timestamp(timestamp);
+                Ok(request.with_current_leader_epoch(topic.partition(index)?.leader_epoch.0))
+            });
+            let wanted = wanted.collect::<Result<_, Error>>()?;
+            topics.push(ListOffsetsTopic::default().with_name(text(&run[0].0.name)).with_partitions(wanted));
+        }
         let request = ListOffsetsRequest::default()
             .with_replica_id((-1).into())
-            .with_topics(vec![ListOffsetsTopic::default().with_name(text(&topic.name)).with_partitions(partitions)])
+            .with_topics(topics)
             .with_timeout_ms(server_timeout_ms(deadline));
         let response = self.call_at::<ListOffsetsRequest, _>(&address, deadline, |_| request).await?;
-        let answers = response.topics.iter().flat_map(|topic| &topic.partitions);
-        let answers: BTreeMap<_, _> = answers.map(|answer| (answer.partition_index, answer)).collect();
-        let read = |&partition: &i32| {
+        let mut answers = BTreeMap::new();
+        for topic in &response.topics {
+            answers.extend(topic.partitions.iter().map(|it| ((topic.name.as_str(), it.partition_index), it)));
+        }
+        let read = |&(topic, partition): &(&Topic, i32)| {
             let asked = Asked(&address, format_args!("list offsets of partition {partition} of {:?}", topic.name));
-            let answer = asked.answer(answers.get(&partition))?;
+            let answer = *asked.answer(answers.get(&(topic.name.as_str(), partition)))?;
             asked.check(answer.error_code, None)?;
             let offset = (answer.offset >= 0).then_some(Offset(answer.offset));
             let timestamp = (answer.timestamp >= 0).then_some(Timestamp(answer.timestamp));
             Ok(ListedOffset { partition, offset, timestamp })
         };
-        indexes.iter().map(read).collect()
+        Ok(partitions.iter().map(read).collect())
     }
 }

@@ -18,12 +18,19 @@ pub fn topic_name(text: &str) -> Result<String, String> {
     check_topic_name(text).map(|()| text.to_owned())
 }
 
-/// A bare number is seconds.
-pub fn duration(text: &str) -> Result<Duration, &'static str> {
+pub fn group_id(text: &str) -> Result<String, &'static str> {
+    (1..=i16::MAX as usize).contains(&text.len()).then(|| text.to_owned()).ok_or("expected 1 to 32,767 bytes")
+}
+
+/// A number with a unit of time. A bare number is seconds.
+pub fn seconds(text: &str) -> Option<f64> {
+    const UNITS: [(&str, f64); 6] = [("ms", 0.001), ("s", 1.0), ("", 1.0), ("m", 60.0), ("h", 3600.0), ("d", 86_400.0)];
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let unit = [("ms", 0.001), ("s", 1.0), ("", 1.0), ("m", 60.0), ("h", 3600.0)].into_iter().find(|it| it.0 == unit);
-    let seconds = number.trim().parse::<f64>().ok().zip(unit).map(|(number, (_, seconds))| number * seconds);
-    let seconds = seconds.filter(|seconds| (0.001..=86_400.0).contains(seconds));
+    Some(number.trim().parse::<f64>().ok()? * UNITS.into_iter().find(|it| it.0 == unit)?.1)
+}
+
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    let seconds = seconds(text).filter(|seconds| (0.001..=86_400.0).contains(seconds));
     seconds.map(Duration::from_secs_f64).ok_or("expected a time from 1ms to 24h, such as 500ms, 10s or 2m")
 }
 

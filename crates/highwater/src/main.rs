@@ -4,7 +4,9 @@
 
 mod args;
 mod cluster;
+mod confirm;
 mod dev;
+mod group;
 mod node;
 mod output;
 mod server;
@@ -47,6 +49,8 @@ enum Command {
     Server(server::Server),
     /// Create, inspect, write to and read from topics
     Topic(topic::Topic),
+    /// Inspect, reset and delete consumer groups
+    Group(group::Group),
     /// Inspect the cluster
     Cluster(cluster::Cluster),
     /// Inspect the controllers' quorum
@@ -85,6 +89,7 @@ fn run(Cli { command, json }: Cli) -> Result<()> {
             }
             Command::Server(server) => server.run().await,
             Command::Topic(topic) => topic.run(out).await,
+            Command::Group(group) => group.run(out).await,
             Command::Cluster(cluster) => cluster.run(out).await,
             Command::Quorum(quorum) => quorum.run(out).await,
         }

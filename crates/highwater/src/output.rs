@@ -1,7 +1,7 @@
 //! Results on standard output, and remarks on standard error. Text from outside never steers a terminal.
 
 use std::fmt::{Display, Write as _};
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use anyhow::Result;
 use highwater_admin::report::Unreachable;
@@ -22,6 +22,33 @@ impl Output {
     pub fn show<T: Serialize>(self, result: &T, text: impl FnOnce(&T) -> String) -> Result<()> {
         let lines = if self.json { json(result) } else { escape(text(result).as_bytes(), "\n") };
         written(writeln!(io::stdout(), "{lines}"))
+    }
+
+    /// Like [`Self::show`], but on a terminal the text takes the place of the last one, cut to the screen.
+    pub fn refresh<T: Serialize>(self, result: &T, text: impl FnOnce(&T) -> String) -> Result<()> {
+        let is_screen = io::stdout().is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
+        if self.json || !is_screen {
+            return self.show(result, |result| text(result) + "\n");
+        }
+        // The last row is the cursor's. A terminal of unknown size reports 0.
+        let size = rustix::termios::tcgetwinsize(io::stdout()).ok().filter(|size| size.ws_row > 2 && size.ws_col > 0);
+        let (room, width) = size.map_or((usize::MAX, usize::MAX), |it| (usize::from(it.ws_row - 1), it.ws_col.into()));
+        // The mark keeps a number that is cut from passing for a whole one.
+        let cut = |line: &str| match line.chars().nth(width) {
+            Some(_) => line.chars().take(width - 1).chain(['>']).collect(),
+            None => line.to_owned(),
+        };
+        let mut lines = Vec::from_iter(escape(text(result).as_bytes(), "\n").lines().map(cut));
+        if lines.len() > room {
+            let hidden = lines.split_off(room - 1).len();
+            lines.push(format!("... and {hidden} more lines"));
+        }
+        // Home, wrapping off; each line is erased and written; wrapping on, and the rest of the screen is erased.
+        let lines: String = lines.iter().map(|line| format!("\x1b[2K{line}\n")).collect();
+        let mut stdout = io::stdout().lock();
+        written(
+            stdout.write_all(format!("\x1b[H\x1b[?7l{lines}\x1b[?7h\x1b[J").as_bytes()).and_then(|()| stdout.flush()),
+        )
     }
 }
 
@@ -81,6 +108,15 @@ pub fn table<const N: usize>(head: [&str; N], rows: impl IntoIterator<Item = [St
         column.set_padding((0, 2));
     }
     table.trim_fmt()
+}
+
+/// Text from outside, kept to one line. Nothing is a dash.
+pub fn word(text: &str) -> String {
+    or_dash((!text.is_empty()).then(|| escape(text.as_bytes(), "")))
+}
+
+pub fn count(number: i64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 pub fn or_dash(value: Option<impl Display>) -> String {

@@ -208,6 +208,7 @@ impl World {
             ApiKey::Fetch => reply(head, body, |request, out| self.fetch(id, code, request, out)),
             ApiKey::ListOffsets => reply(head, body, |request: ListOffsetsRequest, out| {
                 let topic = add(&mut out.topics);
+                topic.name = request.topics[0].name.clone();
                 for wanted in &request.topics[0].partitions {
                     let part = add(&mut topic.partitions);
                     part.partition_index = wanted.partition_index;

@@ -1,6 +1,7 @@
 //! The running roles, as the admin routes see them.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::sync::OnceLock;
 use std::time::Instant;
 
@@ -10,8 +11,9 @@ use highwater_broker::{Broker, ReplicaStatus};
 use highwater_common::config::{NodeConfig, Voter};
 use highwater_common::control::{DescribeQuorum, QuorumStatus};
 use highwater_common::metadata::{Endpoint, Image};
-use highwater_common::{Address, ClusterId, MetadataOffset, Timestamp, TopicId};
+use highwater_common::{Address, ClusterId, MetadataOffset, PartitionId, Timestamp, TopicId};
 use highwater_controller::{Controller, Role};
+use highwater_coordinator::GroupInsight;
 use highwater_net::ControllerClient;
 
 use crate::output;
@@ -134,6 +136,15 @@ impl Inspect for View {
             ),
         };
         self.broker.get().into_iter().flat_map(|broker| broker.replicas(topic)).map(report).collect()
+    }
+
+    fn readers(&self, partition: PartitionId) -> Vec<(String, IpAddr, Timestamp)> {
+        let readers = self.broker.get().into_iter().flat_map(|broker| broker.readers(partition));
+        readers.map(|reader| (reader.client_id, reader.host, reader.last_fetch)).collect()
+    }
+
+    async fn group(&self, id: &str) -> Result<Option<GroupInsight>, String> {
+        self.broker.get().ok_or("no broker runs on this node")?.group(id).await.map_err(|error| error.to_string())
     }
 
     async fn quorum(&self, deadline: Instant) -> Result<QuorumStatus, String> {

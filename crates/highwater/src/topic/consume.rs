@@ -1,18 +1,20 @@
-//! `topic consume`: a line for each record. It joins no group and commits nothing.
+//! `topic consume`: a line for each record. Reading in a group is left to `share`.
 
 use std::collections::BTreeMap;
 use std::io::{self, BufWriter, IsTerminal, Write};
+use std::ops::RangeInclusive;
 use std::time::Instant;
 
 use anyhow::{Result, bail};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use clap::{Args, value_parser};
-use highwater_client::{ConsumedRecord, Consumer, ConsumerOptions, OffsetQuery};
+use highwater_client::{Cluster, ConsumedRecord, Consumer, ConsumerOptions, OffsetQuery};
 use highwater_common::Offset;
 use serde_json::{Value, json};
 
-use super::Name;
+use super::{Name, share};
+use crate::args;
 use crate::output::{self, Output};
 use crate::target::Target;
 
@@ -20,7 +22,10 @@ use crate::target::Target;
 pub struct Consume {
     #[command(flatten)]
     pub(super) name: Name,
-    /// Where to start in each partition: earliest, latest, or an offset
+    /// Join this group: share the partitions with its other members, resume at its commits, and commit what is printed
+    #[arg(long, value_name = "ID", value_parser = args::group_id, conflicts_with = "partition")]
+    group: Option<String>,
+    /// Where to start in each partition, unless the group has a commit: earliest, latest, or an offset
     #[arg(long, default_value = "earliest", value_parser = start)]
     offset: Start,
     /// Start at the earliest offset, which is the default
@@ -31,10 +36,10 @@ pub struct Consume {
     partition: Option<i32>,
     /// Keep waiting for new records, instead of stopping at the end that the topic had at the start
     #[arg(long, short)]
-    follow: bool,
+    pub(super) follow: bool,
     /// Stop after this many records
     #[arg(long, short = 'n', value_name = "N")]
-    max_messages: Option<u64>,
+    pub(super) max_messages: Option<u64>,
     /// Print each record's key and this text before its value
     #[arg(long, value_name = "TEXT")]
     key_separator: Option<String>,
@@ -58,6 +63,9 @@ fn start(text: &str) -> Result<Start, &'static str> {
 
 impl Consume {
     pub async fn run(self, target: &Target, out: Output) -> Result<()> {
+        if let Some(group) = &self.group {
+            return share::run(&self, group, target, out).await;
+        }
         let (mut consumer, mut ends) = self.open(target).await?;
         let (mut left, mut stdout) = (self.max_messages.unwrap_or(u64::MAX), BufWriter::new(io::stdout().lock()));
         let on_terminal = io::stdout().is_terminal();
@@ -88,30 +96,53 @@ impl Consume {
 
     /// A consumer at the start, and where it is to stop in each partition.
     async fn open(&self, target: &Target) -> Result<(Consumer, BTreeMap<i32, Offset>)> {
-        let (name, deadline) = (self.name.get(), target.deadline());
+        let deadline = target.deadline();
         let kafka = target.kafka(deadline).await?;
-        let options = ConsumerOptions { retry_for: target.timeout, ..ConsumerOptions::default() };
-        let mut consumer = Consumer::open(&kafka, name, options).await?;
-        let ask = |query| kafka.list_offsets(name, self.partition.as_ref().map(std::slice::from_ref), query, deadline);
-        let mut ends = BTreeMap::new();
-        for (earliest, latest) in ask(OffsetQuery::Earliest).await?.into_iter().zip(ask(OffsetQuery::Latest).await?) {
-            let partition = earliest.partition;
-            let [earliest, latest] = [earliest, latest].map(|listed| listed.offset.unwrap_or(Offset(0)));
-            let position = match self.offset {
-                Start::Earliest => earliest,
-                Start::Latest => latest,
-                Start::At(offset) if (earliest..=latest).contains(&offset) => offset,
-                Start::At(offset) => {
-                    bail!("partition {partition} runs from {earliest} to {latest}, without offset {offset}")
-                }
-            };
-            consumer.assign(partition, position)?;
-            ends.insert(partition, if self.follow { Offset(i64::MAX) } else { latest });
+        let (mut consumer, mut ends) = (self.consumer(&kafka, target).await?, BTreeMap::new());
+        for (partition, log) in self.bounds(&kafka, deadline).await? {
+            consumer.assign(partition, self.start_in(partition, &log)?)?;
+            ends.insert(partition, if self.follow { Offset(i64::MAX) } else { *log.end() });
         }
         Ok((consumer, ends))
     }
 
-    fn print(&self, record: &ConsumedRecord, out: Output, on_terminal: bool, to: &mut impl Write) -> io::Result<()> {
+    pub(super) async fn consumer(&self, kafka: &Cluster, target: &Target) -> Result<Consumer> {
+        let options = ConsumerOptions { retry_for: target.timeout, ..ConsumerOptions::default() };
+        Ok(Consumer::open(kafka, self.name.get(), options).await?)
+    }
+
+    /// Each partition with its earliest and its latest offset.
+    pub(super) async fn bounds(
+        &self,
+        kafka: &Cluster,
+        deadline: Instant,
+    ) -> Result<Vec<(i32, RangeInclusive<Offset>)>> {
+        let partitions = self.partition.as_ref().map(std::slice::from_ref);
+        let ask = |query| kafka.list_offsets(self.name.get(), partitions, query, deadline);
+        let listed = ask(OffsetQuery::Earliest).await?.into_iter().zip(ask(OffsetQuery::Latest).await?);
+        let known = |offset: Option<Offset>| offset.unwrap_or(Offset(0));
+        Ok(listed.map(|(start, end)| (start.partition, known(start.offset)..=known(end.offset))).collect())
+    }
+
+    pub(super) fn start_in(&self, partition: i32, log: &RangeInclusive<Offset>) -> Result<Offset> {
+        let (earliest, latest) = (*log.start(), *log.end());
+        match self.offset {
+            Start::Earliest => Ok(earliest),
+            Start::Latest => Ok(latest),
+            Start::At(offset) if log.contains(&offset) => Ok(offset),
+            Start::At(offset) => {
+                bail!("partition {partition} runs from {earliest} to {latest}, without offset {offset}")
+            }
+        }
+    }
+
+    pub(super) fn print(
+        &self,
+        record: &ConsumedRecord,
+        out: Output,
+        on_terminal: bool,
+        to: &mut impl Write,
+    ) -> io::Result<()> {
         if out.json {
             return writeln!(to, "{}", output::json(&as_json(record)));
         }

@@ -3,9 +3,9 @@
 mod consume;
 mod describe;
 mod produce;
+mod share;
 
-use std::io::{self, BufRead, Read, Write};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Result, bail};
 use clap::{ArgGroup, Args, Subcommand, value_parser};
@@ -16,7 +16,8 @@ use kafka_protocol::ResponseError;
 use serde_json::json;
 
 use crate::args;
-use crate::output::{self, Output};
+use crate::confirm::confirm;
+use crate::output::{self, Output, count};
 use crate::target::{self, Target};
 
 #[derive(Args)]
@@ -145,10 +146,6 @@ async fn create(kafka: &Cluster, topic: &NewTopic, may_exist: bool, deadline: In
     }
 }
 
-fn count(number: i64, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
 impl Create {
     async fn run(self, target: &Target, out: Output) -> Result<()> {
         let Self { name, partitions, replication_factor, configs, if_not_exists } = self;
@@ -183,7 +180,7 @@ impl Delete {
             let records = held.sum::<Option<i64>>().map_or("all its records".to_owned(), |held| count(held, "record"));
             let partitions = count(topic.partitions.len() as i64, "partition");
             output::say(format!("This deletes topic {name} for good: {partitions}, with {records}."));
-            confirm().await?;
+            confirm("deleted").await?;
             deadline = target.deadline();
             if kafka.topic(name, deadline).await?.id.to_string() != topic.topic_id {
                 bail!("another topic has taken the name {name} meanwhile; nothing was deleted");
@@ -191,23 +188,5 @@ impl Delete {
         }
         kafka.delete_topic(name, deadline).await?;
         out.show(&json!({ "name": name, "deleted": true }), |_| format!("Deleted topic {name}."))
-    }
-}
-
-async fn confirm() -> Result<()> {
-    const PATIENCE: Duration = Duration::from_mins(5);
-    const MAX_ANSWER_BYTES: u64 = 64;
-    write!(io::stderr(), "Go on? [y/N] ")?;
-    let answer = tokio::task::spawn_blocking(|| {
-        let mut answer = String::new();
-        io::stdin().lock().take(MAX_ANSWER_BYTES).read_line(&mut answer).map(|_| answer.to_ascii_lowercase())
-    });
-    match tokio::time::timeout(PATIENCE, answer).await {
-        Ok(Ok(Ok(answer))) if matches!(answer.trim(), "y" | "yes") => Ok(()),
-        Ok(Ok(Ok(answer))) if !answer.is_empty() => bail!("nothing was deleted"),
-        _ => {
-            output::say("");
-            bail!("there was no answer, so nothing was deleted; --yes deletes without asking")
-        }
     }
 }

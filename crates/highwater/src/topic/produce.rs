@@ -10,9 +10,9 @@ use highwater_wire::batch::{Codec, Header};
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 
-use super::{Name, count};
+use super::Name;
 use crate::args;
-use crate::output::{self, Output};
+use crate::output::{self, Output, count};
 use crate::signals::StopSignals;
 use crate::target::Target;
 

@@ -1,0 +1,210 @@
+//! Adds to a group's report what only the nodes know: the times of commits and fetches, and the rebalances.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use highwater_client as client;
+use highwater_common::metadata::{Image, OFFSETS_TOPIC};
+use highwater_common::{Address, NodeId, Timestamp, TopicId};
+use highwater_coordinator::{MemberInsight, OffsetInsight, partition_for};
+use tokio::sync::Semaphore;
+
+use super::{CLIENT_ID, logs, no_such_group, progress};
+use crate::report::*;
+use crate::survey::{PATIENCE, check_identity, client_of};
+use crate::{AdminError, Inspect};
+
+/// For a whole report, from the request's arrival.
+const TIMEOUT: Duration = Duration::from_secs(6);
+/// As many ids as fit well in a request's head.
+const TOPICS_AT_ONCE: usize = 500;
+/// A description holds a fetch from each broker in memory, so further ones wait.
+static DESCRIBING: Semaphore = Semaphore::const_new(4);
+
+/// Starts from this node, which is known to be awake.
+fn kafka_client(image: &Image, own: &Node) -> Result<client::Cluster, String> {
+    let mut brokers = Vec::from_iter(image.brokers().filter(|it| !it.fenced).map(|it| &it.registration));
+    brokers.sort_by_key(|broker| broker.id.0 != own.node_id);
+    let endpoints =
+        brokers.iter().flat_map(|it| it.endpoints.iter().find(|at| at.listener == it.inter_broker_listener));
+    match Vec::from_iter(endpoints.map(|endpoint| endpoint.address.clone())) {
+        addresses if addresses.is_empty() => Err("no broker is serving".into()),
+        addresses => Ok(client::Cluster::new(addresses, CLIENT_ID)),
+    }
+}
+
+pub(crate) async fn groups(node: &impl Inspect) -> Result<Groups, String> {
+    let own = node.node();
+    let kafka = node.with_image(|image| kafka_client(image, &own))??;
+    super::list(&kafka, Instant::now() + TIMEOUT).await.map_err(|error| error.to_string())
+}
+
+pub(crate) async fn group(node: &impl Inspect, id: &str) -> Result<Group, AdminError> {
+    let (own, deadline) = (node.node(), Instant::now() + TIMEOUT);
+    let turn = tokio::time::timeout(TIMEOUT / 2, DESCRIBING.acquire()).await;
+    let _turn = turn.map_err(|_| AdminError::Unavailable("too many groups are being described at once".into()))?;
+    let found = node.with_image(|image| {
+        // Asking for a coordinator would create the topic, and no route changes anything.
+        let shards = &image.topic_named(OFFSETS_TOPIC)?.partitions;
+        Some((shards[partition_for(id, shards.len() as i32) as usize].leader, kafka_client(image, &own)))
+    });
+    let (coordinator, kafka) = found.map_err(AdminError::Unavailable)?.ok_or_else(|| no_such_group(id))?;
+    let kafka = kafka.map_err(AdminError::Unavailable)?;
+    let offline = || AdminError::Unavailable(format!("group {id:?} has no coordinator: its partition has no leader"));
+    let coordinator = coordinator.ok_or_else(offline)?;
+
+    let mut group = match ask_coordinator(node, &own, coordinator, id).await {
+        Ok(found) => found.ok_or_else(|| no_such_group(id))?,
+        Err(reason) => {
+            let unreachable = vec![Unreachable { node_id: Some(coordinator.0), reason }];
+            Group { unreachable, ..super::stored(&kafka, id, deadline).await? }
+        }
+    };
+    let metadata = super::metadata_for(&kafka, &group, deadline).await?;
+    let wanted = assigned_by_leader(&metadata, &group);
+    let others = if wanted.is_empty() { &[][..] } else { &metadata.brokers };
+    let readers = Vec::from_iter(wanted.iter().map(|(leader, ids)| ask_leader(node, &own, *leader, ids)));
+    let ((), readers, (others, gaps)) = tokio::join!(
+        logs::measure(&kafka, &metadata, &mut group, deadline),
+        join_all(readers),
+        super::gather(&kafka, others, deadline),
+    );
+    let mut fetches = Vec::new();
+    for (leader, answer) in wanted.keys().zip(readers) {
+        match answer {
+            Ok(readers) => fetches.extend(readers),
+            Err(reason) => group.unreachable.push(Unreachable { node_id: Some(leader.0), reason }),
+        }
+    }
+    group.unreachable.extend(gaps);
+    group.unreachable.sort_by_key(|gap| gap.node_id);
+    group.unreachable.dedup_by_key(|gap| gap.node_id);
+    attribute(&mut group, &fetches, &others);
+    progress::judge(&mut group);
+    Ok(group)
+}
+
+fn admin_of(node: &impl Inspect, broker: NodeId) -> Result<Option<Address>, String> {
+    node.with_image(|image| image.broker(broker)?.registration.admin.clone())
+}
+
+async fn ask_coordinator(node: &impl Inspect, own: &Node, broker: NodeId, id: &str) -> Result<Option<Group>, String> {
+    if broker.0 == own.node_id {
+        return Ok(local_group(node, id).await?.group);
+    }
+    let admin = admin_of(node, broker)?;
+    let answer = client_of(admin.as_ref())?.local_group(id, Instant::now() + PATIENCE).await;
+    let answer = answer.map_err(|error| error.to_string())?;
+    check_identity(own, broker, (answer.node_id, &answer.cluster_id)).map(|()| answer.group)
+}
+
+/// The topics in which each broker leads a partition that has a member.
+fn assigned_by_leader(metadata: &client::Metadata, group: &Group) -> BTreeMap<NodeId, Vec<TopicId>> {
+    let mut wanted = BTreeMap::<_, Vec<_>>::new();
+    for row in group.partitions.iter().filter(|row| row.member_id.is_some()) {
+        let Some(topic) = super::topic_in(metadata, &row.topic) else { continue };
+        let Ok(leader) = topic.leader(row.partition) else { continue };
+        wanted.entry(leader).or_default().push(topic.id);
+    }
+    wanted.values_mut().for_each(Vec::dedup);
+    wanted
+}
+
+async fn ask_leader(node: &impl Inspect, own: &Node, broker: NodeId, ids: &[TopicId]) -> Result<Vec<Reader>, String> {
+    if broker.0 == own.node_id {
+        return Ok(local_readers(node, ids)?.readers);
+    }
+    let (client, deadline) = (client_of(admin_of(node, broker)?.as_ref())?, Instant::now() + PATIENCE);
+    let mut readers = Vec::new();
+    for ids in ids.chunks(TOPICS_AT_ONCE) {
+        let answer = client.local_readers(ids, deadline).await.map_err(|error| error.to_string())?;
+        check_identity(own, broker, (answer.node_id, &answer.cluster_id))?;
+        readers.extend(answer.readers);
+    }
+    Ok(readers)
+}
+
+/// A fetch names no group. It is a member's if it has its client id and host, and no other group's member has both
+/// and the same partition.
+fn attribute(group: &mut Group, readers: &[Reader], groups: &[(i32, client::Group)]) {
+    let mut fetches = BTreeMap::new();
+    for Reader { topic, partition, client_id, host, fetched_at_ms } in readers {
+        fetches.insert((topic, *partition, client_id, host), *fetched_at_ms);
+    }
+    for rival in groups.iter().filter(|(_, other)| other.id != group.group_id).flat_map(|(_, other)| &other.members) {
+        for (topic, partitions) in &rival.assigned {
+            for &partition in partitions {
+                fetches.remove(&(topic, partition, &rival.client_id, &rival.host));
+            }
+        }
+    }
+    let members: BTreeMap<_, _> = group.members.iter().map(|member| (&member.member_id, member)).collect();
+    for row in &mut group.partitions {
+        let member = row.member_id.as_ref().and_then(|id| members.get(id));
+        let fetched = member.and_then(|it| fetches.get(&(&row.topic, row.partition, &it.client_id, &it.host)).copied());
+        row.fetched_at_ms = fetched;
+    }
+}
+
+pub(crate) fn local_readers(node: &impl Inspect, topics: &[TopicId]) -> Result<LocalReaders, String> {
+    let Node { cluster_id, node_id, .. } = node.node();
+    let led = node.with_image(|image| {
+        let topics = BTreeSet::from_iter(topics).into_iter().filter_map(|id| image.topic(*id));
+        Vec::from_iter(topics.flat_map(|topic| {
+            let led = topic.indexed_partitions().filter(|(_, it)| it.leader == Some(NodeId(node_id)));
+            led.map(|(id, _)| (topic.name.clone(), id))
+        }))
+    })?;
+    let readers = led.iter().flat_map(|(name, id)| {
+        node.readers(*id).into_iter().map(|(client_id, host, at)| Reader {
+            topic: name.to_string(),
+            partition: id.index,
+            client_id,
+            host: host.to_string(),
+            fetched_at_ms: at.0,
+        })
+    });
+    Ok(LocalReaders { cluster_id, node_id, readers: readers.collect() })
+}
+
+pub(crate) async fn local_group(node: &impl Inspect, id: &str) -> Result<LocalGroup, String> {
+    let Node { cluster_id, node_id, .. } = node.node();
+    let answer = tokio::time::timeout(PATIENCE, node.group(id)).await;
+    let Some(group) = answer.map_err(|_| "its coordinator did not answer in time")?? else {
+        return Ok(LocalGroup { cluster_id, node_id, group: None });
+    };
+    let members = group.members.into_iter().map(|MemberInsight { id, instance_id, client_id, host, assigned }| {
+        Member { member_id: id, instance_id, client_id, host, assignment: assigned.into_iter().collect() }
+    });
+    let members = Vec::from_iter(members);
+    let commit = |OffsetInsight { topic, partition, committed, earlier }| GroupPartition {
+        topic,
+        partition,
+        current_offset: Some(committed.offset.0),
+        committed_at_ms: Some(committed.at.0),
+        earlier_commit: earlier.map(|it| Commit { offset: it.offset.0, at_ms: it.at.0 }),
+        ..GroupPartition::default()
+    };
+    let rebalances = group.rebalances.into_iter().map(|it| Rebalance {
+        started_at_ms: it.started.0,
+        duration_ms: it.duration.as_millis() as i64,
+        finished: it.finished,
+        cause: it.cause,
+    });
+    let group = Group {
+        group_id: id.to_owned(),
+        state: group.state.into(),
+        protocol: group.protocol.name().into(),
+        protocol_type: group.protocol_type,
+        assignor: group.assignor,
+        epoch: Some(group.epoch),
+        coordinator_id: Some(node_id),
+        observed_at_ms: Timestamp::now().0,
+        partitions: super::rows(group.offsets.into_iter().map(commit), &members),
+        members,
+        rebalances: Some(rebalances.collect()),
+        ..Group::default()
+    };
+    Ok(LocalGroup { cluster_id, node_id, group: Some(group) })
+}
