@@ -98,6 +98,7 @@ fn image(admins: [Address; 3]) -> Image {
         last_known: nodes(last_known),
         min_isr: 2,
         reassignment: None,
+        recovering: false,
     };
     let partitions = vec![partition(&[1, 2], &[], &[]), partition(&[], &[3], &[2]), partition(&[], &[], &[2, 3])];
     image.apply(&Record::CreateTopic { id: TopicId::random(), name: "orders".into(), settings: [].into(), partitions });

@@ -104,7 +104,12 @@ impl Broker {
             config,
         });
         let mut tasks = Tasks { membership: JoinSet::new(), others: JoinSet::new() };
-        let membership = Membership { node: node.clone(), pinned, clean_stop: scanned.clean_stop() };
+        let membership = Membership {
+            node: node.clone(),
+            pinned,
+            clean_stop: scanned.clean_stop(),
+            holdings: scanned.partitions().collect(),
+        };
         tasks.membership.spawn_on(membership.run(), &control);
         tasks.others.spawn(metadata::Follower::new(node.clone(), scanned, bound).run());
         tasks.others.spawn(isr::run(node.clone()));

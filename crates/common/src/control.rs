@@ -49,6 +49,11 @@ pub enum Reason {
     PolicyViolation,
     /// Too few brokers have registered for the default replication factor. It passes by itself.
     AwaitingBrokers,
+    /// The node's release is older than the cluster's feature level.
+    UnsupportedVersion,
+    ElectionNotNeeded,
+    PreferredLeaderNotAvailable,
+    EligibleLeadersNotAvailable,
 }
 
 /// An answer, and the metadata offset from which an image shows it.
@@ -63,6 +68,8 @@ pub struct Register {
     pub registration: Registration,
     /// The broker epoch in the clean-stop marker, if there was one and the logs are as it describes them.
     pub clean_stop: Option<BrokerEpoch>,
+    /// The partitions that it has logs of. After a forced recovery, the metadata may not know of all of them.
+    pub holdings: Vec<PartitionId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,8 +86,8 @@ pub struct Heartbeat {
     /// The broker has applied its registration, its logs are recovered, and its data path is making progress.
     /// It is unfenced while this is true, and fenced while it is not.
     pub serving: bool,
-    /// Logs of partitions that [await reports](crate::metadata::Partition::awaits_log_reports), at most
-    /// [`MAX_LOG_REPORTS`]. The controller remembers each until the broker epoch or the leader epoch changes.
+    /// Logs of partitions that have no leader, at most [`MAX_LOG_REPORTS`]. The controller remembers each until the
+    /// broker epoch or the leader epoch changes.
     pub logs: Vec<LogReport>,
 }
 
@@ -164,6 +171,27 @@ pub enum TopicRef {
 pub struct DeletedTopic {
     pub id: TopicId,
     pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ElectLeaders {
+    pub election: Election,
+    /// Topics' names and partitions. `None` is every partition that needs the election.
+    pub partitions: Option<Vec<(String, Vec<i32>)>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Election {
+    /// The first replica takes over, if it is in the ISR.
+    Preferred,
+    /// A partition without a leader gets the live replica with the best log, whatever that lacks.
+    Unclean,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ElectionResult {
+    pub topic: String,
+    pub partitions: Vec<(i32, Result<(), Refusal>)>,
 }
 
 /// Asks for a [`ProducerIdBlock`].

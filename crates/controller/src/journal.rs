@@ -10,6 +10,8 @@ const MAX_TOPIC_LINES: usize = 10;
 #[derive(Default)]
 pub struct Journal {
     lines: Vec<String>,
+    /// One for each partition that may have lost records, however many there are.
+    pub warnings: Vec<String>,
     topics_changed: usize,
     /// By cause, as it is written.
     partitions: BTreeMap<String, Tally>,
@@ -43,8 +45,13 @@ impl Journal {
             Record::DeleteTopic { id } => {
                 self.note_topic(format!("deleted topic {}", image.topic(*id).map_or("", |topic| &topic.name)));
             }
+            Record::ChangePartition { id, state, cause: cause @ Cause::UncleanElection { .. } } => {
+                let (topic, leader) = (image.topic(id.topic).map_or("", |topic| &topic.name), state.isr[0]);
+                self.warnings.push(format!("partition {topic}-{} has leader {leader}: {cause}", id.index));
+            }
             Record::ChangePartition { id, state, cause } => self.note_partition(image, *id, state, *cause),
             Record::AllocateProducerIds { .. } => {}
+            Record::SetFeatureLevel { level } => self.lines.push(format!("the feature level is now {level}")),
             Record::SetDefaultMinIsr { min_isr } => {
                 let value = min_isr.map_or("unset".into(), |min_isr| min_isr.to_string());
                 self.lines.push(format!("the default min.insync.replicas is now {value}"));
@@ -108,6 +115,7 @@ mod tests {
             last_known: Default::default(),
             min_isr: 1,
             reassignment: None,
+            recovering: false,
         }
     }
 

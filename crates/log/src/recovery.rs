@@ -4,8 +4,8 @@ use std::io::{ErrorKind, IoSlice};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use highwater_common::Offset;
 use highwater_common::config::TopicConfig;
+use highwater_common::{Offset, PartitionId};
 use tracing::warn;
 
 use crate::checkpoint::{Checkpoint, Depth, SegmentFile};
@@ -34,6 +34,10 @@ pub(crate) struct Found {
 }
 
 impl Found {
+    pub fn id(&self) -> PartitionId {
+        self.folder.id
+    }
+
     pub fn new(folder: Folder, start: Offset, listing: &Listing, files: Vec<SegmentFile>) -> Result<Self, Fault> {
         let checkpoint = Checkpoint::best(&folder, &listing.checkpoints, &files)?;
         let unusable_checkpoint =

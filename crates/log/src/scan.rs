@@ -114,6 +114,11 @@ impl Scanned {
         self.clean_stop
     }
 
+    /// The partitions that have a folder here.
+    pub fn partitions(&self) -> impl Iterator<Item = PartitionId> {
+        self.logs.iter().map(Found::id)
+    }
+
     /// Checks what no checkpoint covers, and cuts off what is not sound.
     pub fn recover(self) -> Result<Recovered, Fault> {
         let (dir, config) = (self.dir, Arc::new(TopicConfig::default()));

@@ -21,4 +21,4 @@ pub use follower::{MetadataFollower, MetadataUpdate};
 pub use frames::{LinkError, MAX_FRAME_BYTES};
 pub use protocol::Call;
 pub use server::serve;
-pub use socket::{Bound, accept, dial};
+pub use socket::{Bound, accept, dial, override_addresses};

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use highwater_common::control::{
     AllocateProducerIds, AlterIsr, CreateTopics, CreatedTopic, Decided, DeleteTopics, DeletedTopic, DescribeQuorum,
-    Heartbeat, ProducerIdBlock, QuorumStatus, Refusal, Register, Registered,
+    ElectLeaders, ElectionResult, Heartbeat, ProducerIdBlock, QuorumStatus, Refusal, Register, Registered,
 };
 use highwater_common::metadata::Commit;
 use highwater_common::{Address, ClusterId, DirectoryId, MetadataOffset, NodeId, QuorumId, codec, sealed};
@@ -77,6 +77,7 @@ calls! {
     FetchMetadata -> Fetched;
     FetchSnapshot -> Option<Bytes>;
     PeerMessage -> Bytes;
+    ElectLeaders -> Decided<Vec<ElectionResult>>;
 }
 
 /// The body of a frame from a controller.

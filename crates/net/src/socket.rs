@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use highwater_common::Address;
@@ -14,11 +15,20 @@ const BACKLOG: i32 = 4096;
 const FIRST_ACCEPT_BACKOFF: Duration = Duration::from_millis(5);
 const MAX_ACCEPT_BACKOFF: Duration = Duration::from_millis(500);
 
+static OVERRIDES: OnceLock<Vec<(Address, Address)>> = OnceLock::new();
+
+/// From now on, [`dial`] goes to the second address of a pair when it is given the first. A process runs one node, so
+/// this is set once.
+pub fn override_addresses(pairs: Vec<(Address, Address)>) {
+    OVERRIDES.set(pairs).expect("the overrides are set once");
+}
+
 /// Connects to `address`, resolving its host afresh and trying each of its IP addresses in turn.
 ///
 /// The error is `ConnectionRefused` only if every one of them refused, since callers take that for a dead process.
 pub async fn dial(address: &Address, timeout: Duration) -> io::Result<TcpStream> {
     let deadline = Instant::now() + timeout;
+    let address = OVERRIDES.get().into_iter().flatten().find(|(from, _)| from == address).map_or(address, |(_, to)| to);
     let host = if address.host.is_empty() { "localhost" } else { &address.host };
     let resolved = time::timeout_at(deadline, tokio::net::lookup_host((host, address.port))).await;
     let resolved = resolved.map_err(|_| io::Error::new(ErrorKind::TimedOut, format!("resolving {host} timed out")))?;

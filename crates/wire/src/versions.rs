@@ -48,6 +48,7 @@ pub static SERVED: &[Api] = &[
     api(ApiKey::DescribeConfigs, 1..=4, &DESCRIBE_CONFIGS_REQUEST, &DESCRIBE_CONFIGS_RESPONSE),
     api(ApiKey::DescribeLogDirs, 1..=4, &DESCRIBE_LOG_DIRS_REQUEST, &DESCRIBE_LOG_DIRS_RESPONSE),
     api(ApiKey::DeleteGroups, 0..=2, &DELETE_GROUPS_REQUEST, &DELETE_GROUPS_RESPONSE),
+    api(ApiKey::ElectLeaders, 0..=2, &ELECT_LEADERS_REQUEST, &ELECT_LEADERS_RESPONSE),
     api(
         ApiKey::ListPartitionReassignments,
         0..=0,

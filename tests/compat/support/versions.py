@@ -15,6 +15,7 @@ SERVED = {
     "describe_topic_partitions": range(0, 1),
     "describe_quorum": range(0, 3),
     "describe_log_dirs": range(1, 5),
+    "elect_leaders": range(0, 3),
     "list_partition_reassignments": range(0, 1),
 }
 

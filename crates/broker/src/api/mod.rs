@@ -11,6 +11,7 @@ mod describe_configs;
 mod describe_log_dirs;
 mod describe_quorum;
 mod describe_topic_partitions;
+mod elect_leaders;
 pub mod fetch;
 mod find_coordinator;
 mod groups;
@@ -65,6 +66,7 @@ pub async fn dispatch(call: &Call<'_>, body: Bytes) -> Result<Bytes, Closed> {
         ApiKey::InitProducerId => answer!(init_producer_id::handle, await),
         ApiKey::CreateTopics => answer!(create_topics::handle, await),
         ApiKey::DeleteTopics => answer!(delete_topics::handle, await),
+        ApiKey::ElectLeaders => answer!(elect_leaders::handle, await),
         ApiKey::DescribeConfigs => answer!(describe_configs::handle),
         ApiKey::DescribeCluster => answer!(describe_cluster::handle),
         ApiKey::DescribeTopicPartitions => answer!(describe_topic_partitions::handle),

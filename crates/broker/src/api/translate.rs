@@ -90,6 +90,10 @@ impl From<Refusal> for Failure {
             Reason::InvalidReplicaAssignment => ResponseError::InvalidReplicaAssignment,
             Reason::InvalidConfig => ResponseError::InvalidConfig,
             Reason::PolicyViolation => ResponseError::PolicyViolation,
+            Reason::UnsupportedVersion => ResponseError::UnsupportedVersion,
+            Reason::ElectionNotNeeded => ResponseError::ElectionNotNeeded,
+            Reason::PreferredLeaderNotAvailable => ResponseError::PreferredLeaderNotAvailable,
+            Reason::EligibleLeadersNotAvailable => ResponseError::EligibleLeadersNotAvailable,
             // Of the codes that clients expect from CreateTopics, this is the one that they take for retriable.
             Reason::AwaitingBrokers => ResponseError::RequestTimedOut,
         };

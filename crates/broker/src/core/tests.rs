@@ -36,6 +36,7 @@ impl Story {
             last_known: Nodes::new(),
             min_isr: 2,
             reassignment: None,
+            recovering: false,
         };
         let id = PartitionId { topic: TopicId::random(), index: 0 };
         let replica = Replica::new(Offset(high_watermark));
@@ -300,6 +301,7 @@ fn a_broker_takes_only_the_roles_of_its_own_registration() {
             inter_broker_listener: String::new(),
             admin: None,
             min_isr: None,
+            feature_level: 1,
         });
         image.apply(&Record::RegisterBroker { registration, epoch: BrokerEpoch(epoch), clean: true });
         session.standing(&image)

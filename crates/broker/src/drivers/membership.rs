@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use highwater_common::control::{Heartbeat, LogReport, MAX_LOG_REPORTS, Reason, Register};
 use highwater_common::disk::OsDisk;
-use highwater_common::metadata::Registration;
+use highwater_common::metadata::{FEATURE_LEVEL, Registration};
 use highwater_common::sealed::{Format, ReadError};
 use highwater_common::{BrokerEpoch, IncarnationId, PartitionId, QuorumId};
 use highwater_net::{CallError, ControllerClient};
@@ -39,6 +39,8 @@ pub struct Membership {
     pub pinned: Option<QuorumId>,
     /// The broker epoch in the clean-stop marker.
     pub clean_stop: Option<BrokerEpoch>,
+    /// The partitions that have logs here.
+    pub holdings: Vec<PartitionId>,
 }
 
 impl Membership {
@@ -78,8 +80,12 @@ impl Membership {
             inter_broker_listener: node.config.inter_broker_listener.clone(),
             admin: node.admin.clone(),
             min_isr: node.config.topic_defaults.min_isr,
+            feature_level: FEATURE_LEVEL,
         };
-        let request = Register { registration, clean_stop: self.clean_stop.take() };
+        if node.dir.get().is_some() {
+            self.holdings = node.replicas.read().keys().copied().collect();
+        }
+        let request = Register { registration, clean_stop: self.clean_stop.take(), holdings: self.holdings.clone() };
         let (mut has_warned, mut duplicate_since) = (false, None);
         let registered = loop {
             let obstacle = match controller.call(&request, Instant::now() + CONTROL_CALL).await {
@@ -100,8 +106,9 @@ impl Membership {
             node.advance(Phase::Registering(Some(obstacle)));
         };
 
-        // The pin is durable before any of this quorum's metadata can touch a log.
-        if self.pinned.replace(registered.quorum).is_none() {
+        // The pin is durable before any of this quorum's metadata can touch a log. It changes only when a forced
+        // recovery has given the old quorum a successor.
+        if self.pinned.replace(registered.quorum) != Some(registered.quorum) {
             let path = pin_path(&node.config.log_dir);
             let write = move || {
                 let written = QUORUM_PIN.write(&OsDisk, &path, &registered.quorum);

@@ -70,6 +70,7 @@ impl Follower {
         let node = self.node.clone();
         let mut touched = update.map_or(Touched::All, |update| apply(&node, update));
         let image = node.image.read();
+        image.check_feature_level()?;
         let standing = session.standing(&image);
         let acting_as = matches!(standing, Standing::Current { .. }).then_some(session.epoch);
         let is_new = *node.acting_as.lock() != acting_as;

@@ -45,6 +45,13 @@ impl Roles {
     /// Without `may_act`, the image's roles are another incarnation's, and the replicas take none.
     pub fn reconcile(&mut self, image: &Image, touched: &BTreeSet<PartitionId>, may_act: bool) -> Result<(), Fault> {
         let (node, now) = (self.node.clone(), Instant::now());
+        if !may_act {
+            // Nor is the image a reason to remove anything: after a forced recovery it learns of this broker's logs
+            // only by its registration.
+            touched.iter().filter_map(|&id| node.hosted(id)).for_each(|hosted| self.assign(now, image, &hosted, false));
+            self.fetchers.values().for_each(Fetcher::wake);
+            return Ok(());
+        }
         // Removals come first, since a new topic may want a deleted one's folder names.
         let mut removals = Vec::new();
         for &id in touched {
@@ -67,7 +74,7 @@ impl Roles {
                 let log = dir.new_log(id, topic.name.clone(), self.config_of(topic));
                 self.host(topic, log, Offset(0))
             });
-            self.assign(now, image, &hosted, may_act);
+            self.assign(now, image, &hosted, true);
         }
         self.fetchers.values().for_each(Fetcher::wake);
         Ok(())
@@ -106,7 +113,7 @@ impl Roles {
         let (before, after, report) = hosted.change(|partition| {
             let before = partition.replica.following();
             partition.replica.on_metadata(now, node.id, state, partition.log.end());
-            let report = state.filter(|it| it.awaits_log_reports()).map(|it| partition.log_report(it.leader_epoch));
+            let report = state.filter(|it| it.leader.is_none()).map(|it| partition.log_report(it.leader_epoch));
             (before, partition.replica.following(), report)
         });
         if before != after {

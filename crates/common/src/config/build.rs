@@ -80,7 +80,8 @@ fn node(values: &mut Values, roles: Roles) -> Result<NodeConfig, ConfigError> {
     if roles.broker && roles.controller {
         ordered(values, "broker.heartbeat.interval.ms", "broker.session.timeout.ms", 1)?;
     }
-    Ok(NodeConfig { id, voters, broker, controller, admin, settings: values.settings() })
+    let address_overrides = network::address_overrides(values)?;
+    Ok(NodeConfig { id, voters, broker, controller, admin, address_overrides, settings: values.settings() })
 }
 
 fn node_id(values: &mut Values) -> Result<NodeId, ConfigError> {
@@ -151,6 +152,7 @@ fn broker(values: &Values, listeners: Vec<Endpoint>) -> Result<BrokerConfig, Con
         describe_partition_limit: values.number("max.request.partition.size.limit"),
         producer_id_expiration: values.millis("producer.id.expiration.ms"),
         auto_create_topics: values.boolean("auto.create.topics.enable"),
+        controlled_shutdown: values.boolean("controlled.shutdown.enable"),
         delete_topics: values.boolean("delete.topic.enable"),
         default_partitions: values.given_number("num.partitions"),
         default_replication_factor: values.given_number("default.replication.factor"),
@@ -186,6 +188,10 @@ fn controller(values: &Values, listener: Endpoint) -> Result<ControllerConfig, C
         default_partitions: values.number("num.partitions"),
         default_replication_factor: values.given_number("default.replication.factor"),
         min_isr: topic_defaults(values).min_isr,
+        unclean_elections: topic_defaults(values).unclean_elections,
+        leader_rebalance_interval: values
+            .boolean("auto.leader.rebalance.enable")
+            .then(|| Duration::from_secs(values.number("leader.imbalance.check.interval.seconds"))),
         offsets_topic_partitions: values.number("offsets.topic.num.partitions"),
         offsets_topic_replication_factor: values.number("offsets.topic.replication.factor"),
     })

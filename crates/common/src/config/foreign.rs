@@ -37,7 +37,6 @@ const CLASSES: &[(Treatment, &str)] = &[
         Treatment::Refused("syncing records to disk on a schedule"),
         "log.flush.interval.messages log.flush.interval.ms log.flush.scheduler.interval.ms flush.messages flush.ms",
     ),
-    (Treatment::Refused("unclean leader election"), "unclean.leader.election.enable"),
     (Treatment::Refused("tiered storage"), "remote.log.storage.system.enable"),
     (
         Treatment::NoEffect("records are kept until their topic is deleted"),
@@ -73,7 +72,8 @@ const CLASSES: &[(Treatment, &str)] = &[
     ),
     (
         Treatment::NoEffect("Highwater does not implement it"),
-        "auto.leader.rebalance.enable leader.imbalance.* controlled.shutdown.* unclean.leader.election.interval.ms
+        "leader.imbalance.per.broker.percentage controlled.shutdown.max.retries controlled.shutdown.retry.backoff.ms
+         unclean.leader.election.interval.ms
          cordoned.log.dirs log.dir.failure.timeout.ms early.start.listeners initial.broker.registration.timeout.ms
          server.max.startup.time.ms connection.failed.authentication.delay.ms socket.connection.setup.*
          request.timeout.ms replica.fetch.backoff.ms replica.fetch.min.bytes replica.selector.class

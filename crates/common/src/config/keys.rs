@@ -68,7 +68,11 @@ impl Form {
 pub(super) fn all() -> impl Iterator<Item = Key> {
     let topic_defaults = TOPIC_KEYS.iter().map(|key| Key {
         name: key.node_key,
-        role: if key.node_key == "min.insync.replicas" { Role::Any } else { Role::Broker },
+        role: match key.node_key {
+            "min.insync.replicas" => Role::Any,
+            "unclean.leader.election.enable" => Role::Controller,
+            _ => Role::Broker,
+        },
         form: Form::Topic(key),
         default: Some(key.default),
         doc: key.doc,
@@ -118,6 +122,11 @@ const NODE_KEYS: &[Key] = keys! {
         "Where the node serves HTTP, as HOST:PORT. If the default port is taken, the node warns and runs without.";
     "admin.advertised.listener": Any, Text, _,
         "Where other nodes and the command line reach admin.listener, as HOST:PORT.";
+    "peer.address.overrides": Any, List, _,
+        "Addresses that this node dials in place of other nodes' own, as HOST:PORT=HOST:PORT: for a proxy, or after a move.";
+    "auto.leader.rebalance.enable": Controller, Boolean, "true", "Whether leadership returns to preferred leaders.";
+    "leader.imbalance.check.interval.seconds": Controller, Long(1), "300", "The time between those returns.";
+    "controlled.shutdown.enable": Broker, Boolean, "true", "Whether a stopping broker first hands over its partitions.";
     "broker.rack": Broker, Text, _, "The broker's rack or zone. A partition's replicas are spread over racks.";
     "broker.heartbeat.interval.ms": Broker, Int(1), "500", "The time between a broker's heartbeats.";
     "broker.session.timeout.ms": Controller, Int(1), "3000", "How long a broker may be silent before it is fenced.";

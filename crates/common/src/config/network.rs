@@ -231,6 +231,16 @@ fn sole_voter(values: &Values, id: NodeId, own: Option<&Address>) -> Result<Vote
     if is_here && address.port == own.port { Ok(Voter { id, address }) } else { Err(refusal()) }
 }
 
+pub(super) fn address_overrides(values: &Values) -> Result<Vec<(Address, Address)>, ConfigError> {
+    const KEY: &str = "peer.address.overrides";
+    let pair = |text: &str| {
+        let (from, to) = text.split_once('=')?;
+        Some((from.trim().parse().ok()?, to.trim().parse().ok()?))
+    };
+    let pairs = values.list(KEY).into_iter().map(pair).collect::<Option<_>>();
+    pairs.ok_or_else(|| values.expected(KEY, "a list of HOST:PORT=HOST:PORT"))
+}
+
 pub(super) fn admin(values: &Values, listeners: &Listeners) -> Result<AdminConfig, ConfigError> {
     const LISTENER: &str = "admin.listener";
     const ADVERTISED: &str = "admin.advertised.listener";

@@ -17,6 +17,8 @@ pub struct NodeConfig {
     /// Present if `process.roles` has `controller`.
     pub controller: Option<ControllerConfig>,
     pub admin: AdminConfig,
+    /// `peer.address.overrides`: an address of another node, and what to dial instead.
+    pub address_overrides: Vec<(Address, Address)>,
     /// Every key that the node knows, by name, as DescribeConfigs lists them.
     pub settings: Vec<Setting>,
 }
@@ -67,6 +69,8 @@ pub struct BrokerConfig {
     pub producer_id_expiration: Duration,
     /// `auto.create.topics.enable`.
     pub auto_create_topics: bool,
+    /// `controlled.shutdown.enable`.
+    pub controlled_shutdown: bool,
     /// `delete.topic.enable`.
     pub delete_topics: bool,
     /// `num.partitions`, if it is set. Otherwise the controller's applies.
@@ -139,6 +143,10 @@ pub struct ControllerConfig {
     pub default_replication_factor: Option<i16>,
     /// `min.insync.replicas`, if it is set.
     pub min_isr: Option<u16>,
+    /// `unclean.leader.election.enable`, for topics that do not set it.
+    pub unclean_elections: bool,
+    /// `leader.imbalance.check.interval.seconds`, unless `auto.leader.rebalance.enable` is false.
+    pub leader_rebalance_interval: Option<Duration>,
     /// `offsets.topic.num.partitions`.
     pub offsets_topic_partitions: i32,
     /// `offsets.topic.replication.factor`: what the topic grows to as brokers join.

@@ -63,12 +63,21 @@ fn every_number_and_boolean_has_an_effect_up_to_its_limits() {
             Form::Short(least) => vec![least.to_string(), i16::MAX.to_string()],
             Form::Int(least) => vec![least.to_string(), (i32::MAX - 1).to_string()],
             Form::Long(least) => vec![least.to_string(), i64::MAX.to_string()],
-            Form::Topic(key) if !key.is_fixed() => vec!["2000000".to_owned()],
+            Form::Topic(key) if !key.is_fixed() => vec!["2000000".to_owned(), "True".to_owned()],
             _ => continue,
         };
         let effects: Vec<_> = values.iter().filter_map(|value| effect(&format!("{}={value}", key.name)).ok()).collect();
         assert!(effects.iter().any(|it| *it != effect("").unwrap()), "{}", key.name);
     }
+}
+
+#[test]
+fn address_overrides_are_pairs() {
+    let overrides = load("peer.address.overrides=a:1 = b:2, [::1]:3=c:4").config.address_overrides;
+    let pairs: Vec<_> = overrides.iter().map(|(from, to)| format!("{from} {to}")).collect();
+    assert_eq!(pairs, ["a:1 b:2", "[::1]:3 c:4"]);
+    let error = file("peer.address.overrides=a:1").load().unwrap_err().to_string();
+    assert!(error.contains("HOST:PORT=HOST:PORT"), "{error}");
 }
 
 #[test]
@@ -168,7 +177,6 @@ fn security_and_durability_settings_stop_the_start_without_showing_secrets() {
         "authorizer.class.name=org.example.Authorizer",
         "security.inter.broker.protocol=SSL",
         "log.flush.interval.messages=1",
-        "unclean.leader.election.enable=true",
         "log.dirs=/a,/b",
         "listeners=SSL://:9092,CONTROLLER://:9093",
         "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:SASL_SSL",

@@ -16,6 +16,7 @@ pub struct TopicConfig {
     pub max_message_bytes: u32,
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
+    pub unclean_elections: bool,
 }
 
 /// One setting of a topic.
@@ -97,13 +98,17 @@ pub const TOPIC_KEYS: &[TopicKey] = &[
         doc: "The size at which a new segment file starts.",
         set: Some(|config, text| number(text, 1 << 20..=MAX_INT).map(|value| config.segment_bytes = value)),
     },
-    fixed(
-        "unclean.leader.election.enable",
-        "unclean.leader.election.enable",
-        "false",
-        ValueType::Boolean,
-        "A replica that may lack committed records is never elected.",
-    ),
+    TopicKey {
+        name: "unclean.leader.election.enable",
+        node_key: "unclean.leader.election.enable",
+        default: "false",
+        value_type: ValueType::Boolean,
+        doc: "Whether a partition with no safe replica elects a live one that may lack committed records.",
+        set: Some(|config, text| {
+            let value = text.to_ascii_lowercase().parse().map_err(|_| "true or false".to_owned());
+            value.map(|value| config.unclean_elections = value)
+        }),
+    },
 ];
 
 const fn fixed(
@@ -146,6 +151,7 @@ impl Default for TopicConfig {
             max_message_bytes: 1_048_588,
             timestamp_before_max_ms: i64::MAX,
             timestamp_after_max_ms: 3_600_000,
+            unclean_elections: false,
         }
     }
 }

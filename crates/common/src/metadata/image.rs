@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Commit, Partition, Record, Registration};
+use super::{Cause, Commit, FEATURE_LEVEL, Partition, Record, Registration};
 use crate::{BrokerEpoch, MetadataOffset, NodeId, PartitionId, ProducerId, TopicId};
 
 /// How many deleted topics are remembered. A broker that was away for more sets their folders aside instead of
@@ -41,20 +41,24 @@ impl Topic {
 /// Serialises as its facts alone; the look-up tables are rebuilt from them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Image {
-    facts: Facts,
+    pub(super) facts: Facts,
     #[serde(skip)]
     tables: Tables,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Facts {
+pub(super) struct Facts {
     offset: MetadataOffset,
-    brokers: BTreeMap<NodeId, Broker>,
-    last_broker_epoch: BrokerEpoch,
-    topics: BTreeMap<TopicId, Topic>,
+    /// Zero until the first controller has set it.
+    feature_level: u16,
+    pub brokers: BTreeMap<NodeId, Broker>,
+    pub awaited_brokers: BTreeSet<NodeId>,
+    pub last_broker_epoch: BrokerEpoch,
+    pub topics: BTreeMap<TopicId, Topic>,
     deletions: VecDeque<TopicId>,
-    next_producer_id: ProducerId,
+    pub next_producer_id: ProducerId,
     default_min_isr: Option<u16>,
+    unclean_elections: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -70,12 +74,15 @@ impl Default for Image {
     fn default() -> Self {
         let facts = Facts {
             offset: MetadataOffset(0),
+            feature_level: 0,
             brokers: BTreeMap::new(),
+            awaited_brokers: BTreeSet::new(),
             last_broker_epoch: BrokerEpoch(0),
             topics: BTreeMap::new(),
             deletions: VecDeque::new(),
             next_producer_id: ProducerId(0),
             default_min_isr: None,
+            unclean_elections: 0,
         };
         Self { facts, tables: Tables::default() }
     }
@@ -83,10 +90,15 @@ impl Default for Image {
 
 impl<'de> Deserialize<'de> for Image {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let facts = Facts::deserialize(deserializer)?;
+        Facts::deserialize(deserializer).map(Self::from)
+    }
+}
+
+impl From<Facts> for Image {
+    fn from(facts: Facts) -> Self {
         let mut tables = Tables { deleted: facts.deletions.iter().copied().collect(), ..Tables::default() };
         facts.topics.values().for_each(|topic| tables.add_topic(topic));
-        Ok(Self { facts, tables })
+        Self { facts, tables }
     }
 }
 
@@ -94,6 +106,30 @@ impl Image {
     /// How far the metadata log has been replayed.
     pub fn offset(&self) -> MetadataOffset {
         self.facts.offset
+    }
+
+    pub fn feature_level(&self) -> u16 {
+        self.facts.feature_level
+    }
+
+    /// Says why this release cannot run in the cluster, if the cluster is above its level.
+    pub fn check_feature_level(&self) -> Result<(), String> {
+        match self.feature_level() {
+            ..=FEATURE_LEVEL => Ok(()),
+            level => Err(format!(
+                "the cluster is at feature level {level}, and this release knows up to {FEATURE_LEVEL}: run a newer Highwater"
+            )),
+        }
+    }
+
+    /// The brokers that were registered before a forced recovery, and have not registered since.
+    pub fn awaited_brokers(&self) -> impl Iterator<Item = NodeId> {
+        self.facts.awaited_brokers.iter().copied()
+    }
+
+    /// How many unclean elections the cluster has ever had.
+    pub fn unclean_elections(&self) -> u64 {
+        self.facts.unclean_elections
     }
 
     pub fn broker(&self, id: NodeId) -> Option<&Broker> {
@@ -199,6 +235,7 @@ impl Image {
                 facts.last_broker_epoch = *epoch;
                 let broker = Broker { registration: (**registration).clone(), epoch: *epoch, fenced: true };
                 facts.brokers.insert(registration.id, broker);
+                facts.awaited_brokers.remove(&registration.id);
             }
             Record::FenceBroker { broker, .. } | Record::UnfenceBroker { broker } => {
                 let fenced = matches!(record, Record::FenceBroker { .. });
@@ -220,7 +257,8 @@ impl Image {
                     tables.deleted.remove(&facts.deletions.pop_front().expect("not empty"));
                 }
             }
-            Record::ChangePartition { id, state, cause: _ } => {
+            Record::ChangePartition { id, state, cause } => {
+                facts.unclean_elections += u64::from(matches!(cause, Cause::UncleanElection { .. }));
                 let topic = facts.topics.get_mut(&id.topic).expect("a changed partition's topic exists");
                 let current = &mut topic.partitions[id.index as usize];
                 assert!(state.partition_epoch > current.partition_epoch, "partition epochs rise");
@@ -236,6 +274,7 @@ impl Image {
                 facts.next_producer_id = *next;
             }
             Record::SetDefaultMinIsr { min_isr } => facts.default_min_isr = *min_isr,
+            Record::SetFeatureLevel { level } => facts.feature_level = *level,
         }
     }
 }

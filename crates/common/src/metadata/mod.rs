@@ -5,10 +5,17 @@
 mod image;
 mod partition;
 mod record;
+mod recovery;
 
 pub use image::{Broker, Image, Topic};
 pub use partition::{Nodes, Partition, Reassignment};
 pub use record::{Cause, Commit, Endpoint, Record, Registration};
+pub use recovery::{EPOCH_MARGIN, EpochsExhausted, PRODUCER_ID_MARGIN};
+
+/// The highest feature level that this release knows. Each level names a set of records and messages. A cluster starts
+/// at its founders' level and stays there while a later release rolls through it, so that the nodes not yet replaced can
+/// still read its log. No node runs in a cluster that is above its own level.
+pub const FEATURE_LEVEL: u16 = 1;
 
 /// The internal topic that holds groups and their committed offsets.
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";

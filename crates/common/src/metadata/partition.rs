@@ -27,6 +27,8 @@ pub struct Partition {
     /// watermark below it, and the controller, which keeps the ELR by it, never disagree.
     pub min_isr: u16,
     pub reassignment: Option<Box<Reassignment>>,
+    /// It has had no leader since a forced recovery, so any broker may hold its best log.
+    pub recovering: bool,
 }
 
 /// A change of replicas that is under way.

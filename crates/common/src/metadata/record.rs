@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Partition;
 use crate::{
-    Address, BrokerEpoch, DirectoryId, IncarnationId, MetadataOffset, NodeId, PartitionId, ProducerId, Timestamp,
-    TopicId,
+    Address, BrokerEpoch, DirectoryId, IncarnationId, MetadataOffset, NodeId, Offset, PartitionId, ProducerId,
+    Timestamp, TopicId,
 };
 
 /// Records that were committed together, and take effect together.
@@ -59,6 +59,10 @@ pub enum Record {
     SetDefaultMinIsr {
         min_isr: Option<u16>,
     },
+    /// See [`FEATURE_LEVEL`](super::FEATURE_LEVEL).
+    SetFeatureLevel {
+        level: u16,
+    },
 }
 
 /// What a broker says of itself when it registers.
@@ -75,6 +79,8 @@ pub struct Registration {
     pub admin: Option<Address>,
     /// `min.insync.replicas`, if the broker's configuration sets it.
     pub min_isr: Option<u16>,
+    /// The highest feature level that it knows.
+    pub feature_level: u16,
 }
 
 impl Registration {
@@ -109,6 +115,13 @@ pub enum Cause {
     BestLog,
     MinIsrChanged,
     Reassignment,
+    Preferred,
+    /// The new leader's log ends at `lost_from`. Whatever was committed from there on is gone.
+    UncleanElection {
+        lost_from: Offset,
+    },
+    /// After a forced recovery, this broker turned out to hold the partition too.
+    FoundOn(NodeId),
 }
 
 impl fmt::Display for Cause {
@@ -124,6 +137,13 @@ impl fmt::Display for Cause {
             Self::BestLog => f.write_str("no replica was known to be safe, and this one reported the best log"),
             Self::MinIsrChanged => f.write_str("min.insync.replicas changed"),
             Self::Reassignment => f.write_str("its replicas are being reassigned"),
+            Self::Preferred => f.write_str("the preferred leader took over"),
+            Self::UncleanElection { lost_from } => {
+                write!(f, "an unclean election, which may have lost the offsets from {lost_from} on")
+            }
+            Self::FoundOn(broker) => {
+                write!(f, "broker {broker} holds a log that the recovered metadata did not know of")
+            }
         }
     }
 }

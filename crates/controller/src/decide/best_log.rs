@@ -4,18 +4,20 @@
 //! holds all that any of them does, and the election waits for every one, however long that takes. Other replicas may
 //! hold a divergent tail under a higher epoch. They win only with proof that their log continues that best one, and are
 //! waited for no longer than a session timeout.
+//!
+//! Anything less is an unclean election: the best log among the replicas that are alive.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use highwater_common::control::{Heartbeat, MAX_EPOCHS_IN_REPORT, MAX_LOG_REPORTS};
+use highwater_common::control::{Heartbeat, MAX_EPOCHS_IN_REPORT, MAX_LOG_REPORTS, Reason, Refusal};
 use highwater_common::metadata::{Cause, Image, Nodes, Partition, Record};
-use highwater_common::{BrokerEpoch, EpochEnd, NodeId, PartitionId};
+use highwater_common::{BrokerEpoch, EpochEnd, NodeId, Offset, PartitionId};
 
 use super::Decider;
 use super::partition::Event;
 
-/// The reports so far, for partitions that await them. A ballot lasts for one leaderless epoch.
+/// The reports so far, for partitions without a leader. A ballot lasts for one leaderless epoch.
 #[derive(Default)]
 pub(super) struct Ballots {
     open: BTreeMap<PartitionId, Ballot>,
@@ -28,6 +30,8 @@ struct Ballot {
     reports: BTreeMap<NodeId, Report>,
     /// Until when the other replicas are waited for. Set once all the last known ones have reported.
     deadline: Option<Instant>,
+    /// Until when a topic that allows unclean elections waits for a safe one.
+    patience: Option<Instant>,
 }
 
 struct Report {
@@ -51,7 +55,7 @@ impl Ballots {
     /// Drops the ballots that `record` settles. `image` is the one before it.
     pub(super) fn follow(&mut self, image: &Image, record: &Record) {
         match record {
-            Record::ChangePartition { id, state, .. } if !state.awaits_log_reports() => drop(self.open.remove(id)),
+            Record::ChangePartition { id, state, .. } if state.leader.is_some() => drop(self.open.remove(id)),
             Record::DeleteTopic { id } => {
                 for (partition, _) in image.topic(*id).into_iter().flat_map(|topic| topic.indexed_partitions()) {
                     self.open.remove(&partition);
@@ -69,8 +73,13 @@ impl Ballot {
         self.reports.get(&replica).filter(|report| report.broker_epoch == epoch)
     }
 
-    /// The replicas that hold the best last known log, with where theirs ends. `None` while a report is missing.
+    /// The replicas that hold the best last known log, with where theirs ends. `None` while a report is missing, or a
+    /// replica that is known to be safe is awaited.
     fn candidates(&self, image: &Image, partition: &Partition) -> Option<Vec<(NodeId, Option<EpochEnd>)>> {
+        // After a forced recovery, any broker that has not come back may hold more than all the others.
+        if !partition.awaits_log_reports() || (partition.recovering && image.awaited_brokers().next().is_some()) {
+            return None;
+        }
         let mut best = None;
         for replica in &partition.last_known {
             best = best.max(self.report(image, *replica)?.end());
@@ -84,7 +93,7 @@ impl Decider {
     pub(super) fn take_log_reports(&mut self, now: Instant, heartbeat: &Heartbeat) {
         for log in heartbeat.logs.iter().take(MAX_LOG_REPORTS) {
             let awaited = self.image.partition(log.partition).is_some_and(|partition| {
-                partition.awaits_log_reports()
+                partition.leader.is_none()
                     && partition.leader_epoch == log.leader_epoch
                     && partition.replicas.contains(&heartbeat.broker)
             });
@@ -108,6 +117,48 @@ impl Decider {
 
     /// Elects by best log, if the partition has a ballot and it is ready.
     pub(super) fn count_ballot(&mut self, now: Instant, id: PartitionId) {
+        self.elect_best(now, id, false);
+        let Self { image, ballots, settings, .. } = self;
+        let Some(ballot) = ballots.open.get_mut(&id) else { return };
+        let topic = image.topic(id.topic).expect("a ballot ends with its topic");
+        let own = topic.settings.get("unclean.leader.election.enable").map(|text| text.eq_ignore_ascii_case("true"));
+        // After a forced recovery the brokers are on their way, and giving up on them is the operator's decision.
+        if own.unwrap_or(settings.unclean_elections) && !topic.partitions[id.index as usize].recovering {
+            // After a crash everywhere, the first broker back is rarely the only one.
+            match *ballot.patience.get_or_insert(now + settings.session_timeout) {
+                patience if now < patience => drop(ballots.deadlines.insert((patience, id))),
+                _ => drop(self.elect_any(now, id)),
+            }
+        }
+    }
+
+    /// Gives a leaderless partition a leader now: safely if that can be done, and otherwise uncleanly.
+    pub(super) fn elect_any(&mut self, now: Instant, id: PartitionId) -> Result<(), Refusal> {
+        if let Some(leader) = self.image.partition(id).and_then(|partition| partition.leader) {
+            return Err(Refusal::new(Reason::ElectionNotNeeded, format!("broker {leader} leads already")));
+        }
+        self.elect_best(now, id, true);
+        let (image, ballot) = (&self.image, self.ballots.open.get(&id));
+        let partition = image.partition(id).expect("the caller has checked");
+        if partition.leader.is_some() {
+            return Ok(());
+        }
+        let unavailable = |why: String| Refusal::new(Reason::EligibleLeadersNotAvailable, why);
+        let mut best = None;
+        for &replica in partition.replicas.iter().rev().filter(|&&replica| image.is_unfenced(replica)) {
+            let report = ballot.and_then(|ballot| ballot.report(image, replica));
+            let end =
+                report.ok_or_else(|| unavailable(format!("broker {replica} has not reported its log yet")))?.end();
+            best = best.filter(|&(_, best)| best > end).or(Some((replica, end)));
+        }
+        let (winner, end) = best.ok_or_else(|| unavailable("no replica is alive".into()))?;
+        let lost_from = end.map_or(Offset(0), |end| end.end);
+        self.change(id, Event::Unclean(winner), Cause::UncleanElection { lost_from });
+        Ok(())
+    }
+
+    /// With `hurry`, replicas outside the last known ones are not waited for.
+    fn elect_best(&mut self, now: Instant, id: PartitionId, hurry: bool) {
         let Self { image, ballots, settings, .. } = self;
         let Some(ballot) = ballots.open.get_mut(&id) else { return };
         let partition = image.partition(id).expect("a ballot ends with its topic");
@@ -123,7 +174,7 @@ impl Decider {
         let all_reported = partition.replicas.iter().all(|replica| ballot.report(image, *replica).is_some());
         let unbeatable = |end| all_reported && candidates.iter().all(|(_, other)| *other <= end);
         match winner {
-            Some((winner, end)) if now >= deadline || unbeatable(end) => {
+            Some((winner, end)) if hurry || now >= deadline || unbeatable(end) => {
                 let equals: Nodes = candidates.iter().filter(|other| other.1 == end).map(|other| other.0).collect();
                 self.change(id, Event::BestLog { winner, equals }, Cause::BestLog);
             }

@@ -48,10 +48,15 @@ impl Decider {
     /// A delayed request of an earlier incarnation cannot be told from a restart. It counts as an unclean one, which
     /// only ever takes trust away, and the live broker then registers again.
     pub fn register(&mut self, now: Instant, request: &Register) -> Result<BrokerEpoch, Refusal> {
-        let Register { registration, clean_stop } = request;
+        let Register { registration, clean_stop, holdings } = request;
         let id = registration.id;
         if id.0 < 0 {
             return Err(Refusal::new(Reason::InvalidRequest, format!("node.id is {id}; expected 0 or more")));
+        }
+        if registration.feature_level < self.image.feature_level() {
+            let (level, known) = (self.image.feature_level(), registration.feature_level);
+            let message = format!("the cluster is at feature level {level}, and broker {id} knows up to {known}");
+            return Err(Refusal::new(Reason::UnsupportedVersion, message));
         }
         let mut clean = false;
         if let Some(Broker { registration: previous, epoch, .. }) = self.image.broker(id) {
@@ -79,6 +84,11 @@ impl Decider {
                 self.change(partition, Event::Review, Cause::Restarted(id));
             } else {
                 self.change(partition, Event::StoppedUncleanly(id), Cause::RestartedUncleanly(id));
+            }
+        }
+        for &partition in holdings {
+            if self.image.partition(partition).is_some_and(|it| it.recovering && !it.replicas.contains(&id)) {
+                self.change(partition, Event::FoundOn(id), Cause::FoundOn(id));
             }
         }
         self.update_default_min_isr();

@@ -5,6 +5,7 @@
 
 mod best_log;
 mod brokers;
+mod elections;
 mod isr;
 mod offsets_topic;
 mod partition;
@@ -16,7 +17,7 @@ mod topics;
 use std::time::{Duration, Instant};
 
 use highwater_common::config::ControllerConfig;
-use highwater_common::metadata::{Cause, Image, Record};
+use highwater_common::metadata::{Cause, FEATURE_LEVEL, Image, Record};
 use highwater_common::{NodeId, PartitionId};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
@@ -35,6 +36,8 @@ pub struct Settings {
     pub default_partitions: i32,
     pub default_replication_factor: Option<i16>,
     pub min_isr: Option<u16>,
+    pub unclean_elections: bool,
+    pub leader_rebalance_interval: Option<Duration>,
     pub offsets_topic_partitions: i32,
     pub offsets_topic_replication_factor: i16,
     pub voter_count: usize,
@@ -47,6 +50,8 @@ impl Settings {
             default_partitions: config.default_partitions,
             default_replication_factor: config.default_replication_factor,
             min_isr: config.min_isr,
+            unclean_elections: config.unclean_elections,
+            leader_rebalance_interval: config.leader_rebalance_interval,
             offsets_topic_partitions: config.offsets_topic_partitions,
             offsets_topic_replication_factor: config.offsets_topic_replication_factor,
             voter_count,
@@ -67,6 +72,7 @@ pub struct Decider {
     load: Load,
     lookalikes: Lookalikes,
     deletions: Deletions,
+    last_rebalance: Instant,
 }
 
 impl Decider {
@@ -79,11 +85,15 @@ impl Decider {
             load: Load::of(&image),
             lookalikes: Lookalikes::of(&image),
             deletions: Deletions::default(),
+            last_rebalance: now,
             random: ChaCha8Rng::seed_from_u64(seed),
             records: Vec::new(),
             image,
             settings,
         };
+        if decider.image.feature_level() == 0 {
+            decider.emit(Record::SetFeatureLevel { level: FEATURE_LEVEL });
+        }
         decider.update_default_min_isr();
         decider.provide_offsets_topic();
         decider
@@ -102,6 +112,7 @@ impl Decider {
     pub fn tick(&mut self, now: Instant) {
         self.expire_sessions(now);
         self.close_overdue_ballots(now);
+        self.return_to_preferred_leaders(now);
     }
 
     /// The only way in which the image changes.

@@ -20,6 +20,12 @@ pub(super) enum Event {
     BestLog { winner: NodeId, equals: Nodes },
     /// The replicas become these, in this order. They include all the present ones.
     Grown(Nodes),
+    /// The first replica, which is in the ISR, takes over.
+    Preferred,
+    /// This replica leads although it may lack committed records. What the others hold beyond it no longer counts.
+    Unclean(NodeId),
+    /// This broker, which the recovered metadata does not list as a replica, holds a log of the partition.
+    FoundOn(NodeId),
 }
 
 /// The first state of a partition. At least one of `replicas` is unfenced.
@@ -34,6 +40,7 @@ pub(super) fn first_state(image: &Image, settings: &BTreeMap<String, String>, re
         last_known: Nodes::new(),
         min_isr: min_isr(image, settings, replicas.len()),
         reassignment: None,
+        recovering: false,
         replicas,
     }
 }
@@ -69,12 +76,21 @@ pub(super) fn next_state(image: &Image, id: PartitionId, event: Event) -> Option
             next.reassignment.get_or_insert_with(empty).adding.extend(added);
             next.replicas = replicas;
         }
+        Event::Preferred => next.leader = Some(next.replicas[0]),
+        Event::Unclean(winner) => {
+            (next.isr, next.elr, next.last_known) = (Nodes::from_slice(&[winner]), Nodes::new(), Nodes::new())
+        }
+        Event::FoundOn(holder) => {
+            next.replicas.push(holder);
+            next.last_known.push(holder);
+        }
     }
 
     next.elr.extend(next.isr.iter().copied().filter(|member| !image.is_unfenced(*member)));
     next.isr.retain(|member| image.is_unfenced(*member));
     complete_reassignment(&mut next);
     elect(image, &mut next);
+    next.recovering &= next.leader.is_none();
 
     let adding = next.reassignment.as_ref().map_or(0, |reassignment| reassignment.adding.len());
     next.min_isr = min_isr(image, &topic.settings, next.replicas.len() - adding);

@@ -77,6 +77,7 @@ impl Machine {
             }
         }
         self.offset.send_replace(offset);
+        journal.warnings.iter().for_each(|line| tracing::warn!("{line}"));
         journal.lines().iter().for_each(|line| tracing::info!("{line}"));
         Ok(())
     }

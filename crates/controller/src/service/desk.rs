@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::time::Instant;
 
 use highwater_common::control::{
-    AllocateProducerIds, AlterIsr, CreateTopics, Decided, DeleteTopics, Heartbeat, Refusal, Register, Registered,
+    AllocateProducerIds, AlterIsr, CreateTopics, Decided, DeleteTopics, ElectLeaders, Heartbeat, Refusal, Register,
+    Registered,
 };
 use highwater_common::{BrokerEpoch, MetadataOffset, NodeId, QuorumId, Timestamp};
 use highwater_net::Call;
@@ -81,6 +82,11 @@ impl Job {
 
     pub fn delete_topics(request: DeleteTopics) -> Self {
         Self::new(Kind::Deferrable, request, |decider, request| Ok(decider.delete_topics(request)), decided)
+    }
+
+    pub fn elect_leaders(request: ElectLeaders) -> Self {
+        let decide = |decider: &mut Decider, request: &_| Ok(decider.elect_leaders(Instant::now(), request));
+        Self::new(Kind::Deferrable, request, decide, decided)
     }
 
     fn new<C: Call + Send + 'static, T: 'static>(

@@ -134,6 +134,7 @@ impl Service {
             Request::AlterIsr(request) => self.decide(desk::Job::alter_isr(request)).await?,
             Request::AllocateProducerIds(request) => self.decide(desk::Job::allocate_producer_ids(request)).await?,
             Request::CreateTopics(request) => self.decide(desk::Job::create_topics(request)).await?,
+            Request::ElectLeaders(request) => self.decide(desk::Job::elect_leaders(request)).await?,
             Request::DeleteTopics(request) => self.decide(desk::Job::delete_topics(request)).await?,
         })
     }

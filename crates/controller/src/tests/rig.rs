@@ -101,6 +101,8 @@ impl Rig {
             default_partitions: 1,
             default_replication_factor: Some(1),
             min_isr: None,
+            unclean_elections: false,
+            leader_rebalance_interval: None,
             offsets_topic_partitions: 1,
             offsets_topic_replication_factor: 1,
         };
@@ -110,6 +112,7 @@ impl Rig {
             broker: None,
             controller: Some(controller),
             admin: AdminConfig { listener: admin_of(id), required: false, advertised: None },
+            address_overrides: Vec::new(),
             settings: Vec::new(),
         }
     }
@@ -200,9 +203,11 @@ impl Broker {
             inter_broker_listener: "PLAINTEXT".into(),
             admin: None,
             min_isr: None,
+            feature_level: highwater_common::metadata::FEATURE_LEVEL,
         };
         let client = rig.client();
-        let registered = client.call(&Register { registration, clean_stop: None }, patiently()).await.unwrap();
+        let registered =
+            client.call(&Register { registration, clean_stop: None, holdings: Vec::new() }, patiently()).await.unwrap();
         client.pin(registered.quorum);
         let broker = Self { id: NodeId(id), client, registered, listener, port };
         broker.beat().await.unwrap();

@@ -175,6 +175,7 @@ impl Driver {
             last_known: Nodes::new(),
             min_isr: 1,
             reassignment: None,
+            recovering: false,
         };
         let id = TopicId(Uuid::from_u128(u128::from(self.image.offset().0) + 1));
         let (name, partitions) = (name.into(), vec![partition; partitions]);

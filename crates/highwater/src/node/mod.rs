@@ -33,6 +33,7 @@ impl Node {
     /// Returns once the ports are bound. Recovery and registration go on in the background.
     pub async fn start(mut config: NodeConfig, storage: Storage) -> Result<Self> {
         raise_open_file_limit();
+        highwater_net::override_addresses(config.address_overrides.clone());
         let storage: &Storage = Box::leak(Box::new(storage));
         let cluster = storage.data().cluster;
         let bound = bind_admin(&config.admin)?;

@@ -57,6 +57,7 @@ fn registration() -> Registration {
         inter_broker_listener: "IN".into(),
         admin: Some("admin:9644".parse().unwrap()),
         min_isr: Some(2),
+        feature_level: 1,
     }
 }
 
@@ -75,6 +76,7 @@ fn partition(partition_epoch: i32) -> Partition {
         last_known: nodes(&[3]),
         min_isr: 2,
         reassignment: Some(Box::new(Reassignment { adding: nodes(&[4]), removing: nodes(&[3]) })),
+        recovering: true,
     }
 }
 
@@ -95,6 +97,7 @@ fn records() -> Vec<Record> {
         Record::ChangePartition { id: changed, state: partition(8), cause: Cause::BestLog },
         Record::AllocateProducerIds { broker: NodeId(1), next: ProducerId(1_000_000) },
         Record::SetDefaultMinIsr { min_isr: Some(2) },
+        Record::SetFeatureLevel { level: 1 },
     ]
 }
 
@@ -109,6 +112,7 @@ fn name_of(record: &Record) -> &'static str {
         Record::ChangePartition { .. } => "Record.ChangePartition",
         Record::AllocateProducerIds { .. } => "Record.AllocateProducerIds",
         Record::SetDefaultMinIsr { .. } => "Record.SetDefaultMinIsr",
+        Record::SetFeatureLevel { .. } => "Record.SetFeatureLevel",
     }
 }
 
@@ -121,9 +125,11 @@ fn list_metadata(listing: &mut Listing) {
         Cause::Restarted,
         Cause::RestartedUncleanly,
         Cause::Unfenced,
+        Cause::FoundOn,
     ];
     listing.value("Cause.of_a_broker", of_a_broker.map(|cause| cause(NodeId(1))));
     listing.value("Cause.others", [Cause::LeaderProposed, Cause::BestLog, Cause::MinIsrChanged, Cause::Reassignment]);
+    listing.value("Cause.elections", [Cause::Preferred, Cause::UncleanElection { lost_from: Offset(5) }]);
 
     let mut image = Image::default();
     image.apply_commit(&Commit { offset: MetadataOffset(9), at: Timestamp(10), records: records() });
@@ -137,7 +143,8 @@ fn list_decisions(listing: &mut Listing) {
     let partition = PartitionId { topic: id('T'), index: 3 };
     let refusal = Refusal::new(Reason::InvalidTopic, "no");
 
-    let register = Register { registration: registration(), clean_stop: Some(BrokerEpoch(6)) };
+    let register =
+        Register { registration: registration(), clean_stop: Some(BrokerEpoch(6)), holdings: vec![partition] };
     listing.call("Register", register, Registered { epoch, quorum: id('Q') });
 
     let epochs = vec![EpochEnd { epoch: LeaderEpoch(4), end: Offset(300) }];
@@ -167,6 +174,10 @@ fn list_decisions(listing: &mut Listing) {
     let topics = vec![TopicRef::Name("t".into()), TopicRef::Id(id('U'))];
     let value = vec![Ok(DeletedTopic { id: id('T'), name: "t".into() }), Err(refusal)];
     listing.call("DeleteTopics", DeleteTopics { request: id::<TopicId>('R').0, topics }, Decided { value, visible_at });
+
+    let elect = ElectLeaders { election: Election::Unclean, partitions: Some(vec![("t".into(), vec![3])]) };
+    let value = vec![ElectionResult { topic: "t".into(), partitions: vec![(3, Ok(()))] }];
+    listing.call("ElectLeaders", elect, Decided { value, visible_at });
 
     let block = ProducerIdBlock(ProducerId(1)..ProducerId(2));
     listing.call("AllocateProducerIds", AllocateProducerIds { broker, epoch }, block);
@@ -213,6 +224,10 @@ fn list_declines(listing: &mut Listing) {
         InvalidConfig,
         PolicyViolation,
         AwaitingBrokers,
+        UnsupportedVersion,
+        ElectionNotNeeded,
+        PreferredLeaderNotAvailable,
+        EligibleLeadersNotAvailable,
     ];
     listing.value("Reason", reasons);
     for (name, declined) in [

@@ -217,6 +217,21 @@ pub const DESCRIBE_LOG_DIRS_RESPONSE: Shape = shape!({
     }],
 });
 
+pub const ELECT_LEADERS_REQUEST: Shape = shape!({
+    election_type(1..): I8,
+    topic_partitions: [{ topic: TOPIC, partitions: [I32] }],
+    timeout_ms: I32,
+});
+
+pub const ELECT_LEADERS_RESPONSE: Shape = shape!({
+    throttle_time_ms: I32,
+    error_code(1..): I16,
+    replica_election_results: [{
+        topic: STRING,
+        partition_result: [{ partition_id: I32, error_code: I16, error_message: STRING }],
+    }],
+});
+
 pub const LIST_PARTITION_REASSIGNMENTS_REQUEST: Shape = shape!({
     timeout_ms: I32,
     topics: [{ name: TOPIC, partition_indexes: [I32] }],

@@ -155,7 +155,7 @@ fn cases() -> Vec<Case> {
         FindCoordinatorRequest, JoinGroupRequest, HeartbeatRequest, LeaveGroupRequest, SyncGroupRequest,
         DescribeGroupsRequest, ListGroupsRequest, ApiVersionsRequest, CreateTopicsRequest, DeleteTopicsRequest,
         InitProducerIdRequest, OffsetForLeaderEpochRequest, DescribeConfigsRequest, DescribeLogDirsRequest,
-        DeleteGroupsRequest, ListPartitionReassignmentsRequest, OffsetDeleteRequest, DescribeQuorumRequest,
+        DeleteGroupsRequest, ElectLeadersRequest, ListPartitionReassignmentsRequest, OffsetDeleteRequest, DescribeQuorumRequest,
         DescribeClusterRequest, ConsumerGroupHeartbeatRequest, ConsumerGroupDescribeRequest,
         DescribeTopicPartitionsRequest
     }

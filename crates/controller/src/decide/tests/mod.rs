@@ -12,7 +12,7 @@ use highwater_common::control::{
     AlterIsr, CreateTopics, CreatedTopic, Heartbeat, IsrProposal, Layout, LogReport, NewTopic, Reason, Refusal,
     Register,
 };
-use highwater_common::metadata::{Image, Partition, Registration};
+use highwater_common::metadata::{FEATURE_LEVEL, Image, Partition, Registration};
 use highwater_common::{
     BrokerEpoch, DirectoryId, EpochEnd, IncarnationId, LeaderEpoch, MetadataOffset, NodeId, Offset, PartitionId,
     TopicId,
@@ -30,6 +30,8 @@ fn settings() -> Settings {
         default_partitions: 1,
         default_replication_factor: None,
         min_isr: None,
+        unclean_elections: false,
+        leader_rebalance_interval: None,
         offsets_topic_partitions: 1,
         offsets_topic_replication_factor: 1,
         voter_count: 1,
@@ -98,8 +100,9 @@ impl Cluster {
             inter_broker_listener: "PLAINTEXT".into(),
             admin: None,
             min_isr: None,
+            feature_level: FEATURE_LEVEL,
         };
-        Register { registration, clean_stop: clean.then(|| self.epoch(broker)) }
+        Register { registration, clean_stop: clean.then(|| self.epoch(broker)), holdings: Vec::new() }
     }
 
     fn register(&mut self, request: &Register) -> Result<BrokerEpoch, Refusal> {
