@@ -1,9 +1,8 @@
-//! `cluster describe` and `quorum status`.
+//! `cluster describe`.
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use highwater_admin::report::{self, PartitionCounts, QuorumMember};
-use highwater_common::Timestamp;
+use highwater_admin::report::{self, PartitionCounts};
 
 use crate::output::{self, Output, or_dash};
 use crate::target::Target;
@@ -22,33 +21,11 @@ enum ClusterVerb {
     Describe,
 }
 
-#[derive(Args)]
-pub struct Quorum {
-    #[command(subcommand)]
-    verb: QuorumVerb,
-    #[command(flatten)]
-    target: Target,
-}
-
-#[derive(Subcommand)]
-enum QuorumVerb {
-    /// Show the leader, and how far each voter and broker has followed the metadata log
-    Status,
-}
-
 impl Cluster {
     pub async fn run(self, out: Output) -> Result<()> {
         let ClusterVerb::Describe = self.verb;
         let deadline = self.target.deadline();
         out.show(&self.target.reporter(deadline).await?.cluster(deadline).await?, cluster_text)
-    }
-}
-
-impl Quorum {
-    pub async fn run(self, out: Output) -> Result<()> {
-        let QuorumVerb::Status = self.verb;
-        let deadline = self.target.deadline();
-        out.show(&self.target.reporter(deadline).await?.quorum(deadline).await?, quorum_text)
     }
 }
 
@@ -82,30 +59,5 @@ fn cluster_text(cluster: &report::Cluster) -> String {
         output::table(["CONTROLLER", "STATE", "ADDRESS", "ADMIN"], controllers),
         output::table(["BROKER", "STATE", "RACK", "REPLICAS", "LEADS", "LISTENERS", "ADMIN"], brokers),
         output::gaps(&cluster.unreachable),
-    )
-}
-
-fn quorum_text(quorum: &report::Quorum) -> String {
-    let now = Timestamp::now().0;
-    let row = |member: &QuorumMember, role: &str| {
-        [
-            member.node_id.to_string(),
-            role.to_owned(),
-            or_dash(member.offset),
-            or_dash(member.lag),
-            or_dash(member.last_contact_at_ms.map(|at| format!("{:.1}s", now.saturating_sub(at).max(0) as f64 / 1e3))),
-            or_dash(member.directory_id.as_ref()),
-            or_dash(member.address.as_ref()),
-        ]
-    };
-    let voters =
-        quorum.voters.iter().map(|it| row(it, if it.node_id == quorum.leader_id { "leader" } else { "follower" }));
-    let rows = voters.chain(quorum.observers.iter().map(|it| row(it, "observer")));
-    format!(
-        "Leader     {}\nTerm       {}\nCommitted  {}\n\n{}",
-        quorum.leader_id,
-        quorum.term,
-        quorum.committed_offset,
-        output::table(["NODE", "ROLE", "OFFSET", "LAG", "SILENT-FOR", "DIRECTORY", "ADDRESS"], rows),
     )
 }

@@ -9,6 +9,7 @@ mod dev;
 mod group;
 mod node;
 mod output;
+mod quorum;
 mod server;
 mod signals;
 mod target;
@@ -54,7 +55,7 @@ enum Command {
     /// Inspect the cluster
     Cluster(cluster::Cluster),
     /// Inspect the controllers' quorum
-    Quorum(cluster::Quorum),
+    Quorum(quorum::Quorum),
 }
 
 fn main() -> ExitCode {
