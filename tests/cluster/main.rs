@@ -12,4 +12,5 @@ mod producers;
 mod quorum;
 mod recovery;
 mod replication;
+mod runbook;
 mod scene;
