@@ -5,7 +5,7 @@ import json
 import sys
 from dataclasses import replace
 
-from bench import client, failover, groups, produce_consume, startup
+from bench import client, failover, groups, produce_consume, rolling_restart, startup
 from bench.plan import SMOKE, Plan
 from bench.report import Report
 from harness import products
@@ -16,6 +16,7 @@ WORKLOADS = {
     "startup": startup.run,
     "groups": groups.run,
     "failover": failover.run,
+    "rolling-restart": rolling_restart.run,
 }
 
 
@@ -27,7 +28,7 @@ def _arguments() -> argparse.Namespace:
         "--product",
         action="append",
         choices=products.NAMES,
-        help="may be repeated; default both, but for failover only highwater",
+        help="may be repeated; default both, but only highwater where nodes are restarted",
     )
     parser.add_argument("--smoke", action="store_true", help="tiny sizes, to check the benchmark")
     parser.add_argument("--json", action="store_true", help="print every sample as JSON")
@@ -40,8 +41,8 @@ def _arguments() -> argparse.Namespace:
 
 
 def _default_products(workload: str) -> tuple[str, ...]:
-    # Forty kills and restarts of Kafka take longer than all the rest together.
-    return ("highwater",) if workload == "failover" else products.NAMES
+    # Dozens of restarts of Kafka take longer than all the rest together.
+    return ("highwater",) if workload in ("failover", "rolling-restart") else products.NAMES
 
 
 def main() -> None:

@@ -8,6 +8,7 @@ mod group_commands;
 mod groups;
 mod limits;
 mod membership;
+mod partitions;
 mod producers;
 mod quorum;
 mod recovery;

@@ -64,20 +64,31 @@ impl Drop for Scene {
 impl Scene {
     /// A cluster that is formatted, and not started.
     pub fn stopped(shape: Shape, settings: &[(&str, &str)]) -> Self {
+        Self::planned(shape, |plan| settings.iter().fold(plan, |plan, (key, value)| plan.with(key, value)))
+    }
+
+    fn planned(shape: Shape, adjust: impl FnOnce(Plan) -> Plan) -> Self {
         let folder = TempDir::new().unwrap();
-        let plan = Plan::new(env!("CARGO_BIN_EXE_highwater"), folder.path(), shape);
-        let plan = settings.iter().fold(plan, |plan, (key, value)| plan.with(key, value));
+        let plan = adjust(Plan::new(env!("CARGO_BIN_EXE_highwater"), folder.path(), shape));
         Self { cluster: LocalCluster::create(plan).unwrap(), _folder: folder }
     }
 
     /// A running cluster whose topic has a replica on every broker.
     pub async fn new(shape: Shape, partitions: i32, settings: &[(&str, &str)]) -> Self {
-        let scene = Self::stopped(shape, settings);
-        scene.start_all().unwrap();
-        scene.wait_all_ready().await.unwrap();
-        scene.create_topic(TOPIC, partitions, deadline()).await.unwrap();
-        scene.settle().await;
-        scene
+        Self::stopped(shape, settings).open(partitions).await
+    }
+
+    /// The same, with links between its nodes that can be broken.
+    pub async fn with_links(shape: Shape, partitions: i32) -> Self {
+        Self::planned(shape, |plan| Plan { proxied: true, ..plan }).open(partitions).await
+    }
+
+    async fn open(self, partitions: i32) -> Self {
+        self.start_all().unwrap();
+        self.wait_all_ready().await.unwrap();
+        self.create_topic(TOPIC, partitions, deadline()).await.unwrap();
+        self.settle().await;
+        self
     }
 
     pub fn client(&self) -> Cluster {

@@ -1,5 +1,6 @@
 """Creating topics, and asking a cluster who leads what."""
 
+import time
 import uuid
 from dataclasses import dataclass
 from typing import Any
@@ -99,6 +100,18 @@ def active_controller(cluster: Cluster) -> Node:
         return cluster.nodes.get(answer.topics[0].partitions[0].leader_id)
 
     return until("the quorum has a leader", probe)
+
+
+def await_voters(cluster: Cluster) -> None:
+    """Waits until every controller has been heard from since this call, and has caught up."""
+    since_ms = time.time() * 1e3
+
+    def probe() -> bool:
+        topics = cluster.call("describe_quorum", 1, topics=METADATA_PARTITION).topics
+        voters = topics[0].partitions[0].current_voters if topics else ()
+        return bool(voters) and all(it.last_caught_up_timestamp >= since_ms for it in voters)
+
+    until("every controller has caught up", probe)
 
 
 def coordinator(cluster: Cluster, group: str) -> Node:

@@ -16,7 +16,7 @@ use tokio::task::{JoinSet, block_in_place};
 
 use crate::connection::FrameMemory;
 use crate::drivers::membership::{self, Membership};
-use crate::drivers::{ProducerIds, chores, isr, metadata};
+use crate::drivers::{ProducerIds, chores, handover, isr, metadata};
 use crate::fetch::SessionCache;
 use crate::node::{FileBudget, Node, Phase};
 
@@ -86,6 +86,7 @@ impl Broker {
             failure: watch::Sender::new(None),
             session: watch::Sender::new(None),
             acting_as: Default::default(),
+            draining: Default::default(),
             heartbeat_due: Notify::new(),
             image: Default::default(),
             applied: watch::Sender::new(MetadataOffset(0)),
@@ -138,7 +139,11 @@ impl Broker {
     pub async fn stop(&self) -> Result<(), String> {
         let (node, tasks) = (&self.node, &mut *self.tasks.lock().await);
         node.advance(Phase::Stopping);
-        while tasks.membership.join_next().await.is_some() {}
+        tasks.membership.shutdown().await;
+        if node.config.controlled_shutdown {
+            handover::drain(node).await;
+            handover::hand_over(node).await;
+        }
         tasks.others.shutdown().await;
         node.shards.stop();
         let (Some(dir), Some(epoch), None) = (node.dir.get(), *node.acting_as.lock(), &*node.failure.borrow()) else {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::{self, Display};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
@@ -41,6 +42,8 @@ pub struct Node {
     pub session: watch::Sender<Option<Session>>,
     /// The broker epoch whose registration has been applied, with the logs recovered and the listeners open.
     pub acting_as: Mutex<Option<BrokerEpoch>>,
+    /// Set when a controlled shutdown begins. From then on producers are refused.
+    pub draining: AtomicBool,
     /// Asks for a heartbeat ahead of time.
     pub heartbeat_due: Notify,
 

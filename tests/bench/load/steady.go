@@ -41,7 +41,7 @@ func (w *stopwatch) succeeded(begun time.Time) {
 	}
 }
 
-// steadyWrites writes to partition 0 at a fixed pace, and then reads everything back.
+// steadyWrites writes to every partition at a fixed pace, and then reads everything back.
 func steadyWrites(ctx context.Context, o options) (figures, error) {
 	client, err := o.client(kgo.ProducerLinger(0), kgo.StopProducerOnDataLossDetected())
 	if err != nil {
@@ -50,14 +50,20 @@ func steadyWrites(ctx context.Context, o options) (figures, error) {
 	defer client.Close()
 	values, watch := newPayloads(o.size), newStopwatch()
 	var sent int64
+	// The client calls back from one goroutine at a time.
+	var slowest time.Duration
 	for ; !watch.stopped.Load(); sent++ {
 		sequence, begun := sent, time.Now()
-		client.Produce(ctx, &kgo.Record{Value: values.at(0, sequence)}, func(record *kgo.Record, err error) {
-			if err := acknowledged(record, sequence, err); err != nil {
-				log.Fatal(err)
-			}
-			watch.succeeded(begun)
-		})
+		for partition := range int32(o.partitions) {
+			record := &kgo.Record{Partition: partition, Value: values.at(partition, sequence)}
+			client.Produce(ctx, record, func(record *kgo.Record, err error) {
+				if err := acknowledged(record, sequence, err); err != nil {
+					log.Fatal(err)
+				}
+				slowest = max(slowest, time.Since(begun))
+				watch.succeeded(begun)
+			})
+		}
 		time.Sleep(pace)
 	}
 	if err := client.Flush(ctx); err != nil {
@@ -67,11 +73,14 @@ func steadyWrites(ctx context.Context, o options) (figures, error) {
 	if err := errors.Join(err, ends.Error()); err != nil {
 		return nil, err
 	}
-	if end, _ := ends.Lookup(o.topic, 0); end.Offset != sent {
-		return nil, fmt.Errorf("%d records were acknowledged, but the log ends at %d", sent, end.Offset)
+	for partition := range int32(o.partitions) {
+		if end, _ := ends.Lookup(o.topic, partition); end.Offset != sent {
+			return nil, fmt.Errorf("partition %d acknowledged %d records, but ends at %d", partition, sent, end.Offset)
+		}
 	}
 	o.records = int(sent)
-	return figures{"checked": float64(sent)}, readBack(ctx, o, values)
+	result := figures{"checked": float64(o.records * o.partitions), "slowest_seconds": slowest.Seconds()}
+	return result, readBack(ctx, o, values)
 }
 
 // steadyCommits commits to the partitions in turn and checks them all after each commit.

@@ -1,6 +1,7 @@
 //! Produce. Every batch is appended before this returns, so the request's buffer is free while its reply waits.
 
 use std::collections::VecDeque;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -181,6 +182,9 @@ impl Write<'_> {
         }
 
         let written = hosted.change(|partition| {
+            if node.draining.load(Ordering::SeqCst) {
+                return Err(WriteError::Refused(ResponseError::NotLeaderOrFollower, None));
+            }
             let may_wait = partition.log.append_may_wait(batch.header().size as usize);
             let append = || partition.append(self.now, self.wall, batch, acks_all, retry_first);
             let appended = node.progress.track(may_wait, append)?;

@@ -22,8 +22,6 @@ use crate::progress::Watchdog;
 const QUORUM_PIN: Format = Format { name: "quorum pin", kind: *b"QPIN", version: 1 };
 /// How long another broker may hold this id before this one gives up. A dead one's session ends well within it.
 const MAX_DUPLICATE_WAIT: Duration = Duration::from_mins(1);
-/// How long a stopping broker tries to hand over its partitions.
-const FAREWELL: Duration = Duration::from_millis(500);
 
 fn pin_path(log_dir: &Path) -> PathBuf {
     log_dir.join("quorum-pin")
@@ -44,29 +42,16 @@ pub struct Membership {
 }
 
 impl Membership {
-    /// Ends when the broker stops or fails.
+    /// Ends only if the broker fails.
     pub async fn run(mut self) {
-        let (node, controller) = (self.node.clone(), self.node.controller.lane());
-        let stay = async {
-            loop {
-                let epoch = self.register(&controller).await?;
-                self.beat(&controller, epoch).await?;
-                warn!("the controller no longer knows broker epoch {epoch}; registering again");
+        let controller = self.node.controller.lane();
+        let reason = loop {
+            match self.register(&controller).await {
+                Ok(epoch) => self.beat(&controller, epoch).await,
+                Err(reason) => break reason,
             }
         };
-        let result: Result<(), String> = tokio::select! {
-            result = stay => result,
-            () = node.reached(Phase::Stopping) => Ok(()),
-        };
-        match (result, node.broker_epoch()) {
-            (Err(reason), _) => node.fail(reason),
-            (Ok(()), Some(epoch)) => {
-                let farewell = heartbeat(&node, epoch, false, Vec::new());
-                // If it goes unanswered, the closed connection and the refused port tell the controller instead.
-                let _ = controller.call(&farewell, Instant::now() + FAREWELL).await;
-            }
-            (Ok(()), None) => {}
-        }
+        self.node.fail(reason);
     }
 
     async fn register(&mut self, controller: &ControllerClient) -> Result<BrokerEpoch, String> {
@@ -127,7 +112,7 @@ impl Membership {
     }
 
     /// Returns when the registration has ended.
-    async fn beat(&self, controller: &ControllerClient, epoch: BrokerEpoch) -> Result<(), String> {
+    async fn beat(&self, controller: &ControllerClient, epoch: BrokerEpoch) {
         let node = &self.node;
         let mut watchdog = Watchdog::new(Instant::now());
         let (mut was_stuck, mut was_cut_off, mut last_reported) = (false, false, None);
@@ -140,10 +125,13 @@ impl Membership {
             was_stuck = is_stuck;
             let serving = *node.acting_as.lock() == Some(epoch) && !is_stuck;
             let logs = if serving { next_reports(node, &mut last_reported) } else { Vec::new() };
-            match controller.call(&heartbeat(node, epoch, serving, logs), now + CONTROL_CALL).await {
+            let heartbeat = Heartbeat { broker: node.id, epoch, applied: *node.applied.borrow(), serving, logs };
+            match controller.call(&heartbeat, now + CONTROL_CALL).await {
                 Ok(()) if std::mem::take(&mut was_cut_off) => info!("the controller answers again"),
                 Ok(()) => {}
-                Err(CallError::Refused(refusal)) if refusal.reason == Reason::StaleBrokerEpoch => return Ok(()),
+                Err(CallError::Refused(refusal)) if refusal.reason == Reason::StaleBrokerEpoch => {
+                    return warn!("the controller no longer knows broker epoch {epoch}; registering again");
+                }
                 Err(error) if !std::mem::replace(&mut was_cut_off, true) => {
                     warn!("serving on with the metadata as it is: {error}");
                 }
@@ -153,10 +141,6 @@ impl Membership {
             let _ = tokio::time::timeout_at(next.into(), node.heartbeat_due.notified()).await;
         }
     }
-}
-
-fn heartbeat(node: &Node, epoch: BrokerEpoch, serving: bool, logs: Vec<LogReport>) -> Heartbeat {
-    Heartbeat { broker: node.id, epoch, applied: *node.applied.borrow(), serving, logs }
 }
 
 /// The reports after the `last` one sent, so that more than fit in one heartbeat all get their turn.

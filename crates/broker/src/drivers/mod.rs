@@ -2,6 +2,7 @@
 
 pub mod chores;
 mod fetcher;
+pub mod handover;
 pub mod isr;
 pub mod listener;
 pub mod membership;

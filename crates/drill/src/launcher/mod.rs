@@ -21,6 +21,8 @@ use parking_lot::Mutex;
 pub use plan::{Node, Plan, Shape};
 pub use rustix::process::Signal;
 
+use crate::links::Links;
+
 /// The longest that a node may take to become ready, to catch up or to stop.
 const PATIENCE: Duration = Duration::from_secs(60);
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
@@ -48,6 +50,7 @@ pub struct LocalCluster {
     plan: Plan,
     id: ClusterId,
     nodes: Vec<Node>,
+    links: Option<Links>,
     _ports: plan::Reservations,
     _lock: File,
 }
@@ -70,16 +73,23 @@ impl LocalCluster {
         let lock = File::create(plan.folder.join(LOCK_FILE)).map_err(failed_to(action.clone()))?;
         lock.try_lock().map_err(|_| failed_to(action)("another process runs a cluster in it"))?;
 
-        let (nodes, ports) = plan.lay_out()?;
+        let (nodes, routes, ports) = plan.lay_out()?;
+        let links =
+            plan.proxied.then(|| Links::start(routes)).transpose().map_err(failed_to("start the proxies".into()))?;
         let known = nodes.iter().find_map(|node| Identity::read(&node.data_dir).ok().flatten());
         let id = known.map_or_else(ClusterId::random, |identity| identity.cluster);
-        let cluster = Self { children: Mutex::default(), plan, id, nodes, _ports: ports, _lock: lock };
+        let cluster = Self { children: Mutex::default(), plan, id, nodes, links, _ports: ports, _lock: lock };
         cluster.nodes.iter().try_for_each(|node| cluster.format(node.id))?;
         Ok(cluster)
     }
 
     pub fn id(&self) -> ClusterId {
         self.id
+    }
+
+    /// The plan must be [proxied](Plan::proxied).
+    pub fn links(&self) -> &Links {
+        self.links.as_ref().expect("only a proxied cluster has links to break")
     }
 
     pub fn nodes(&self) -> &[Node] {

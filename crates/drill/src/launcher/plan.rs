@@ -8,6 +8,7 @@ use highwater_common::{Address, NodeId};
 use highwater_net::Bound;
 
 use super::{LaunchError, failed_to};
+use crate::links::Route;
 
 const LOOPBACK: &str = "127.0.0.1";
 
@@ -33,6 +34,8 @@ pub struct Plan {
     pub port: u16,
     /// The first broker's admin listener. The other nodes get free ports.
     pub admin: Address,
+    /// Whether the nodes reach each other through proxies, which can put faults on their links.
+    pub proxied: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -82,6 +85,7 @@ impl Plan {
             advertise: LOOPBACK.into(),
             port: 0,
             admin: Address { host: LOOPBACK.into(), port: 0 },
+            proxied: false,
         }
     }
 
@@ -102,7 +106,7 @@ impl Plan {
     }
 
     /// Reserves the ports and writes the properties files.
-    pub(super) fn lay_out(&self) -> Result<(Vec<Node>, Reservations), LaunchError> {
+    pub(super) fn lay_out(&self) -> Result<(Vec<Node>, Vec<Route>, Reservations), LaunchError> {
         let (mut nodes, mut ports, mut brokers) = (Vec::new(), Reservations::default(), 0);
         for (id, kind, name) in self.members() {
             let mut node = Node {
@@ -126,15 +130,22 @@ impl Plan {
             }
             nodes.push(node);
         }
+        let mut routes = Vec::new();
+        let pairs = nodes.iter().flat_map(|from| nodes.iter().map(move |to| (from.id, to)));
+        for (from, to) in pairs.filter(|(from, to)| self.proxied && *from != to.id) {
+            for target in to.broker.iter().chain(&to.controller).cloned() {
+                routes.push(Route { from, to: to.id, proxy: ports.on_loopback()?, target });
+            }
+        }
         for node in &nodes {
-            let written = fs::write(&node.config_file, self.properties(node, &nodes));
+            let written = fs::write(&node.config_file, self.properties(node, &nodes, &routes));
             written.map_err(failed_to(format!("write {}", node.config_file.display())))?;
         }
         // Elsewhere, a bound socket would keep the node itself from binding.
         if cfg!(not(target_os = "linux")) {
             ports.0.clear();
         }
-        Ok((nodes, ports))
+        Ok((nodes, routes, ports))
     }
 
     /// A quorum does not change its size by being started with another, so a used folder keeps its shape.
@@ -155,7 +166,7 @@ impl Plan {
         }
     }
 
-    fn properties(&self, node: &Node, nodes: &[Node]) -> String {
+    fn properties(&self, node: &Node, nodes: &[Node], routes: &[Route]) -> String {
         let voter = |node: &Node| node.controller.as_ref().map(|address| format!("{}@{address}", node.id));
         let (mut roles, mut listeners) = (Vec::new(), Vec::new());
         if let Some(Address { port, .. }) = node.broker {
@@ -176,9 +187,12 @@ impl Plan {
             ("admin.listener", node.admin.to_string()),
         ];
         let advertised = node.broker.iter().map(|address| ("advertised.listeners", format!("PLAINTEXT://{address}")));
+        let own_routes = routes.iter().filter(|route| route.from == node.id);
+        let overrides: Vec<_> = own_routes.map(|route| format!("{}={}", route.target, route.proxy)).collect();
+        let overrides = self.proxied.then(|| ("peer.address.overrides", overrides.join(",")));
         let shared = self.settings.iter().map(|(key, value)| (key.as_str(), value.clone()));
         let mut text = String::new();
-        for (key, value) in shared.chain(own).chain(advertised) {
+        for (key, value) in shared.chain(own).chain(advertised).chain(overrides) {
             let value = value.replace('\\', "\\\\").replace('\n', "\\n").replace('\r', "\\r");
             writeln!(text, "{key}={value}").expect("a string takes any write");
         }

@@ -97,3 +97,17 @@ fn blocks_of_producer_ids_never_overlap() {
     request.epoch.0 += 1;
     assert_eq!(reason(cluster.decider.allocate_producer_ids(&request)), Reason::StaleBrokerEpoch);
 }
+
+#[test]
+fn a_broker_below_the_clusters_feature_level_cannot_register_and_a_newer_one_does_not_raise_it() {
+    let mut cluster = Cluster::of(1);
+    cluster.start_with(1, true, |registration| registration.feature_level += 1);
+    assert_eq!((cluster.image().feature_level(), cluster.image().check_feature_level()), (FEATURE_LEVEL, Ok(())));
+
+    let mut raised = cluster.image().clone();
+    raised.apply(&highwater_common::metadata::Record::SetFeatureLevel { level: FEATURE_LEVEL + 1 });
+    assert!(raised.check_feature_level().unwrap_err().contains("run a newer Highwater"));
+    cluster.decider = Decider::new(raised, settings(), 7, cluster.now);
+    let old = cluster.registration(2, false);
+    assert_eq!(reason(cluster.register(&old)), Reason::UnsupportedVersion);
+}

@@ -1,8 +1,10 @@
 //! Stories told to a decider, and the cluster that they share.
 
 mod brokers;
+mod chosen_elections;
 mod elections;
 mod random;
+mod recovery;
 mod topics;
 
 use std::collections::BTreeMap;

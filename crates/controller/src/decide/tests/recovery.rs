@@ -1,0 +1,66 @@
+//! Going on from stale metadata, after a forced recovery.
+
+use highwater_common::control::{AllocateProducerIds, Election};
+use highwater_common::metadata::{EPOCH_MARGIN, PRODUCER_ID_MARGIN};
+
+use super::*;
+
+/// Brokers 1 to 3, and a partition on the first two.
+fn recovered() -> (Cluster, PartitionId, BrokerEpoch) {
+    let mut cluster = Cluster::with(Settings { unclean_elections: true, ..settings() }, 3);
+    cluster.create("t", Layout::Assigned(vec![(0, vec![NodeId(1), NodeId(2)])])).unwrap();
+    let (id, epoch) = (cluster.partitions("t")[0], cluster.epoch(1));
+    let image = cluster.image().clone().recovered().unwrap();
+    cluster.decider = Decider::new(image, Settings { unclean_elections: true, ..settings() }, 7, cluster.now);
+    (cluster, id, epoch)
+}
+
+fn come_back(cluster: &mut Cluster, broker: i32, id: PartitionId, epochs: &[(i32, i64)]) {
+    let holdings = if epochs.is_empty() { vec![] } else { vec![id] };
+    let request = Register { holdings, ..cluster.registration(broker, false) };
+    cluster.register(&request).unwrap();
+    cluster.report(broker, id, epochs);
+}
+
+#[test]
+fn the_best_log_among_all_holders_leads_once_every_broker_has_reported() {
+    let (mut cluster, id, _) = recovered();
+    come_back(&mut cluster, 1, id, &[(0, 90)]);
+    come_back(&mut cluster, 2, id, &[(0, 50), (1, 60)]);
+    cluster.pass(3 * SESSION, &[1, 2]);
+    assert_eq!(cluster.leader(id), None, "broker 3 may have been given the partition since");
+
+    come_back(&mut cluster, 3, id, &[(0, 50), (1, 60), (4, 70)]);
+    assert_eq!((cluster.leader(id), ids(&cluster.state(id).replicas)), (Some(3), vec![1, 2, 3]));
+    assert!(cluster.state(id).leader_epoch.0 > EPOCH_MARGIN && !cluster.state(id).recovering);
+    assert_eq!(cluster.image().unclean_elections(), 0);
+}
+
+#[test]
+fn a_broker_that_holds_nothing_of_a_partition_does_not_become_its_replica() {
+    let (mut cluster, id, _) = recovered();
+    come_back(&mut cluster, 3, id, &[]);
+    come_back(&mut cluster, 1, id, &[(0, 40)]);
+    come_back(&mut cluster, 2, id, &[(0, 50)]);
+    assert_eq!((cluster.leader(id), ids(&cluster.state(id).replicas)), (Some(2), vec![1, 2]));
+}
+
+#[test]
+fn an_operator_can_give_up_on_a_broker_that_never_returns() {
+    let (mut cluster, id, _) = recovered();
+    come_back(&mut cluster, 1, id, &[(0, 40)]);
+    come_back(&mut cluster, 2, id, &[(0, 50)]);
+    cluster.elect(Election::Unclean).unwrap();
+    assert_eq!((cluster.leader(id), cluster.image().unclean_elections()), (Some(2), 1));
+}
+
+#[test]
+fn no_number_that_the_lost_controllers_may_have_handed_out_is_used_again() {
+    let (mut cluster, id, old_epoch) = recovered();
+    let stale = AllocateProducerIds { broker: NodeId(1), epoch: old_epoch };
+    assert_eq!(reason(cluster.decider.allocate_producer_ids(&stale)), Reason::StaleBrokerEpoch);
+    come_back(&mut cluster, 1, id, &[]);
+    assert!(cluster.epoch(1).0 > EPOCH_MARGIN.into());
+    let fresh = AllocateProducerIds { broker: NodeId(1), epoch: cluster.epoch(1) };
+    assert!(cluster.decider.allocate_producer_ids(&fresh).unwrap().0.start.0 >= PRODUCER_ID_MARGIN);
+}
