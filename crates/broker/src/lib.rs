@@ -8,14 +8,14 @@
 
 mod api;
 mod connection;
-mod core;
+pub mod core;
 mod drivers;
 mod fetch;
 mod groups;
 mod hosted;
 mod lifecycle;
 mod node;
-mod partition;
+pub mod partition;
 mod progress;
 mod status;
 

@@ -1,0 +1,52 @@
+//! Reads logs, and boils their records down to what the checkers compare.
+
+use std::ops::ControlFlow;
+
+use highwater_common::{LeaderEpoch, Offset, ProducerId};
+use highwater_log::{Log, ReadError, Wait};
+use highwater_wire::batch::{self, BatchHeader, Record};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stored {
+    pub offset: Offset,
+    pub epoch: LeaderEpoch,
+    /// Its producer, if that is idempotent.
+    pub producer: Option<ProducerId>,
+    /// A producer's record holds a number that is greater than any before it. Of any other, this is a checksum.
+    pub value: u64,
+}
+
+pub fn read_log(log: &Log, mut from: Offset, until: Offset) -> Result<Vec<u8>, ReadError> {
+    let mut bytes = Vec::new();
+    while let Some(plan) = log.plan_read(from, until, usize::MAX, true) {
+        let slice = plan.resolve(Wait::Yes)?.expect("a read ends between two batches");
+        let start = bytes.len();
+        bytes.resize(start + slice.size(), 0);
+        slice.read_into(&mut bytes[start..], Wait::Yes)?;
+        from = slice.next_offset();
+    }
+    Ok(bytes)
+}
+
+pub fn each_record(batches: &[u8], mut visit: impl FnMut(&BatchHeader, Record<'_>)) {
+    for batch in batch::batches(batches) {
+        let visited = batch.and_then(|batch| {
+            batch.for_each_record(|record| {
+                visit(&batch.header, record);
+                ControlFlow::<()>::Continue(())
+            })
+        });
+        visited.expect("a log gives out only sound batches");
+    }
+}
+
+pub fn parse(batches: &[u8]) -> Vec<Stored> {
+    let mut records = Vec::new();
+    each_record(batches, |header, record| {
+        let bytes = record.value.unwrap_or_default();
+        let value = bytes.try_into().map_or_else(|_| crc32c::crc32c(bytes).into(), u64::from_be_bytes);
+        let producer = header.is_idempotent().then_some(header.producer_id);
+        records.push(Stored { offset: record.offset, epoch: header.leader_epoch, producer, value });
+    });
+    records
+}

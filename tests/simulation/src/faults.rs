@@ -1,0 +1,150 @@
+//! Chooses the next fault and its victim. Each seed uses only some kinds, so that those come often enough to combine.
+
+use std::time::Duration;
+
+use highwater_common::NodeId;
+use rand::Rng;
+use rand::seq::IteratorRandom;
+
+use crate::controller::Controller;
+use crate::env::{Break, Env, ms};
+use crate::machine::{Death, Machine};
+use crate::message::Actor;
+use crate::plan::pick;
+use crate::story::tell;
+
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    Die(Death),
+    /// Several brokers die within moments, as in a rack that loses power.
+    DieTogether,
+    Pause,
+    /// One direction of one link.
+    BreakLink,
+    /// All links of a broker to other brokers, or to the controller, or both, in one direction or both.
+    Isolate,
+    FenceLiveBroker,
+    ElectPreferred,
+    ControllerFailover,
+    QuorumOutage,
+    StallCommits,
+}
+
+const ALL: [Fault; 18] = [
+    Fault::Die(Death::CleanStop),
+    Fault::Die(Death::Kill),
+    Fault::Die(Death::DiskFull),
+    Fault::Die(Death::FailedSync),
+    Fault::Die(Death::PowerCut),
+    Fault::Die(Death::PowerCut),
+    Fault::Die(Death::Wipe),
+    Fault::DieTogether,
+    Fault::Pause,
+    Fault::BreakLink,
+    Fault::BreakLink,
+    Fault::Isolate,
+    Fault::Isolate,
+    Fault::FenceLiveBroker,
+    Fault::ElectPreferred,
+    Fault::ControllerFailover,
+    Fault::QuorumOutage,
+    Fault::StallCommits,
+];
+
+pub struct Faults {
+    kinds: Vec<Fault>,
+    /// Whether it lets more replicas lose records than the promise allows.
+    is_reckless: bool,
+    pub next_at: Duration,
+}
+
+/// Often a leader, since that is where faults matter most.
+fn victim(env: &mut Env) -> NodeId {
+    let led = env.plan.partition_ids().choose(&mut env.rng).and_then(|id| env.image().partition(id)?.leader);
+    led.filter(|_| env.one_in(3)).unwrap_or_else(|| NodeId(env.rng.random_range(0..env.plan.brokers)))
+}
+
+/// When a fault that starts now is over.
+fn end(env: &mut Env) -> Duration {
+    let longest = pick(&mut env.rng, &[100, 600, 2_000]);
+    env.later(ms(0)..ms(longest)).min(env.plan.calm_at)
+}
+
+impl Faults {
+    pub fn draw(env: &mut Env) -> Self {
+        let mut kinds: Vec<_> = ALL.into_iter().filter(|_| env.one_in(2)).collect();
+        kinds.push(pick(&mut env.rng, &ALL));
+        Self { kinds, is_reckless: env.one_in(8), next_at: env.later(ms(0)..ms(1_000)) }
+    }
+
+    pub fn strike(&mut self, env: &mut Env, controller: &mut Controller, machines: &mut [Machine]) {
+        // Faults come in bursts, so that one lands in the recovery from another.
+        let gap = if env.one_in(3) { ms(60) } else { env.plan.fault_gap };
+        self.next_at = env.later(ms(0)..gap);
+        let (fault, broker, until) = (pick(&mut env.rng, &self.kinds), victim(env), end(env));
+        let me = Actor::Broker(broker);
+        let others = env.plan.broker_ids().filter(|other| *other != broker).map(Actor::Broker);
+        match fault {
+            Fault::Die(death) => self.doom(env, machines, broker, death, until),
+            Fault::DieTogether => {
+                for broker in env.plan.broker_ids() {
+                    let (death, until) = (pick(&mut env.rng, &[Death::PowerCut, Death::Kill]), end(env));
+                    if !env.one_in(4) {
+                        self.doom(env, machines, broker, death, until);
+                    }
+                }
+            }
+            Fault::Pause => {
+                tell!(env, "broker {broker} is paused until {until:?}");
+                machines[broker.0 as usize].paused_until = until;
+            }
+            Fault::BreakLink => {
+                let peer = others.chain([Actor::Controller]).choose(&mut env.rng).expect("there is a controller");
+                let (from, to) = if env.one_in(2) { (me, peer) } else { (peer, me) };
+                let holds = env.one_in(2);
+                break_link(env, Break { from, to, until, holds });
+            }
+            Fault::Isolate => {
+                let [(brokers, control), (outward, inward)] =
+                    [(); 2].map(|()| pick(&mut env.rng, &[(true, true), (true, false), (false, true)]));
+                let holds = env.one_in(3);
+                for peer in others.filter(|_| brokers).chain(control.then_some(Actor::Controller)) {
+                    for (from, to) in
+                        [outward.then_some((me, peer)), inward.then_some((peer, me))].into_iter().flatten()
+                    {
+                        break_link(env, Break { from, to, until, holds });
+                    }
+                }
+            }
+            Fault::FenceLiveBroker => {
+                tell!(env, "the controller takes broker {broker} for dead");
+                controller.fence(env, broker);
+            }
+            Fault::ElectPreferred => controller.elect_preferred_leaders(env),
+            Fault::ControllerFailover | Fault::QuorumOutage => {
+                let until = if matches!(fault, Fault::QuorumOutage) { until } else { env.now };
+                tell!(env, "no controller is active until {until:?}");
+                controller.fail_over(env, until);
+            }
+            Fault::StallCommits => {
+                tell!(env, "no metadata commits until {until:?}");
+                controller.stalled_until = until;
+            }
+        }
+    }
+
+    /// A death that might take a partition beyond the promise becomes a kill, so that most runs stay fully judged.
+    fn doom(&self, env: &mut Env, machines: &mut [Machine], broker: NodeId, death: Death, restart_at: Duration) {
+        let is_loser = |it: &&Machine| it.id == broker || it.is_at_risk() || env.checker.has_losses(it.id);
+        let is_affordable = self.is_reckless || machines.iter().filter(is_loser).count() < env.plan.min_isr.into();
+        let death = if is_affordable || !death.may_lose_records() { death } else { Death::Kill };
+        machines[broker.0 as usize].doom(env, death, restart_at);
+    }
+}
+
+fn break_link(env: &mut Env, link: Break) {
+    let Break { from, to, until, holds } = link;
+    tell!(env, "messages from {from:?} to {to:?} are {} until {until:?}", if holds { "held" } else { "dropped" });
+    env.breaks.retain(|it| it.until > env.now);
+    env.breaks.push(link);
+}

@@ -1,0 +1,83 @@
+//! What a seed decides before the clock starts: the cluster's shape, its settings, and the weather.
+
+use std::time::Duration;
+
+use highwater_common::{NodeId, PartitionId, TopicId};
+use rand::Rng;
+use rand::seq::IndexedRandom;
+use uuid::Uuid;
+
+use crate::env::ms;
+
+pub const TOPIC_NAME: &str = "orders";
+pub const TOPIC: TopicId = TopicId(Uuid::from_u128(1));
+
+/// A mistake that the simulated drivers make on purpose, to prove the checkers. Shipped code knows of none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bug {
+    /// A replica cuts its log to its high watermark when it starts to follow.
+    TruncateToHighWatermark,
+    /// The driver proposes admissions itself, so the high watermark does not wait for them.
+    IgnoreAdmissionInFlight,
+    /// A broker says that its last stop was clean, whatever it was.
+    TrustUncleanRestart,
+    /// The minimum ISR refuses `acks=all` writes, and does not stop the high watermark.
+    MoveHighWatermarkBelowMinIsr,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Plan {
+    pub brokers: i32,
+    pub partitions: i32,
+    pub replication_factor: i16,
+    pub min_isr: u16,
+    pub segment_bytes: u32,
+    pub fetch_bytes: usize,
+    pub session_timeout: Duration,
+    pub max_lag: Duration,
+    /// The longest usual delay of a message, and of a commit of the metadata log.
+    pub latency: Duration,
+    /// Of a thousand messages, how many are dropped, how many repeated, and how many held up for long.
+    pub mishaps: u32,
+    /// The longest pause between two faults.
+    pub fault_gap: Duration,
+    /// When the faults stop.
+    pub calm_at: Duration,
+    /// Whether the ISRs must fill up again without any writes to help them.
+    pub heals_idle: bool,
+}
+
+impl Plan {
+    pub fn draw(rng: &mut impl Rng) -> Self {
+        const SHAPES: [(i16, u16); 12] =
+            [(1, 1), (2, 1), (2, 2), (3, 1), (3, 2), (3, 2), (3, 2), (3, 2), (3, 2), (3, 3), (4, 2), (5, 3)];
+        let (replication_factor, min_isr) = pick(rng, &SHAPES);
+        Self {
+            brokers: i32::from(replication_factor) + pick(rng, &[0, 0, 1]),
+            partitions: pick(rng, &[1, 1, 2]),
+            replication_factor,
+            min_isr,
+            segment_bytes: pick(rng, &[500, 2_000, 6_000, 1 << 20]),
+            fetch_bytes: pick(rng, &[1, 300, 1 << 20, 1 << 20]),
+            session_timeout: ms(pick(rng, &[400, 700, 1_500])),
+            max_lag: ms(pick(rng, &[200, 400, 1_000])),
+            latency: ms(pick(rng, &[2, 10, 30])),
+            mishaps: pick(rng, &[0, 2, 10, 30]),
+            fault_gap: ms(pick(rng, &[300, 700, 1_500])),
+            calm_at: ms(rng.random_range(3_000..9_000)),
+            heals_idle: rng.random(),
+        }
+    }
+
+    pub fn broker_ids(&self) -> impl Iterator<Item = NodeId> + use<> {
+        (0..self.brokers).map(NodeId)
+    }
+
+    pub fn partition_ids(&self) -> impl Iterator<Item = PartitionId> + use<> {
+        (0..self.partitions).map(|index| PartitionId { topic: TOPIC, index })
+    }
+}
+
+pub fn pick<T: Copy>(rng: &mut impl Rng, choices: &[T]) -> T {
+    *choices.choose(rng).expect("there is a choice")
+}

@@ -1,0 +1,70 @@
+//! Counts how often the rare paths are taken, so that a clean run is known to have been a hard one.
+
+use std::fmt;
+
+macro_rules! paths {
+    ($($name:ident: $text:literal,)*) => {
+        #[derive(Clone, Copy, Debug)]
+        pub enum Path { $($name,)* }
+
+        const TEXTS: &[&str] = &[$($text,)*];
+    };
+}
+
+paths! {
+    Seed: "seeds",
+    Event: "events",
+    Acknowledged: "batches acknowledged with acks=all",
+    Consumed: "records consumed",
+    OffsetCommitted: "offset commits acknowledged",
+    OffsetFetched: "committed offsets read back",
+    ShardReloaded: "shards loaded from a log with records",
+    RetryRecognised: "retried batches recognised",
+    IsrElection: "elections from the ISR",
+    ElrElection: "elections from the ELR",
+    BestLogElection: "elections by best log",
+    PreferredElection: "elections of the preferred leader",
+    Truncation: "divergent tails cut",
+    LaggardDropped: "followers dropped for lag",
+    AdmissionInDoubt: "ISR admissions left in doubt",
+    BelowMinIsr: "writes refused below the minimum ISR",
+    CleanStart: "starts after a clean stop",
+    DiedAtTheDisk: "deaths in the middle of disk work",
+    CommittedRecordsLost: "recoveries that lacked committed records",
+    RegisteredAgain: "live brokers that had to register again",
+    Snapshot: "metadata snapshots loaded",
+    DecisionLost: "decisions lost in a controller failover",
+    Partition: "partitions",
+    BeyondThePromise: "partitions that lost more replicas than the promise allows",
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Reached([u64; TEXTS.len()]);
+
+impl Reached {
+    pub(crate) fn note(&mut self, path: Path) {
+        self.note_if(true, path);
+    }
+
+    pub(crate) fn note_if(&mut self, taken: bool, path: Path) {
+        self.0[path as usize] += u64::from(taken);
+    }
+
+    pub(crate) fn add(&mut self, other: &Self) {
+        self.0.iter_mut().zip(other.0).for_each(|(sum, count)| *sum += count);
+    }
+
+    pub fn count(&self, path: Path) -> u64 {
+        self.0[path as usize]
+    }
+
+    pub fn missed(&self) -> Vec<&'static str> {
+        TEXTS.iter().zip(self.0).filter(|(_, count)| *count == 0).map(|(text, _)| *text).collect()
+    }
+}
+
+impl fmt::Display for Reached {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        TEXTS.iter().zip(self.0).try_for_each(|(text, count)| writeln!(f, "{count:>12} {text}"))
+    }
+}

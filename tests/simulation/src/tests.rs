@@ -1,0 +1,67 @@
+//! The run that CI makes, and proof that the checkers catch what they are meant to.
+
+use crate::check::Rule;
+use crate::plan::Bug;
+use crate::reached::Path;
+use crate::run::{Options, run_chosen_seeds, run_seed, run_seeds};
+
+/// Fewer seeds than this need not reach every path.
+const THOROUGH_SEEDS: u64 = 300;
+const SEEDS_TO_CATCH_A_BUG: u64 = 300;
+
+#[test]
+fn nothing_acknowledged_is_lost_under_any_faults() {
+    let reached = run_chosen_seeds().unwrap_or_else(|failure| panic!("{failure}"));
+    println!("{reached}");
+    if reached.count(Path::Seed) >= THOROUGH_SEEDS {
+        assert_eq!(reached.missed(), [""; 0], "the faults no longer reach these paths");
+        let unjudged = reached.count(Path::BeyondThePromise);
+        assert!(unjudged * 10 < reached.count(Path::Partition), "{unjudged} partitions were not judged to their ends");
+    }
+}
+
+#[test]
+fn a_seed_replays_message_for_message() {
+    let options = Options { traces: true, ..Options::default() };
+    let trace = move |seed| run_seed(seed, options).map_or_else(|failure| failure.story, |(_, story)| story);
+    for seed in 0..4 {
+        let (first, second) = (trace(seed), std::thread::spawn(move || trace(seed)).join().unwrap());
+        assert!(first.lines().count() > 1_000 && first == second, "seed {seed} runs differently the second time");
+    }
+}
+
+/// The bug must break the invariant that safety rests on, and with that check waived, go on to do real harm.
+fn assert_caught(bug: Bug) {
+    use Rule::*;
+    let harm = [AcknowledgedIsKept, ReadableIsKept, CommitIsKept, ReplicasAgree];
+    for (waived, rules) in [(None, &[ElectableIsComplete][..]), (Some(ElectableIsComplete), &harm)] {
+        let options = Options { bug: Some(bug), waived, traces: false };
+        let Err(failure) = run_seeds(0..SEEDS_TO_CATCH_A_BUG, options) else {
+            panic!("{bug:?} breaks none of {rules:?}")
+        };
+        println!("{bug:?} is caught by seed {}: {:?}", failure.seed, failure.objection);
+        assert!(rules.contains(&failure.objection.rule), "{failure}");
+        let replayed = run_seed(failure.seed, options).expect_err("a failure replays");
+        assert_eq!(replayed.to_string(), failure.to_string());
+    }
+}
+
+#[test]
+fn truncating_to_the_high_watermark_is_caught() {
+    assert_caught(Bug::TruncateToHighWatermark);
+}
+
+#[test]
+fn ignoring_an_admission_in_flight_is_caught() {
+    assert_caught(Bug::IgnoreAdmissionInFlight);
+}
+
+#[test]
+fn electing_a_replica_after_its_unclean_restart_is_caught() {
+    assert_caught(Bug::TrustUncleanRestart);
+}
+
+#[test]
+fn moving_the_high_watermark_below_the_minimum_isr_is_caught() {
+    assert_caught(Bug::MoveHighWatermarkBelowMinIsr);
+}
