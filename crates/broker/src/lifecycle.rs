@@ -1,13 +1,13 @@
 //! Starts a broker's tasks, and stops them cleanly.
 
-use std::io;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
+use std::{io, thread};
 
 use highwater_common::config::NodeConfig;
 use highwater_common::disk::OsDisk;
 use highwater_common::{Address, ClusterId, DirectoryId, MetadataOffset, sealed};
-use highwater_log::{DirOptions, Fault, LogDir};
+use highwater_log::{ClosedLog, DirOptions, Fault, LogDir};
 use highwater_net::{Bound, ControllerClient};
 use rustix::process::{Resource, getrlimit};
 use tokio::runtime::Handle;
@@ -18,6 +18,7 @@ use crate::connection::FrameMemory;
 use crate::drivers::membership::{self, Membership};
 use crate::drivers::{ProducerIds, chores, handover, isr, metadata};
 use crate::fetch::SessionCache;
+use crate::hosted::Hosted;
 use crate::node::{FileBudget, Node, Phase};
 
 pub struct Start {
@@ -150,17 +151,29 @@ impl Broker {
             return Ok(());
         };
         block_in_place(|| {
-            // A connection's task may still be running. Without a role, a replica takes no more writes from it.
-            let close = node.all_hosted().into_iter().map(|hosted| {
-                hosted.change(|partition| {
-                    partition.replica.on_metadata(Instant::now(), node.id, None, partition.log.end());
-                    partition.log.close()
-                })
-            });
-            let closed = close.collect::<Result<_, _>>()?;
+            let closed = close_logs(node)?;
             chores::save_high_watermarks(node)?;
             dir.mark_clean(epoch, closed)
         })
         .map_err(|fault| format!("the logs were not closed cleanly: {fault}"))
     }
+}
+
+/// Each log needs several syncs, and a file system commits those of many threads together.
+fn close_logs(node: &Node) -> Result<Vec<ClosedLog>, Fault> {
+    const THREADS: usize = 32;
+    const MIN_SHARE: usize = 64;
+    let close = |hosted: &Arc<Hosted>| {
+        hosted.change(|partition| {
+            // A connection's task may still be running. Without a role, a replica takes no more writes from it.
+            partition.replica.on_metadata(Instant::now(), node.id, None, partition.log.end());
+            partition.log.close()
+        })
+    };
+    let all = node.all_hosted();
+    thread::scope(|scope| {
+        let shares = all.chunks(all.len().div_ceil(THREADS).max(MIN_SHARE));
+        let threads: Vec<_> = shares.map(|share| scope.spawn(|| share.iter().map(close).collect::<Vec<_>>())).collect();
+        threads.into_iter().flat_map(|thread| thread.join().expect("a panic ends the process")).collect()
+    })
 }
