@@ -129,6 +129,11 @@ impl Leading {
         if follower.broker_epoch() > Some(position.broker_epoch) {
             return Err(ResponseError::NotLeaderOrFollower);
         }
+        // Under one registration, a log that has matched this epoch's only grows. So this fetch was overtaken, on a
+        // connection since given up. Believing it would leave an idle follower behind for good, as it states nothing more.
+        if follower.broker_epoch() == Some(position.broker_epoch) && follower.log_end() > Some(position.log_end) {
+            return Ok(());
+        }
         follower.on_fetch(now, position, log_end, in_isr);
         // The broker may have been unfenced since `position` was judged, and an idle follower does not fetch again.
         if follower.is_joining() || !(in_isr || follower.is_behind()) {

@@ -113,6 +113,21 @@ fn a_retried_batch_waits_like_its_original_and_not_behind_later_ones() {
 }
 
 #[test]
+fn an_overtaken_fetch_does_not_cost_an_idle_follower_its_place() {
+    let mut story = Story::leading(&[1, 2], 0, 0);
+    story.produce(5, "write");
+    story.fetch(2, 5);
+    story.fetch(2, 0);
+    story.wait(31);
+    assert_eq!(story.review(), None);
+
+    // After a restart it may really hold less.
+    story.fetch_as(2, 8, 0).unwrap();
+    story.wait(31);
+    assert_eq!(story.review().unwrap().keep, nodes(&[1]));
+}
+
+#[test]
 fn a_write_is_never_acknowledged_across_an_epoch() {
     let mut story = Story::leading(&[1, 2], 0, 0);
     story.produce(1, "write");
