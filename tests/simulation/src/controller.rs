@@ -64,6 +64,7 @@ fn settings(plan: &Plan) -> Settings {
     let config = ControllerConfig {
         session_timeout: plan.session_timeout,
         min_isr: Some(plan.min_isr),
+        leader_rebalance_interval: plan.rebalance_interval,
         offsets_topic_partitions: 1,
         offsets_topic_replication_factor: plan.replication_factor,
         ..DEFAULTS.clone()

@@ -18,6 +18,9 @@ pub const LONG_POLL: Duration = ms(150);
 /// How long any caller waits for an answer.
 const CALL_TIMEOUT: Duration = ms(350);
 
+/// Short enough that a follower which fetches one batch at a time outruns the producers.
+const CALM_LATENCY: Duration = ms(5);
+
 pub const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
 }
@@ -126,7 +129,8 @@ impl Env {
     }
 
     fn send(&mut self, from: Actor, to: Actor, call: Call, message: Message) {
-        let mut at = self.later(Duration::ZERO..self.plan.latency);
+        let latency = if self.is_calm() { CALM_LATENCY } else { self.plan.latency };
+        let mut at = self.later(Duration::ZERO..latency);
         if !self.is_calm() {
             match self.breaks.iter().find(|it| it.until > self.now && it.from == from && it.to == to) {
                 Some(Break { holds: false, .. }) => return,

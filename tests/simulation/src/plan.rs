@@ -31,6 +31,10 @@ pub struct Plan {
     pub partitions: i32,
     pub replication_factor: i16,
     pub min_isr: u16,
+    /// Whether brokers sometimes start with a greater one, which then holds for all while they are registered.
+    pub min_isr_moves: bool,
+    /// How often the controller returns partitions to their preferred leaders, if it does.
+    pub rebalance_interval: Option<Duration>,
     pub segment_bytes: u32,
     pub fetch_bytes: usize,
     pub session_timeout: Duration,
@@ -57,6 +61,8 @@ impl Plan {
             partitions: pick(rng, &[1, 1, 2]),
             replication_factor,
             min_isr,
+            min_isr_moves: rng.random_ratio(1, 5),
+            rebalance_interval: pick(rng, &[None, None, Some(ms(500))]),
             segment_bytes: pick(rng, &[500, 2_000, 6_000, 1 << 20]),
             fetch_bytes: pick(rng, &[1, 300, 1 << 20, 1 << 20]),
             session_timeout: ms(pick(rng, &[400, 700, 1_500])),

@@ -27,6 +27,7 @@ paths! {
     Truncation: "divergent tails cut",
     LaggardDropped: "followers dropped for lag",
     AdmissionInDoubt: "ISR admissions left in doubt",
+    MinIsrChanged: "changes of a minimum ISR",
     BelowMinIsr: "writes refused below the minimum ISR",
     CleanStart: "starts after a clean stop",
     DiedAtTheDisk: "deaths in the middle of disk work",

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::{fmt, thread};
+use std::{fmt, panic, thread};
 
 use crate::check::{Checker, Objection, Rule};
 use crate::plan::Bug;
@@ -65,7 +65,9 @@ pub fn run_seeds(seeds: Range<u64>, options: Options) -> Result<Reached, Failure
             && let seed = next.fetch_add(1, Ordering::Relaxed)
             && seed < seeds.end
         {
-            sum.add(&run_seed(seed, options).inspect_err(|_| has_failed.store(true, Ordering::Relaxed))?.0);
+            let outcome = panic::catch_unwind(|| run_seed(seed, options));
+            has_failed.fetch_or(!matches!(outcome, Ok(Ok(_))), Ordering::Relaxed);
+            sum.add(&outcome.unwrap_or_else(|panic| panic::resume_unwind(panic))?.0);
         }
         Ok(sum)
     };

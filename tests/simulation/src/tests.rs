@@ -26,7 +26,8 @@ fn a_seed_replays_message_for_message() {
     let trace = move |seed| run_seed(seed, options).map_or_else(|failure| failure.story, |(_, story)| story);
     for seed in 0..4 {
         let (first, second) = (trace(seed), std::thread::spawn(move || trace(seed)).join().unwrap());
-        assert!(first.lines().count() > 1_000 && first == second, "seed {seed} runs differently the second time");
+        assert!(first.contains("Produced") && first.contains("Heartbeat"), "the trace lacks the messages");
+        assert!(first == second, "seed {seed} runs differently the second time");
     }
 }
 

@@ -31,7 +31,7 @@ fn registration(env: &mut Env, id: NodeId, directory: DirectoryId, clean_stop: O
         endpoints: Vec::new(),
         inter_broker_listener: String::new(),
         admin: None,
-        min_isr: None,
+        min_isr: (env.plan.min_isr_moves && env.one_in(4)).then_some(env.plan.min_isr + 1),
         feature_level: FEATURE_LEVEL,
     };
     // Holdings count only after a forced recovery.

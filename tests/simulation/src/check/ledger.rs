@@ -168,7 +168,7 @@ impl Ledger {
     }
 
     /// An ISR at its minimum holds every committed record as safely as if it had just committed them, so the count of
-    /// losses starts again. That asks more of the cluster than the promise does.
+    /// losses starts again. That asks more of the cluster than the promise does, unless the minimum was lowered.
     pub fn recommit(&mut self, min_isr: u16) {
         self.committed.iter_mut().for_each(|(_, at_commit)| *at_commit = min_isr);
         let end = self.committed_end();

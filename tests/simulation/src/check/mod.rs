@@ -3,6 +3,8 @@
 mod commits;
 mod ledger;
 mod records;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -133,7 +135,9 @@ impl Checker {
         let ledger = self.ledgers.entry(id).or_default();
         let Some(unchecked) = ledger.note_holding(broker, acting_as, led, log, high_watermark) else { return Ok(()) };
         let records = parse(&read_log(log, unchecked, high_watermark)?);
-        let min_isr = seen.partition(id).expect("a hosted partition exists").min_isr;
+        // While a change of the minimum is on its way to the leader, only the lesser of the two is promised.
+        let min_isr_in = |image: &Image| image.partition(id).expect("a hosted partition exists").min_isr;
+        let min_isr = min_isr_in(seen).min(min_isr_in(&self.image));
         self.judge(id, |ledger, _| {
             led.into_iter().try_for_each(|epoch| ledger.check_leader(epoch, broker, acting_as))?;
             records.iter().try_for_each(|record| ledger.below_high_watermark(now, broker, led, min_isr, record))
@@ -229,6 +233,7 @@ fn describe(state: &metadata::Partition) -> String {
 fn note_change(reached: &mut Reached, before: &metadata::Partition, after: &metadata::Partition, cause: Cause) {
     let has_shrunk = before.isr.iter().any(|member| !after.isr.contains(member));
     reached.note_if(has_shrunk && cause == Cause::LeaderProposed, Path::LaggardDropped);
+    reached.note_if(cause == Cause::MinIsrChanged, Path::MinIsrChanged);
     match after.leader.filter(|_| after.leader != before.leader) {
         None => {}
         Some(_) if cause == Cause::BestLog => reached.note(Path::BestLogElection),

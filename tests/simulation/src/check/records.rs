@@ -16,10 +16,12 @@ pub struct Stored {
     pub value: u64,
 }
 
+/// Whole batches only. Beyond the promise, a high watermark saved for an earlier history may lie inside one.
 pub fn read_log(log: &Log, mut from: Offset, until: Offset) -> Result<Vec<u8>, ReadError> {
     let mut bytes = Vec::new();
-    while let Some(plan) = log.plan_read(from, until, usize::MAX, true) {
-        let slice = plan.resolve(Wait::Yes)?.expect("a read ends between two batches");
+    while let Some(plan) = log.plan_read(from, until, usize::MAX, true)
+        && let Some(slice) = plan.resolve(Wait::Yes)?
+    {
         let start = bytes.len();
         bytes.resize(start + slice.size(), 0);
         slice.read_into(&mut bytes[start..], Wait::Yes)?;

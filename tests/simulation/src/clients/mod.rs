@@ -31,8 +31,9 @@ pub struct Client {
 
 impl Client {
     pub fn all(env: &mut Env) -> Vec<Self> {
-        let client = |name: String, pace, work| Self { name, last_success: Duration::ZERO, work, pace: ms(pace) };
-        let mut all = vec![client("the group".into(), 200, Box::new(Committer::default()))];
+        let client =
+            |name: String, pace, work: Box<dyn Work>| Self { name, last_success: Duration::ZERO, work, pace: ms(pace) };
+        let mut all = vec![client("the group".into(), 200, Box::<Committer>::default())];
         for id @ PartitionId { index, .. } in env.plan.partition_ids() {
             let pace = 70 * env.plan.partitions as u64;
             all.push(client(
