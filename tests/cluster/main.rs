@@ -2,8 +2,10 @@
 
 #[cfg(target_os = "linux")]
 mod bad_input;
+mod checks;
 mod commands;
 mod failover;
+mod forced_recovery;
 mod group_commands;
 mod groups;
 mod limits;
@@ -15,3 +17,4 @@ mod recovery;
 mod replication;
 mod runbook;
 mod scene;
+mod voters;

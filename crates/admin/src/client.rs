@@ -4,8 +4,9 @@ use std::error::Error;
 use std::time::Instant;
 
 use bytes::Bytes;
+use futures_util::future::select_ok;
 use highwater_common::metadata::check_topic_name;
-use highwater_common::{Address, TopicId};
+use highwater_common::{Address, NodeId, TopicId};
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper::{Request, StatusCode, header};
 use hyper_util::rt::TokioIo;
@@ -14,6 +15,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use crate::report::*;
+use crate::survey::PATIENCE;
+use crate::verify::peer::topic_query;
 
 /// Enough for a topic of 100,000 partitions.
 const MAX_ANSWER_BYTES: usize = 128 << 20;
@@ -62,6 +65,21 @@ impl AdminClient {
         Self { addresses }
     }
 
+    /// A client of just one of the nodes, so that a slow answer has all the time: one that is ready, or else alive.
+    pub async fn awake(&self, deadline: Instant) -> Result<Self, AdminError> {
+        let first = async |path, deadline| {
+            let ask = async |address: &Address| {
+                let one = Self::new(vec![address.clone()]);
+                one.get::<Health>(path, deadline).await.map(|_| one)
+            };
+            select_ok(self.addresses.iter().map(|address| Box::pin(ask(address)))).await.map(|(one, _)| one)
+        };
+        match first("/health/ready", deadline.min(Instant::now() + PATIENCE)).await {
+            Err(_) => first("/health/live", deadline).await,
+            ready => ready,
+        }
+    }
+
     pub async fn ready(&self, deadline: Instant) -> Result<(), AdminError> {
         self.get::<Health>("/health/ready", deadline).await.map(drop)
     }
@@ -80,6 +98,26 @@ impl AdminClient {
 
     pub async fn cluster(&self, deadline: Instant) -> Result<Cluster, AdminError> {
         self.get("/api/v1/cluster", deadline).await
+    }
+
+    pub async fn health(&self, deadline: Instant) -> Result<ClusterHealth, AdminError> {
+        self.get("/api/v1/cluster/health", deadline).await
+    }
+
+    pub async fn can_stop(&self, node: NodeId, deadline: Instant) -> Result<CanStop, AdminError> {
+        self.get(&format!("/api/v1/cluster/can-stop/{node}"), deadline).await
+    }
+
+    /// One step of a verification. `from` is the `next` of the step before it.
+    pub async fn verify(
+        &self,
+        topic: Option<&str>,
+        from: Option<&str>,
+        deadline: Instant,
+    ) -> Result<Verification, AdminError> {
+        topic.map_or(Ok(()), check_topic_name).map_err(AdminError::NotFound)?;
+        let from = from.map_or(String::new(), |from| format!("&from={}", utf8_percent_encode(from, NON_ALPHANUMERIC)));
+        self.get(&format!("/api/v1/cluster/verify?{}{from}", topic_query(topic)), deadline).await
     }
 
     pub async fn quorum(&self, deadline: Instant) -> Result<Quorum, AdminError> {

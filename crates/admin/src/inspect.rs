@@ -6,10 +6,10 @@ use std::time::Instant;
 use highwater_common::config::Voter;
 use highwater_common::control::QuorumStatus;
 use highwater_common::metadata::Image;
-use highwater_common::{PartitionId, Timestamp, TopicId};
+use highwater_common::{Offset, PartitionId, Timestamp, TopicId};
 use highwater_coordinator::GroupInsight;
 
-use crate::report::{LocalReplica, Node};
+use crate::report::{Checksum, Holdings, LocalReplica, Node};
 
 /// A view of one process, from before its roles have started. An error says, for people, why there is no answer.
 pub trait Inspect: Send + Sync + 'static {
@@ -23,6 +23,15 @@ pub trait Inspect: Send + Sync + 'static {
 
     /// The replicas of `topic` that this node holds.
     fn replicas(&self, topic: TopicId) -> Vec<LocalReplica>;
+
+    /// What this node's broker is, and the replicas that it has of one topic or of all. It may block.
+    fn holdings(&self, topic: Option<&str>) -> Result<Holdings, String>;
+
+    /// Reads a replica's batches from `from` on, below `until` and up to a size that all brokers share. It blocks.
+    fn checksum(&self, partition: PartitionId, from: Offset, until: Offset) -> Result<Checksum, String>;
+
+    /// The paths that this node's broker has set aside, of one topic or of all. It blocks.
+    fn set_aside(&self, topic: Option<&str>) -> Result<Vec<String>, String>;
 
     /// The client id and host of each consumer that has lately fetched from a partition here, and when it last did.
     fn readers(&self, partition: PartitionId) -> Vec<(String, IpAddr, Timestamp)>;

@@ -5,6 +5,7 @@
 
 mod client;
 mod groups;
+mod health;
 mod inspect;
 mod kafka;
 pub mod report;
@@ -13,6 +14,7 @@ mod routes;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod verify;
 
 pub use client::{AdminClient, AdminError, parse_url};
 pub use inspect::Inspect;

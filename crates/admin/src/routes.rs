@@ -3,21 +3,23 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::{Path, State};
+use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::routing::get;
 use axum::{Json, Router};
-use highwater_common::{InvalidId, TopicId};
+use highwater_common::{InvalidId, NodeId, PartitionId, TopicId};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use serde::Deserialize;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
-use utoipa::OpenApi;
+use utoipa::{IntoParams, OpenApi};
 
 use crate::groups::survey as group_survey;
 use crate::report::*;
-use crate::{AdminError, Inspect, survey};
+use crate::verify::{self, peer};
+use crate::{AdminError, Inspect, health, survey};
 
 /// Further connections wait in the kernel's backlog.
 const MAX_CONNECTIONS: usize = 256;
@@ -56,7 +58,13 @@ fn router<I: Inspect>(inspected: Arc<I>) -> Router {
         .route("/api/v1/node/replicas/{topic_id}", get(local_replicas::<I>))
         .route("/api/v1/node/readers/{topic_ids}", get(local_readers::<I>))
         .route("/api/v1/node/groups/{id}", get(local_group::<I>))
+        .route("/api/v1/node/holdings", get(holdings::<I>))
+        .route("/api/v1/node/set-aside", get(set_aside::<I>))
+        .route("/api/v1/node/checksum/{topic_id}/{partition}", get(checksum::<I>))
         .route("/api/v1/cluster", get(cluster::<I>))
+        .route("/api/v1/cluster/health", get(cluster_health::<I>))
+        .route("/api/v1/cluster/can-stop/{node_id}", get(can_stop::<I>))
+        .route("/api/v1/cluster/verify", get(verification::<I>))
         .route("/api/v1/quorum", get(quorum::<I>))
         .route("/api/v1/topics", get(topics::<I>))
         .route("/api/v1/topics/{name}", get(topic::<I>))
@@ -78,7 +86,13 @@ fn router<I: Inspect>(inspected: Arc<I>) -> Router {
         local_replicas,
         local_readers,
         local_group,
+        holdings,
+        set_aside,
+        checksum,
         cluster,
+        cluster_health,
+        can_stop,
+        verification,
         quorum,
         topics,
         topic,
@@ -96,6 +110,13 @@ fn problem(status: StatusCode, error: String) -> (StatusCode, Json<Problem>) {
 
 fn available<T>(report: Result<T, String>) -> Answer<T> {
     report.map(Json).map_err(|why| problem(StatusCode::SERVICE_UNAVAILABLE, why))
+}
+
+fn found<T>(report: Result<T, AdminError>) -> Answer<T> {
+    report.map(Json).map_err(|error| match error {
+        AdminError::NotFound(why) => problem(StatusCode::NOT_FOUND, why),
+        error => problem(StatusCode::SERVICE_UNAVAILABLE, error.to_string()),
+    })
 }
 
 fn verdict(health: Health) -> (StatusCode, Json<Health>) {
@@ -165,6 +186,96 @@ async fn local_group<I: Inspect>(State(node): State<Arc<I>>, Path(id): Path<Stri
     available(group_survey::local_group(&*node, &id).await)
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Only {
+    /// The name of one topic. Without it, all.
+    topic: Option<String>,
+}
+
+/// What this node's broker is, and the replicas that it really hosts.
+#[utoipa::path(get, path = "/api/v1/node/holdings", params(Only), responses(
+    (status = 200, description = "Its own account", body = Holdings),
+    (status = 503, description = "No broker runs here", body = Problem),
+))]
+async fn holdings<I: Inspect>(State(node): State<Arc<I>>, Query(only): Query<Only>) -> Answer<Holdings> {
+    available(peer::holdings(&node, only.topic).await)
+}
+
+/// The folders and files that this node's broker has set aside.
+#[utoipa::path(get, path = "/api/v1/node/set-aside", params(Only), responses(
+    (status = 200, description = "The paths of the first thousand", body = Vec<String>),
+    (status = 503, description = "Its data folder cannot be listed", body = Problem),
+))]
+async fn set_aside<I: Inspect>(State(node): State<Arc<I>>, Query(only): Query<Only>) -> Answer<Vec<String>> {
+    available(peer::set_aside(&node, only.topic).await)
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Offsets {
+    from: i64,
+    until: i64,
+}
+
+/// Reads this node's replica of a partition between two offsets, or the first 8 MiB of that.
+#[utoipa::path(get, path = "/api/v1/node/checksum/{topic_id}/{partition}",
+    params(("topic_id" = String, Path), ("partition" = i32, Path), Offsets), responses(
+    (status = 200, description = "The checksum, or where the log is damaged", body = Checksum),
+    (status = 400, description = "That is not an id", body = Problem),
+    (status = 503, description = "The node does not hold those offsets", body = Problem),
+))]
+async fn checksum<I: Inspect>(
+    State(node): State<Arc<I>>,
+    Path((id, index)): Path<(String, i32)>,
+    Query(Offsets { from, until }): Query<Offsets>,
+) -> Answer<Checksum> {
+    available(peer::checksum(&node, PartitionId { topic: topic_id(&id)?, index }, from, until).await)
+}
+
+/// A verdict on each plane, from asking every node. Any node answers, whichever plane is down.
+#[utoipa::path(get, path = "/api/v1/cluster/health", responses(
+    (status = 200, description = "The verdicts, good or bad", body = ClusterHealth),
+))]
+async fn cluster_health<I: Inspect>(State(node): State<Arc<I>>) -> Json<ClusterHealth> {
+    Json(health::health(&*node).await)
+}
+
+/// Whether stopping a node now would take a partition below its min ISR, or the quorum below a majority.
+#[utoipa::path(get, path = "/api/v1/cluster/can-stop/{node_id}", params(("node_id" = i32, Path)), responses(
+    (status = 200, description = "Yes or no, and why", body = CanStop),
+    (status = 404, description = "There is no such node", body = Problem),
+    (status = 503, description = "The answering node has no metadata yet", body = Problem),
+))]
+async fn can_stop<I: Inspect>(State(node): State<Arc<I>>, Path(id): Path<i32>) -> Answer<CanStop> {
+    let Json(answer) = available(health::can_stop(&*node, NodeId(id)).await)?;
+    answer.map(Json).ok_or_else(|| problem(StatusCode::NOT_FOUND, format!("the cluster has no node {id}")))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Resume {
+    /// The `next` of the step before. Without it, the first step.
+    from: Option<String>,
+}
+
+/// One step of comparing the metadata, the brokers, the logs and the groups' offsets. Ask again while `next` is set.
+#[utoipa::path(get, path = "/api/v1/cluster/verify", params(Only, Resume), responses(
+    (status = 200, description = "What this step found", body = Verification),
+    (status = 400, description = "That is no step's `next`", body = Problem),
+    (status = 404, description = "There is no such topic", body = Problem),
+    (status = 503, description = "The node has no metadata yet, or is busy verifying", body = Problem),
+))]
+async fn verification<I: Inspect>(
+    State(node): State<Arc<I>>,
+    Query(Only { topic }): Query<Only>,
+    Query(Resume { from }): Query<Resume>,
+) -> Answer<Verification> {
+    let from = from.as_deref().map(str::parse).transpose();
+    let from = from.map_err(|why: &str| problem(StatusCode::BAD_REQUEST, why.into()))?;
+    found(verify::step(&node, topic.as_deref(), from).await)
+}
+
 /// The controllers and brokers, and how many partitions are in trouble. It answers while the quorum is down.
 #[utoipa::path(get, path = "/api/v1/cluster", responses(
     (status = 200, description = "The cluster", body = Cluster),
@@ -219,8 +330,5 @@ async fn groups<I: Inspect>(State(node): State<Arc<I>>) -> Answer<Groups> {
     (status = 503, description = "Its coordinator does not answer", body = Problem),
 ))]
 async fn group<I: Inspect>(State(node): State<Arc<I>>, Path(id): Path<String>) -> Answer<Group> {
-    group_survey::group(&*node, &id).await.map(Json).map_err(|error| match error {
-        AdminError::NotFound(why) => problem(StatusCode::NOT_FOUND, why),
-        error => problem(StatusCode::SERVICE_UNAVAILABLE, error.to_string()),
-    })
+    found(group_survey::group(&*node, &id).await)
 }

@@ -17,7 +17,7 @@ use crate::{AdminClient, Inspect};
 pub(crate) const PATIENCE: Duration = Duration::from_secs(2);
 
 pub(crate) async fn quorum(node: &impl Inspect) -> Result<Quorum, String> {
-    let QuorumStatus { quorum, leader, term, committed, voters, observers } =
+    let QuorumStatus { quorum, leader, term, committed, voters, observers, .. } =
         node.quorum(Instant::now() + PATIENCE).await?;
     let member = |member: &control::QuorumMember, address| QuorumMember {
         node_id: member.id.0,
@@ -119,9 +119,11 @@ pub(crate) async fn topic(node: &impl Inspect, name: &str) -> Result<Option<Topi
         let topic = image.topic_named(name)?.clone();
         let holders: BTreeSet<_> = topic.partitions.iter().flat_map(|it| it.replicas.iter().copied()).collect();
         let admin = |id| image.broker(id).and_then(|broker| broker.registration.admin.clone());
-        Some((topic, holders.into_iter().map(|id| (id, admin(id))).collect::<Vec<_>>()))
+        let waits =
+            Vec::from_iter(topic.partitions.iter().map(|it| it.leader.is_none().then(|| waiting_for(image, it))));
+        Some((topic, waits, holders.into_iter().map(|id| (id, admin(id))).collect::<Vec<_>>()))
     })?;
-    let Some((topic, holders)) = found else { return Ok(None) };
+    let Some((topic, waits, holders)) = found else { return Ok(None) };
 
     let own = node.node();
     let answers = join_all(holders.iter().map(|(id, admin)| ask(node, &own, *id, admin.as_ref(), topic.id))).await;
@@ -132,11 +134,13 @@ pub(crate) async fn topic(node: &impl Inspect, name: &str) -> Result<Option<Topi
             Err(reason) => unreachable.push(Unreachable { node_id: Some(id.0), reason }),
         }
     }
+    let partitions = topic.indexed_partitions().zip(waits);
+    let partitions = partitions.map(|((id, decided), wait)| partition(id.index, decided, wait, &states)).collect();
     Ok(Some(Topic {
         name: name.to_owned(),
         topic_id: topic.id.to_string(),
         internal: is_internal_topic(name),
-        partitions: topic.indexed_partitions().map(|(id, decided)| partition(id.index, decided, &states)).collect(),
+        partitions,
         configs: topic.settings,
         unreachable,
     }))
@@ -169,7 +173,20 @@ pub(crate) fn check_identity(own: &Node, asked: NodeId, answered: (i32, &str)) -
     Ok(())
 }
 
-fn partition(index: i32, decided: &metadata::Partition, states: &States) -> Partition {
+/// Whom a partition without a leader waits for.
+pub(crate) fn waiting_for(image: &Image, decided: &metadata::Partition) -> WaitingFor {
+    // After a forced recovery, any broker that has not come back may hold the best log.
+    let awaited = image.awaited_brokers().filter(|_| decided.recovering);
+    let reporters = BTreeSet::from_iter(decided.last_known.iter().copied().chain(awaited));
+    let (nodes, needs_all) = match (decided.awaits_log_reports(), reporters.is_empty()) {
+        (false, _) => (decided.isr.iter().chain(&decided.elr).copied().collect(), false),
+        (true, false) => (reporters, true),
+        (true, true) => (decided.replicas.iter().copied().collect(), false),
+    };
+    WaitingFor { node_ids: nodes.iter().map(|id| id.0).collect(), needs_all }
+}
+
+fn partition(index: i32, decided: &metadata::Partition, waiting_for: Option<WaitingFor>, states: &States) -> Partition {
     let ids = |nodes: &Nodes| nodes.iter().map(|id| id.0).collect::<Vec<_>>();
     let leader = decided.leader.and_then(|id| states.get(&(id, index))).filter(|state| state.is_leader);
     let replica = |id: &NodeId| {
@@ -186,11 +203,6 @@ fn partition(index: i32, decided: &metadata::Partition, states: &States) -> Part
             size_bytes: own.map(|own| own.size_bytes),
         }
     };
-    let waiting_for = || match (decided.awaits_log_reports(), decided.last_known.is_empty()) {
-        (false, _) => WaitingFor { node_ids: [ids(&decided.isr), ids(&decided.elr)].concat(), needs_all: false },
-        (true, false) => WaitingFor { node_ids: ids(&decided.last_known), needs_all: true },
-        (true, true) => WaitingFor { node_ids: ids(&decided.replicas), needs_all: false },
-    };
     Partition {
         partition: index,
         leader_id: decided.leader.map(|id| id.0),
@@ -201,7 +213,7 @@ fn partition(index: i32, decided: &metadata::Partition, states: &States) -> Part
         min_isr: Some(decided.min_isr),
         isr: ids(&decided.isr),
         elr: Some(ids(&decided.elr)),
-        waiting_for: decided.leader.is_none().then(waiting_for),
+        waiting_for,
         replicas: decided.replicas.iter().map(replica).collect(),
     }
 }

@@ -8,12 +8,13 @@ use highwater_common::config::Voter;
 use highwater_common::control::QuorumStatus;
 use highwater_common::metadata::{Image, Nodes, Partition, Record, Registration};
 use highwater_common::{
-    Address, BrokerEpoch, IncarnationId, LeaderEpoch, NodeId, PartitionEpoch, PartitionId, Timestamp, TopicId,
+    Address, BrokerEpoch, DirectoryId, IncarnationId, LeaderEpoch, NodeId, Offset, PartitionEpoch, PartitionId,
+    Timestamp, TopicId,
 };
 use highwater_coordinator::GroupInsight;
 use highwater_net::Bound;
 
-use crate::report::{Follower, LocalReplica, Node, WaitingFor};
+use crate::report::{Checksum, Follower, Holdings, LocalReplica, Node, WaitingFor};
 use crate::{AdminClient, AdminError, Inspect, parse_url, serve};
 
 struct Fake {
@@ -40,6 +41,18 @@ impl Inspect for Fake {
         let followers = vec![Follower { node_id: 3, log_end_offset: Some(40) }];
         let (is_leader, log_end_offset) = (self.id == 1, 100 - i64::from(self.id));
         vec![LocalReplica { is_leader, log_end_offset, high_watermark: 50, followers, ..LocalReplica::default() }]
+    }
+
+    fn holdings(&self, _: Option<&str>) -> Result<Holdings, String> {
+        Err("no broker".into())
+    }
+
+    fn checksum(&self, _: PartitionId, _: Offset, _: Offset) -> Result<Checksum, String> {
+        Err("no broker".into())
+    }
+
+    fn set_aside(&self, _: Option<&str>) -> Result<Vec<String>, String> {
+        Ok(Vec::new())
     }
 
     fn readers(&self, _: PartitionId) -> Vec<(String, IpAddr, Timestamp)> {
@@ -72,18 +85,19 @@ fn start(id: i32, image: Option<Image>) -> Address {
 }
 
 /// Brokers 1 to 3 at these admin addresses, and `orders`: one partition that is led, and two that are not.
-fn image(admins: [Address; 3]) -> Image {
+pub(crate) fn image(admins: [Address; 3]) -> Image {
     let mut image = Image::default();
     for (id, admin) in (1..).zip(admins) {
         let registration = Box::new(Registration {
             id: NodeId(id),
             incarnation: IncarnationId::random(),
-            directories: vec![],
+            directories: vec![DirectoryId::random()],
             rack: None,
             endpoints: vec![],
             inter_broker_listener: String::new(),
             admin: Some(admin),
             min_isr: None,
+            feature_level: 1,
         });
         image.apply(&Record::RegisterBroker { registration, epoch: BrokerEpoch(id.into()), clean: true });
     }
@@ -170,11 +184,12 @@ async fn every_described_route_answers_with_a_status_that_it_describes() {
     let client = AdminClient::new(vec![start(1, None)]);
     let description: serde_json::Value = client.get("/api/v1/openapi.json", soon()).await.unwrap();
     let paths = description["paths"].as_object().unwrap();
-    assert_eq!(paths.len(), 13);
+    assert_eq!(paths.len(), 19);
     for (path, route) in paths {
         let id = TopicId::random().to_string();
         let path = path.replace("{name}", "orders").replace("{id}", "a%2Fb");
         let path = path.replace("{topic_id}", &id).replace("{topic_ids}", &id);
+        let path = path.replace("{node_id}", "1").replace("{partition}", "0?from=0&until=1");
         let status = match client.get::<serde_json::Value>(&path, soon()).await {
             Ok(_) => "200",
             Err(AdminError::Unavailable(_)) => "503",

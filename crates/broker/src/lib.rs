@@ -7,6 +7,7 @@
 //! This crate is internal and offers no stable Rust API.
 
 mod api;
+mod audit;
 mod connection;
 pub mod core;
 mod drivers;
@@ -19,5 +20,6 @@ pub mod partition;
 mod progress;
 mod status;
 
+pub use audit::Checksum;
 pub use lifecycle::{Broker, Start, StartError};
-pub use status::{ReaderStatus, ReplicaStatus};
+pub use status::{Holdings, ReaderStatus, ReplicaStatus};

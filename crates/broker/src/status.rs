@@ -2,15 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use highwater_common::metadata::{Endpoint, Image};
-use highwater_common::{LeaderEpoch, NodeId, Offset, PartitionId, Timestamp, TopicId};
+use highwater_common::{
+    BrokerEpoch, DirectoryId, LeaderEpoch, MetadataOffset, NodeId, Offset, PartitionId, Timestamp, TopicId,
+};
 use highwater_coordinator::GroupInsight;
 use highwater_net::ControllerClient;
 use kafka_protocol::ResponseError;
 
 use crate::Broker;
+use crate::hosted::Hosted;
 use crate::node::Phase;
 
 const MAX_LOCK_WAIT: Duration = Duration::from_millis(250);
@@ -20,6 +24,8 @@ const MAX_LOCK_WAIT: Duration = Duration::from_millis(250);
 pub struct ReplicaStatus {
     pub id: PartitionId,
     pub is_leader: bool,
+    /// Itself, or whom it follows.
+    pub leader: Option<NodeId>,
     pub leader_epoch: LeaderEpoch,
     pub log_start: Offset,
     pub log_end: Offset,
@@ -27,6 +33,17 @@ pub struct ReplicaStatus {
     pub size_bytes: u64,
     /// On the leader: each follower's log end, if it has fetched in this epoch.
     pub followers: Vec<(NodeId, Option<Offset>)>,
+}
+
+/// What a broker is and holds, by its own account.
+#[derive(Clone, Debug)]
+pub struct Holdings {
+    pub directory: DirectoryId,
+    pub epoch: Option<BrokerEpoch>,
+    /// How much of the metadata the replicas' roles reflect.
+    pub applied: MetadataOffset,
+    /// Each with its topic's name. One that has no role, or is stuck on the disk, has no status.
+    pub replicas: Vec<(Arc<str>, PartitionId, Option<ReplicaStatus>)>,
 }
 
 /// A consumer that has fetched from a partition lately. A fetch says no more of who it is.
@@ -82,22 +99,32 @@ impl Broker {
         let count = self.with_image(|image| image.topic(topic).map_or(0, |topic| topic.partitions.len() as i32));
         let hosted = (0..count).filter_map(|index| self.node.hosted(PartitionId { topic, index }));
         let deadline = Instant::now() + MAX_LOCK_WAIT;
-        let statuses = hosted.filter_map(|hosted| {
-            hosted.glance(deadline, |partition, _| {
-                let leading = partition.replica.leading(None).ok();
-                Some(ReplicaStatus {
-                    id: hosted.id,
-                    is_leader: leading.is_some(),
-                    leader_epoch: partition.replica.epoch()?,
-                    log_start: partition.log.start(),
-                    log_end: partition.log.end(),
-                    high_watermark: partition.replica.high_watermark(),
-                    size_bytes: partition.log.size_bytes(),
-                    followers: leading.iter().flat_map(|leading| leading.follower_log_ends()).collect(),
-                })
-            })?
-        });
-        statuses.collect()
+        hosted.filter_map(|hosted| self.status_of(&hosted, deadline)).collect()
+    }
+
+    /// Every replica that is here, whatever the metadata says, of one topic or of all.
+    pub fn holdings(&self, topic: Option<&str>) -> Holdings {
+        let (applied, deadline) = (*self.node.applied.borrow(), Instant::now() + MAX_LOCK_WAIT);
+        let hosted = self.node.all_hosted().into_iter().filter(|it| topic.is_none_or(|topic| *it.topic == *topic));
+        let replicas = hosted.map(|it| (it.topic.clone(), it.id, self.status_of(&it, deadline))).collect();
+        Holdings { directory: self.node.directory, epoch: self.node.broker_epoch(), applied, replicas }
+    }
+
+    fn status_of(&self, hosted: &Hosted, deadline: Instant) -> Option<ReplicaStatus> {
+        hosted.glance(deadline, |partition, _| {
+            let leading = partition.replica.leading(None).ok();
+            Some(ReplicaStatus {
+                id: hosted.id,
+                is_leader: leading.is_some(),
+                leader: leading.map(|_| self.node.id).or(partition.replica.following().map(|(leader, _)| leader)),
+                leader_epoch: partition.replica.epoch()?,
+                log_start: partition.log.start(),
+                log_end: partition.log.end(),
+                high_watermark: partition.replica.high_watermark(),
+                size_bytes: partition.log.size_bytes(),
+                followers: leading.iter().flat_map(|leading| leading.follower_log_ends()).collect(),
+            })
+        })?
     }
 
     /// The consumers that have a fetch session on a partition here, and the last few whose fetches have ended.

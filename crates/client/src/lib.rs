@@ -10,6 +10,7 @@ mod backoff;
 mod cluster;
 mod connection;
 mod consumer;
+mod elect;
 mod error;
 mod group;
 mod groups;
@@ -27,6 +28,7 @@ pub use admin::{ClusterDescription, ConfigEntry, ConfigSource, CreatedTopic, New
 pub use cluster::Cluster;
 pub use connection::{Connection, MAX_RESPONSE_BYTES, Pending};
 pub use consumer::{ConsumedRecord, Consumer, ConsumerOptions};
+pub use elect::Elected;
 pub use error::Error;
 pub use group::GroupRequest;
 pub use groups::{Commits, Group, GroupMember};

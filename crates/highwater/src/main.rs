@@ -52,7 +52,7 @@ enum Command {
     Topic(topic::Topic),
     /// Inspect, reset and delete consumer groups
     Group(group::Group),
-    /// Inspect the cluster
+    /// Inspect and check the cluster, and elect leaders
     Cluster(cluster::Cluster),
     /// Inspect the controllers' quorum
     Quorum(quorum::Quorum),

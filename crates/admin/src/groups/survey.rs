@@ -23,7 +23,7 @@ const TOPICS_AT_ONCE: usize = 500;
 static DESCRIBING: Semaphore = Semaphore::const_new(4);
 
 /// Starts from this node, which is known to be awake.
-fn kafka_client(image: &Image, own: &Node) -> Result<client::Cluster, String> {
+pub(crate) fn kafka_client(image: &Image, own: &Node) -> Result<client::Cluster, String> {
     let mut brokers = Vec::from_iter(image.brokers().filter(|it| !it.fenced).map(|it| &it.registration));
     brokers.sort_by_key(|broker| broker.id.0 != own.node_id);
     let endpoints =

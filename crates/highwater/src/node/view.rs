@@ -7,11 +7,11 @@ use std::time::Instant;
 
 use highwater_admin::Inspect;
 use highwater_admin::report::{self, Follower, Listener, LocalReplica};
-use highwater_broker::{Broker, ReplicaStatus};
+use highwater_broker::{Broker, Checksum, Holdings, ReplicaStatus};
 use highwater_common::config::{NodeConfig, Voter};
 use highwater_common::control::{DescribeQuorum, QuorumStatus};
 use highwater_common::metadata::{Endpoint, Image};
-use highwater_common::{Address, ClusterId, MetadataOffset, PartitionId, Timestamp, TopicId};
+use highwater_common::{Address, ClusterId, MetadataOffset, Offset, PartitionId, Timestamp, TopicId};
 use highwater_controller::{Controller, Role};
 use highwater_coordinator::GroupInsight;
 use highwater_net::ControllerClient;
@@ -19,6 +19,7 @@ use highwater_net::ControllerClient;
 use crate::output;
 
 const STARTING: &str = "the node is starting";
+const NO_BROKER: &str = "no broker runs on this node";
 
 /// It exists before the roles do, so that `/health/live` answers while they recover.
 pub struct View {
@@ -86,6 +87,21 @@ impl fmt::Display for View {
     }
 }
 
+fn local_replica(status: ReplicaStatus) -> LocalReplica {
+    let followers = status.followers.iter();
+    LocalReplica {
+        partition: status.id.index,
+        is_leader: status.is_leader,
+        leader_id: status.leader.map(|id| id.0),
+        leader_epoch: status.leader_epoch.0,
+        log_start_offset: status.log_start.0,
+        log_end_offset: status.log_end.0,
+        high_watermark: status.high_watermark.0,
+        size_bytes: status.size_bytes,
+        followers: followers.map(|(id, end)| Follower { node_id: id.0, log_end_offset: end.map(|it| it.0) }).collect(),
+    }
+}
+
 impl Inspect for View {
     fn node(&self) -> report::Node {
         report::Node {
@@ -120,22 +136,36 @@ impl Inspect for View {
     }
 
     fn replicas(&self, topic: TopicId) -> Vec<LocalReplica> {
-        let report = |status: ReplicaStatus| LocalReplica {
-            partition: status.id.index,
-            is_leader: status.is_leader,
-            leader_epoch: status.leader_epoch.0,
-            log_start_offset: status.log_start.0,
-            log_end_offset: status.log_end.0,
-            high_watermark: status.high_watermark.0,
-            size_bytes: status.size_bytes,
-            followers: Vec::from_iter(
-                status
-                    .followers
-                    .iter()
-                    .map(|(id, end)| Follower { node_id: id.0, log_end_offset: end.map(|end| end.0) }),
-            ),
-        };
-        self.broker.get().into_iter().flat_map(|broker| broker.replicas(topic)).map(report).collect()
+        self.broker.get().into_iter().flat_map(|broker| broker.replicas(topic)).map(local_replica).collect()
+    }
+
+    fn holdings(&self, topic: Option<&str>) -> Result<report::Holdings, String> {
+        let broker = self.broker.get().ok_or(NO_BROKER)?;
+        let Holdings { directory, epoch, applied, replicas } = broker.holdings(topic);
+        let replicas = replicas.into_iter().map(|(topic, id, status)| report::Held {
+            topic: topic.to_string(),
+            topic_id: id.topic.to_string(),
+            partition: id.index,
+            isr: broker.with_image(|image| image.partition(id).iter().flat_map(|it| &it.isr).map(|it| it.0).collect()),
+            state: status.map(local_replica),
+        });
+        Ok(report::Holdings {
+            node: self.node(),
+            directory_id: directory.to_string(),
+            broker_epoch: epoch.map(|epoch| epoch.0),
+            metadata_offset: applied.0,
+            replicas: replicas.collect(),
+        })
+    }
+
+    fn checksum(&self, id: PartitionId, from: Offset, until: Offset) -> Result<report::Checksum, String> {
+        let Checksum { next, size_bytes, crc, damage } =
+            self.broker.get().ok_or(NO_BROKER)?.checksum(id, from, until)?;
+        Ok(report::Checksum { next_offset: next.0, size_bytes, crc, damage })
+    }
+
+    fn set_aside(&self, topic: Option<&str>) -> Result<Vec<String>, String> {
+        Ok(self.broker.get().ok_or(NO_BROKER)?.set_aside(topic)?.iter().map(|it| it.display().to_string()).collect())
     }
 
     fn readers(&self, partition: PartitionId) -> Vec<(String, IpAddr, Timestamp)> {
@@ -144,7 +174,7 @@ impl Inspect for View {
     }
 
     async fn group(&self, id: &str) -> Result<Option<GroupInsight>, String> {
-        self.broker.get().ok_or("no broker runs on this node")?.group(id).await.map_err(|error| error.to_string())
+        self.broker.get().ok_or(NO_BROKER)?.group(id).await.map_err(|error| error.to_string())
     }
 
     async fn quorum(&self, deadline: Instant) -> Result<QuorumStatus, String> {

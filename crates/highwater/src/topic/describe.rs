@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::{Args, value_parser};
 use highwater_admin::Reporter;
-use highwater_admin::report::{Partition, Replica, Topic, TopicSummary, Topics, WaitingFor};
+use highwater_admin::report::{Partition, Replica, Topic, TopicSummary, Topics};
 use highwater_client::OffsetQuery;
 use highwater_common::{Offset, Timestamp};
 use serde::Serialize;
@@ -87,12 +87,7 @@ fn topic_text(topic: &Topic) -> String {
 }
 
 fn waiting(partition: &Partition) -> Option<String> {
-    let WaitingFor { node_ids, needs_all } = partition.waiting_for.as_ref()?;
-    let whom = match (&node_ids[..], needs_all) {
-        ([only], _) => format!("broker {only}"),
-        (ids, false) => format!("any one of brokers {}", list(ids)),
-        (ids, true) => format!("all of brokers {}, to compare their logs", list(ids)),
-    };
+    let whom = partition.waiting_for.as_ref()?;
     Some(format!("\nPartition {} has no leader, and waits for {whom}.", partition.partition))
 }
 
@@ -138,6 +133,8 @@ impl Offsets {
 
 #[cfg(test)]
 mod tests {
+    use highwater_admin::report::WaitingFor;
+
     use super::*;
 
     #[test]

@@ -3,6 +3,7 @@
 //! `null` means that the value is not known, or that there is none. Times are milliseconds since the Unix epoch.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -13,6 +14,10 @@ macro_rules! reports {
         $report
     )*};
 }
+
+mod checks;
+
+pub use checks::*;
 
 reports! {
     /// The answer of a health route.
@@ -192,6 +197,8 @@ reports! {
     pub struct LocalReplica {
         pub partition: i32,
         pub is_leader: bool,
+        /// Itself, or whom it follows.
+        pub leader_id: Option<i32>,
         pub leader_epoch: i32,
         pub log_start_offset: i64,
         pub log_end_offset: i64,
@@ -368,6 +375,17 @@ impl From<Result<(), String>> for Health {
 impl From<&highwater_common::metadata::Endpoint> for Listener {
     fn from(endpoint: &highwater_common::metadata::Endpoint) -> Self {
         Self { name: Some(endpoint.listener.clone()), address: endpoint.address.to_string() }
+    }
+}
+
+impl fmt::Display for WaitingFor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let ids = Vec::from_iter(self.node_ids.iter().map(i32::to_string)).join(",");
+        match (self.node_ids.len(), self.needs_all) {
+            (1, _) => write!(f, "broker {ids}"),
+            (_, false) => write!(f, "any one of brokers {ids}"),
+            (_, true) => write!(f, "all of brokers {ids}, to compare their logs"),
+        }
     }
 }
 

@@ -1,32 +1,14 @@
 //! `cluster describe`.
 
 use anyhow::Result;
-use clap::{Args, Subcommand};
 use highwater_admin::report::{self, PartitionCounts};
 
 use crate::output::{self, Output, or_dash};
 use crate::target::Target;
 
-#[derive(Args)]
-pub struct Cluster {
-    #[command(subcommand)]
-    verb: ClusterVerb,
-    #[command(flatten)]
-    target: Target,
-}
-
-#[derive(Subcommand)]
-enum ClusterVerb {
-    /// Show the controllers and brokers, and how many partitions are in trouble
-    Describe,
-}
-
-impl Cluster {
-    pub async fn run(self, out: Output) -> Result<()> {
-        let ClusterVerb::Describe = self.verb;
-        let deadline = self.target.deadline();
-        out.show(&self.target.reporter(deadline).await?.cluster(deadline).await?, cluster_text)
-    }
+pub async fn run(target: &Target, out: Output) -> Result<()> {
+    let deadline = target.deadline();
+    out.show(&target.reporter(deadline).await?.cluster(deadline).await?, cluster_text)
 }
 
 fn cluster_text(cluster: &report::Cluster) -> String {

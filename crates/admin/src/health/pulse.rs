@@ -1,0 +1,112 @@
+//! Finds out who is alive right now. The metadata cannot tell: it learns of a death late, and never without a quorum.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use highwater_client::Connection;
+use highwater_common::control::{QuorumStatus, Voter};
+use highwater_common::metadata::{Image, Registration};
+use highwater_common::{MetadataOffset, NodeId};
+
+use crate::Inspect;
+use crate::groups::CLIENT_ID;
+use crate::report::{Node, VoterHealth};
+use crate::survey::{PATIENCE, check_identity, client_of};
+
+/// Several of the quorum's heartbeats.
+const GRACE: Duration = Duration::from_secs(1);
+const POLL: Duration = Duration::from_millis(50);
+
+pub(super) struct Pulse {
+    /// The active controller and what it had committed, or why there is none.
+    pub leader: Result<(NodeId, MetadataOffset), String>,
+    pub voters: Vec<VoterHealth>,
+    /// The registered brokers that do not serve, and why.
+    pub silent: BTreeMap<NodeId, String>,
+}
+
+impl Pulse {
+    pub async fn take(node: &impl Inspect) -> Self {
+        let ((leader, voters), silent) = tokio::join!(ask_quorum(node), ask_brokers(node));
+        let (pulse, deadline) = (Self { leader, voters, silent }, Instant::now() + GRACE);
+        while node.with_image(|image| pulse.staleness(image).is_some()) == Ok(true) && Instant::now() < deadline {
+            tokio::time::sleep(POLL).await;
+        }
+        pulse
+    }
+
+    /// Says so if `image` is known to lack decisions.
+    pub fn staleness(&self, image: &Image) -> Option<String> {
+        let ((_, committed), own) = (self.leader.as_ref().ok()?, image.offset());
+        (own < *committed).then(|| format!("the answering node has the metadata up to offset {own} of {committed}"))
+    }
+
+    pub fn majority(&self) -> usize {
+        self.voters.len() / 2 + 1
+    }
+
+    /// The voters that a commit can count on.
+    pub fn sound_voters(&self) -> impl Iterator<Item = NodeId> {
+        self.voters.iter().filter(|it| it.reachable && it.caught_up == Some(true)).map(|it| NodeId(it.node_id))
+    }
+
+    pub fn answers(&self, broker: NodeId) -> bool {
+        !self.silent.contains_key(&broker)
+    }
+}
+
+async fn ask_quorum(node: &impl Inspect) -> (Result<(NodeId, MetadataOffset), String>, Vec<VoterHealth>) {
+    let why = match watch_quorum(node).await {
+        Ok((first, voters)) => return (Ok((first.leader, first.committed)), voters),
+        Err(why) => why,
+    };
+    let dials = node.voters().into_iter().map(async |voter| {
+        let reachable = highwater_net::dial(&voter.address, GRACE).await.is_ok();
+        VoterHealth { node_id: voter.id.0, reachable, caught_up: None }
+    });
+    (Err(why), join_all(dials).await)
+}
+
+/// Waits for each voter to answer the leader anew, so that one that has only just died does not count. All the times
+/// are the leader's.
+async fn watch_quorum(node: &impl Inspect) -> Result<(QuorumStatus, Vec<VoterHealth>), String> {
+    let first = node.quorum(Instant::now() + PATIENCE).await?;
+    let asked_at = first.voters.iter().filter_map(|voter| voter.member.last_contact).max();
+    let judge = |Voter { member, .. }: &Voter| VoterHealth {
+        node_id: member.id.0,
+        reachable: member.id == first.leader || member.last_contact > asked_at,
+        caught_up: Some(member.offset >= Some(first.committed)),
+    };
+    let (mut voters, deadline) = (Vec::from_iter(first.voters.iter().map(judge)), Instant::now() + GRACE);
+    while voters.iter().any(|it| !it.reachable || it.caught_up == Some(false)) && Instant::now() < deadline {
+        tokio::time::sleep(POLL).await;
+        let latest = node.quorum(Instant::now() + GRACE).await?;
+        if latest.term != first.term {
+            return Err(format!("controller {} is only just taking over", latest.leader));
+        }
+        voters = latest.voters.iter().map(judge).collect();
+    }
+    Ok((first, voters))
+}
+
+async fn ask_brokers(node: &impl Inspect) -> BTreeMap<NodeId, String> {
+    let brokers = node.with_image(|image| Vec::from_iter(image.brokers().map(|it| it.registration.clone())));
+    let (own, brokers) = (node.node(), brokers.unwrap_or_default());
+    let answers = join_all(brokers.iter().map(|broker| ask_broker(&own, broker))).await;
+    brokers.iter().zip(answers).filter_map(|(broker, answer)| Some((broker.id, answer.err()?))).collect()
+}
+
+/// The Kafka listener decides, since a broker needs no admin listener that others can reach.
+async fn ask_broker(own: &Node, broker: &Registration) -> Result<(), String> {
+    let greeted = async {
+        let address = broker.inter_broker_address().ok_or("it has no inter-broker listener")?;
+        Connection::open(address, CLIENT_ID, PATIENCE).await.map(drop).map_err(|error| error.to_string())
+    };
+    let objection = async {
+        let said = client_of(broker.admin.as_ref()).ok()?.node(Instant::now() + GRACE).await.ok()?;
+        check_identity(own, broker.id, (said.node_id, &said.cluster_id)).ok().and(said.ready.reason)
+    };
+    let (greeted, objection) = tokio::join!(greeted, objection);
+    objection.map_or(greeted, Err)
+}

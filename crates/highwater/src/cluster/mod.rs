@@ -1,0 +1,57 @@
+//! The `cluster` commands.
+
+mod describe;
+mod elect;
+mod health;
+mod verify;
+
+use std::time::Instant;
+
+use anyhow::{Result, bail};
+use clap::{Args, Subcommand};
+use highwater_admin::{AdminClient, Reporter};
+
+use crate::output::Output;
+use crate::target::Target;
+
+#[derive(Args)]
+pub struct Cluster {
+    #[command(subcommand)]
+    verb: Verb,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Subcommand)]
+enum Verb {
+    /// Show the controllers and brokers, and how many partitions are in trouble
+    Describe,
+    /// Judge the control plane and the data plane, and fail unless both are healthy
+    Health(health::Health),
+    /// Fail if stopping a node now would break a partition's min ISR or the quorum
+    CanStop(health::CanStop),
+    /// Elect partitions' leaders
+    Elect(elect::Elect),
+    /// Compare the metadata, the brokers, the replicas' logs and the groups' offsets, and fail if they disagree
+    Verify(verify::Verify),
+}
+
+impl Cluster {
+    pub async fn run(self, out: Output) -> Result<()> {
+        match self.verb {
+            Verb::Describe => describe::run(&self.target, out).await,
+            Verb::Health(health) => health.run(&self.target, out).await,
+            Verb::CanStop(can_stop) => can_stop.run(&self.target, out).await,
+            Verb::Elect(elect) => elect.run(&self.target, out).await,
+            Verb::Verify(verify) => verify.run(&self.target, out).await,
+        }
+    }
+}
+
+/// One node to put a slow question to. The Kafka protocol cannot answer these.
+async fn witness(target: &Target, deadline: Instant) -> Result<AdminClient> {
+    match target.reporter(deadline).await? {
+        Reporter::Admin(admin) => Ok(admin.awake(deadline).await?),
+        Reporter::Kafka(_) => bail!("no admin listener was found, and this command needs one; pass --admin"),
+    }
+}
