@@ -227,6 +227,8 @@ pub struct Voter {
     pub member: QuorumMember,
     pub endpoint: Option<Endpoint>,
     pub admin: Option<Address>,
+    /// The highest feature level that its release knows, once it has been heard from.
+    pub feature_level: Option<u16>,
 }
 
 /// One reader of the metadata log, as the active controller sees it.
@@ -238,4 +240,35 @@ pub struct QuorumMember {
     pub offset: Option<MetadataOffset>,
     pub last_contact: Option<Timestamp>,
     pub last_caught_up: Option<Timestamp>,
+}
+
+/// Asks for the quorums that forced recoveries have replaced with this one, oldest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ListPredecessors;
+
+/// Takes a running controller towards being a voter. It is repeated for as long as the answer is
+/// [`VoterChange::CatchingUp`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AddVoter {
+    pub node: NodeId,
+    /// Its controller listener. `None` takes it from the active controller's `controller.quorum.voters`.
+    pub address: Option<Address>,
+}
+
+/// Removes a voter, or a controller that is still catching up to become one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RemoveVoter {
+    pub node: NodeId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum VoterChange {
+    Committed,
+    /// The voters were as asked for already.
+    Needless,
+    /// The controller follows the log, and does not vote yet.
+    CatchingUp {
+        holds: Option<MetadataOffset>,
+        needs: MetadataOffset,
+    },
 }

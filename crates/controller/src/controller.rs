@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use highwater_common::config::NodeConfig;
+use highwater_common::config::{NodeConfig, Voter};
 use highwater_common::disk::{Disk, OsDisk};
 use highwater_common::metadata::Image;
 use highwater_common::{Address, ClusterId, DirectoryId};
@@ -16,8 +16,6 @@ use crate::service::Service;
 /// Directives for the process's log filter. openraft narrates every step at `info`, and warns of every heartbeat to a
 /// controller that is down. Whatever of that matters, the controller reports itself.
 pub const QUIET_DEPENDENCIES: &str = "openraft=off,sled=error";
-
-const FOLDER: &str = "__cluster_metadata";
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -76,7 +74,7 @@ impl Controller {
         }
         let options = quorum::Options {
             disk,
-            folder: config.metadata_dir.join(FOLDER),
+            folder: quorum::metadata_folder(&config.metadata_dir),
             cluster,
             me: VoterId { node: node.id, directory },
             admin,
@@ -137,8 +135,19 @@ impl Controller {
         }
     }
 
-    /// Returns once the port and the files are free.
+    /// The voters, as far as its log tells. Empty while it is in no quorum.
+    pub fn voters(&self) -> Vec<Voter> {
+        self.quorum.voters().into_iter().map(|(id, address)| Voter { id, address }).collect()
+    }
+
+    /// Hands over its leadership, if it has that and can. Returns once the port and the files are free.
     pub async fn stop(&self) {
+        self.quorum.hand_over().await;
+        self.halt().await;
+    }
+
+    /// To the other controllers, this is a crash.
+    pub(crate) async fn halt(&self) {
         self.stopping.notify_one();
         let _ = self.fault.clone().wait_for(|_| false).await;
     }

@@ -14,4 +14,6 @@ mod service;
 mod tests;
 
 pub use controller::{Controller, QUIET_DEPENDENCIES, StartError};
-pub use quorum::{LocalStatus, Role};
+pub use quorum::{
+    Backup, LocalStatus, LoggedChange, LoggedEntry, Recovery, Remains, Role, Seat, VoterId, metadata_folder,
+};

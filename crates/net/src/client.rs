@@ -29,7 +29,7 @@ pub enum CallError {
     /// The outcome is unknown.
     #[error("{0}")]
     Unavailable(String),
-    /// Most of the controllers are of another cluster or another quorum. Repeating will not help.
+    /// Most of the controllers are of another cluster or another quorum, and no other answers. Repeating will not help.
     #[error("{0}")]
     Foreign(String),
 }
@@ -44,6 +44,11 @@ pub struct ControllerClient {
 /// Whom to ask, and as who. All lanes share it.
 #[derive(Debug)]
 struct Route {
+    /// `controller.quorum.voters`.
+    configured: Vec<Voter>,
+    /// The voters, as the active controller last named them. Empty until it has.
+    learnt: Vec<Voter>,
+    /// Whom the rotation asks: both of those. A forced recovery may start from a controller that was no voter.
     voters: Vec<Voter>,
     affiliation: Affiliation,
     target: Voter,
@@ -52,7 +57,7 @@ struct Route {
     /// Where the rotation stands. Hints leave it alone, so a wrong hint cannot keep a voter from its turn.
     turn: usize,
     /// When each voter was last found silent.
-    silent: BTreeMap<NodeId, Instant>,
+    silent: BTreeMap<Address, Instant>,
 }
 
 impl Route {
@@ -69,7 +74,8 @@ impl Route {
                 let count = self.voters.len();
                 let is_worth_asking = |turn: &usize| {
                     let next = &self.voters[*turn];
-                    next != voter && self.silent.get(&next.id).is_none_or(|since| since.elapsed() > SILENCE_REMEMBERED)
+                    next != voter
+                        && self.silent.get(&next.address).is_none_or(|since| since.elapsed() > SILENCE_REMEMBERED)
                 };
                 let mut turns = (1..=count).map(|step| (self.turn + step) % count);
                 self.turn = turns.find(is_worth_asking).unwrap_or((self.turn + 1) % count);
@@ -80,7 +86,7 @@ impl Route {
 
     fn failed(&mut self, voter: &Voter, error: &LinkError) {
         if *error == LinkError::Silent && self.voters.contains(voter) {
-            self.silent.insert(voter.id, Instant::now());
+            self.silent.insert(voter.address.clone(), Instant::now());
         }
         self.leave(voter, None);
     }
@@ -90,13 +96,40 @@ impl ControllerClient {
     pub fn new(voters: Vec<Voter>, cluster: ClusterId, pinned: Option<QuorumId>) -> Self {
         let target = voters.first().expect("the configuration lists a voter").clone();
         let affiliation = Affiliation { cluster, quorum: pinned };
-        let route = Route { voters, affiliation, target, confirmed: false, turn: 0, silent: BTreeMap::new() };
+        let route = Route {
+            configured: voters.clone(),
+            learnt: Vec::new(),
+            voters,
+            affiliation,
+            target,
+            confirmed: false,
+            turn: 0,
+            silent: BTreeMap::new(),
+        };
         Self { route: Arc::new(Mutex::new(route)), connection: Arc::default() }
     }
 
     /// From now on, no clone or lane is served by any other quorum.
     pub fn pin(&self, quorum: QuorumId) {
         self.route.lock().affiliation.quorum = Some(quorum);
+    }
+
+    /// The voters as last heard of, each at its configured address if it has one.
+    pub fn voters(&self) -> Vec<Voter> {
+        let Route { configured, learnt, .. } = &*self.route.lock();
+        let known = if learnt.is_empty() { configured } else { learnt };
+        known.iter().map(|voter| configured.iter().find(|it| it.id == voter.id).unwrap_or(voter).clone()).collect()
+    }
+
+    pub(crate) fn learn(&self, voters: Vec<(NodeId, Address)>) {
+        let learnt: Vec<_> = voters.into_iter().map(|(id, address)| Voter { id, address }).collect();
+        let route = &mut *self.route.lock();
+        if learnt != route.learnt {
+            let is_new = |voter: &&Voter| route.configured.iter().all(|it| it.address != voter.address);
+            route.voters = route.configured.iter().chain(learnt.iter().filter(is_new)).cloned().collect();
+            route.silent.clear();
+            route.learnt = learnt;
+        }
     }
 
     /// A client with a connection of its own, so that its calls never queue behind this one's.
@@ -132,7 +165,7 @@ impl ControllerClient {
             return Err(CallError::Refused(Refusal::new(Reason::InvalidRequest, message)));
         }
         let started = Instant::now();
-        let mut foreign = BTreeSet::new();
+        let (mut foreign, mut has_met_own) = (BTreeSet::new(), false);
         let mut followed_hint = false;
         loop {
             let (voter, ours, connection) = self.connect();
@@ -141,7 +174,11 @@ impl ControllerClient {
             let (trouble, hint) = match connection.call_encoded::<C>(request.clone()).await {
                 Ok(Ok(reply)) => return self.confirm(voter, Ok(reply)),
                 Ok(Err(Declined::Refused(refusal))) => return self.confirm(voter, Err(CallError::Refused(refusal))),
-                Ok(Err(Declined::NotActive { leader, why })) => (why.escape_debug().to_string(), leader),
+                Ok(Err(Declined::NotActive { leader, why })) => {
+                    has_met_own = true;
+                    (why.escape_debug().to_string(), leader)
+                }
+                Ok(Err(Declined::Superseded(quorum))) => (format!("it is of the later quorum {quorum}"), None),
                 Ok(Err(Declined::Foreign(theirs))) => {
                     foreign.insert(voter.id);
                     (ours.conflict(&theirs).unwrap_or_else(|| "it is of another cluster".into()), None)
@@ -151,13 +188,15 @@ impl ControllerClient {
             troubles.insert(voter.id, describe(&trouble));
             // A hint is followed at once, but two in a row may be going round in a circle.
             followed_hint = hint.is_some() && !followed_hint;
-            let voter_count = {
+            let (voter_count, has_asked_all) = {
                 let mut route = self.route.lock();
                 route.leave(&voter, hint);
-                route.voters.len()
+                let ids: BTreeSet<_> = route.voters.iter().map(|voter| voter.id).collect();
+                (ids.len(), ids.iter().all(|id| troubles.contains_key(id)))
             };
-            // One stray controller must not stop a broker whose own quorum is there.
-            if foreign.len() > voter_count / 2 {
+            // Stray controllers, such as those that a forced recovery left behind, must not stop a broker whose own
+            // quorum is there.
+            if foreign.len() > voter_count / 2 && has_asked_all && !has_met_own {
                 troubles.retain(|id, _| foreign.contains(id));
                 return Err(CallError::Foreign(format!("the controllers are not this node's ({})", list(troubles))));
             }

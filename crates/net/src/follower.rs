@@ -39,7 +39,8 @@ impl MetadataFollower {
     pub async fn next(&mut self, after: MetadataOffset) -> Result<MetadataUpdate, CallError> {
         let fetch = FetchMetadata { broker: self.broker, directory: self.directory, after };
         match self.client.call(&fetch, Instant::now() + CALL_TIMEOUT).await? {
-            Fetched::Commits { commits, through } => {
+            Fetched::Commits { commits, through, voters } => {
+                self.client.learn(voters);
                 let offsets = || commits.iter().map(|commit| commit.offset);
                 let rising = [after].into_iter().chain(offsets()).is_sorted_by(|earlier, later| earlier < later);
                 if !rising || through < offsets().next_back().unwrap_or(after) {

@@ -2,8 +2,9 @@
 
 use bytes::Bytes;
 use highwater_common::control::{
-    AllocateProducerIds, AlterIsr, CreateTopics, CreatedTopic, Decided, DeleteTopics, DeletedTopic, DescribeQuorum,
-    ElectLeaders, ElectionResult, Heartbeat, ProducerIdBlock, QuorumStatus, Refusal, Register, Registered,
+    AddVoter, AllocateProducerIds, AlterIsr, CreateTopics, CreatedTopic, Decided, DeleteTopics, DeletedTopic,
+    DescribeQuorum, ElectLeaders, ElectionResult, Heartbeat, ListPredecessors, ProducerIdBlock, QuorumStatus, Refusal,
+    Register, Registered, RemoveVoter, VoterChange,
 };
 use highwater_common::metadata::Commit;
 use highwater_common::{Address, ClusterId, DirectoryId, MetadataOffset, NodeId, QuorumId, codec, sealed};
@@ -32,7 +33,8 @@ impl Affiliation {
                 Some(format!("its cluster id is {}, and this node's is {}", theirs.cluster, self.cluster))
             }
             (Some(ours), Some(theirs)) if ours != theirs => Some(format!(
-                "its quorum id is {theirs}, and this node's is {ours}: the controllers were formatted again in between"
+                "its quorum id is {theirs}, and this node's is {ours}: the controllers were formatted again, or \
+                 recovered by force, in between"
             )),
             _ => None,
         }
@@ -78,6 +80,9 @@ calls! {
     FetchSnapshot -> Option<Bytes>;
     PeerMessage -> Bytes;
     ElectLeaders -> Decided<Vec<ElectionResult>>;
+    AddVoter -> VoterChange;
+    RemoveVoter -> VoterChange;
+    ListPredecessors -> Vec<QuorumId>;
 }
 
 /// The body of a frame from a controller.
@@ -95,6 +100,8 @@ pub enum Declined {
     },
     /// The greeting conflicts with this, the controller's own.
     Foreign(Affiliation),
+    /// For a controller: a forced recovery has replaced its quorum with this one.
+    Superseded(QuorumId),
 }
 
 /// An encoded [`Answer`].
@@ -115,6 +122,7 @@ impl Response {
 /// Asks for what follows `after` in the metadata log. The controller waits a moment if nothing does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FetchMetadata {
+    /// Negative for a reader that is no broker, and is not listed among the observers.
     pub broker: NodeId,
     pub directory: DirectoryId,
     pub after: MetadataOffset,
@@ -125,12 +133,11 @@ pub enum Fetched {
     Commits {
         commits: Vec<Commit>,
         through: MetadataOffset,
+        /// Who the voters are now, and where.
+        voters: Vec<(NodeId, Address)>,
     },
     /// The log no longer reaches back that far: fetch this snapshot.
-    Snapshot {
-        offset: MetadataOffset,
-        size: u64,
-    },
+    Snapshot { offset: MetadataOffset, size: u64 },
 }
 
 /// Asks for the next chunk of the snapshot at `offset`. The reply is `None` once a later one has replaced it.

@@ -2,9 +2,10 @@
 //!
 //! Each blank controller asks all the others where they stand, and takes the [`next_step`]. The one with the lowest id
 //! drafts the charter, which mints the quorum id. A controller joins only a quorum whose charter it agreed to, so one
-//! that lost its files never comes back as the voter that it was, even under its old directory id.
+//! that lost its files never comes back as the voter that it was, even under its old directory id. The only other way
+//! in is an invitation from the active controller, which [`super::membership`] sends.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -13,7 +14,7 @@ use futures_util::future::join_all;
 use highwater_common::config::Voter;
 use highwater_common::disk::Disk;
 use highwater_common::sealed::Format;
-use highwater_common::{Address, NodeId, QuorumId};
+use highwater_common::{Address, QuorumId};
 use serde::{Deserialize, Serialize};
 
 use super::messages::{Message, Report};
@@ -22,7 +23,7 @@ use super::types::{Content, Entry, Members, Position, VoterId};
 use super::{Quorum, blocking};
 
 pub(super) const STANDING_FORMAT: Format = Format { name: "quorum charter", kind: *b"CHTR", version: 1 };
-const STANDING_FILE: &str = "charter";
+pub(super) const STANDING_FILE: &str = "charter";
 const MIN_PAUSE: Duration = Duration::from_millis(5);
 const MAX_PAUSE: Duration = Duration::from_millis(200);
 /// Controllers that start together wait for each other without a word.
@@ -31,15 +32,31 @@ const QUIET_PERIOD: Duration = Duration::from_secs(3);
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Charter {
     pub quorum: QuorumId,
+    /// The founders. The log says who votes now.
     pub voters: BTreeMap<VoterId, Address>,
+    /// The quorums that forced recoveries have replaced, oldest first.
+    pub predecessors: Vec<QuorumId>,
+}
+
+impl Charter {
+    pub fn founders(&self) -> Members {
+        let addresses = self.voters.iter().map(|(voter, address)| (*voter, Some(address.clone()))).collect();
+        Members { voters: vec![self.voters.keys().copied().collect()], addresses }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Standing {
     Blank,
     Agreed(Charter),
-    /// Final. Only from here does a controller vote.
+    /// Final.
     Founded(Charter),
+    /// It follows the log, and becomes `Founded` once it holds `committed`. It may have been a voter under the same id
+    /// and forgotten so. Until then it therefore does not stand, and serves no leader or candidate from before that entry.
+    Invited {
+        charter: Charter,
+        committed: Position,
+    },
 }
 
 impl Standing {
@@ -52,8 +69,18 @@ impl Standing {
         }
     }
 
+    /// That of the quorum that it is in.
+    pub fn charter(&self) -> Option<&Charter> {
+        if let Self::Founded(charter) | Self::Invited { charter, .. } = self { Some(charter) } else { None }
+    }
+
     pub fn quorum(&self) -> Option<QuorumId> {
-        if let Self::Founded(charter) = self { Some(charter.quorum) } else { None }
+        self.charter().map(|charter| charter.quorum)
+    }
+
+    /// The entry that an invited controller has yet to reach.
+    pub fn awaited(&self) -> Option<Position> {
+        if let Self::Invited { committed, .. } = self { Some(*committed) } else { None }
     }
 }
 
@@ -68,10 +95,7 @@ enum Step {
 
 /// `reports` has an answer, or the lack of one, for each of `listed` and in their order; ours among them.
 fn next_step(own: &Report, listed: &[Voter], reports: &[Result<Report, String>], fresh: QuorumId) -> Step {
-    let founded = reports.iter().flatten().filter_map(|report| match &report.standing {
-        Standing::Founded(charter) => Some((report.voter.node, charter)),
-        _ => None,
-    });
+    let founded = reports.iter().flatten().filter_map(|report| Some((report.voter.node, report.standing.charter()?)));
     let agreed = if let Standing::Agreed(charter) = &own.standing { Some(charter) } else { None };
     if let Some((peer, charter)) = founded.max_by_key(|(_, charter)| Some(*charter) == agreed) {
         return if Some(charter) == agreed {
@@ -79,7 +103,8 @@ fn next_step(own: &Report, listed: &[Voter], reports: &[Result<Report, String>],
         } else {
             Step::Stuck(format!(
                 "this controller is blank, and controller {peer} is already in quorum {}. A blank controller has \
-                 forgotten its votes, so it waits to be added as a new voter, with directory id {}",
+                 forgotten its votes, so it waits to be added as a new voter, with directory id {}: see \
+                 `highwater quorum add`",
                 charter.quorum, own.voter.directory
             ))
         };
@@ -115,7 +140,7 @@ fn next_step(own: &Report, listed: &[Voter], reports: &[Result<Report, String>],
         }
         _ if *drafter == own.voter => {
             let voters = present.iter().map(|(voter, (address, _))| (*voter, (*address).clone())).collect();
-            let charter = Charter { quorum: fresh, voters };
+            let charter = Charter { quorum: fresh, voters, predecessors: Vec::new() };
             // A sole voter has nobody to keep a promise to, and is spared two syncs.
             Step::Become(if present.len() == 1 { Standing::Founded(charter) } else { Standing::Agreed(charter) })
         }
@@ -124,8 +149,9 @@ fn next_step(own: &Report, listed: &[Voter], reports: &[Result<Report, String>],
 }
 
 impl Quorum {
-    pub(super) fn listed_ids(&self) -> BTreeSet<NodeId> {
-        self.peers.listed.iter().map(|voter| voter.id).collect()
+    pub(super) fn report(&self) -> Report {
+        let (me, listed) = (&self.peers.me, self.peers.listed.iter().map(|voter| voter.id).collect());
+        Report { voter: me.voter, listed, standing: self.standing.lock().clone(), feature_level: me.feature_level }
     }
 
     /// Returns once this controller is a member of a quorum.
@@ -137,9 +163,13 @@ impl Quorum {
         let mut pause = MIN_PAUSE;
         let mut logged = String::new();
         loop {
-            let own = Report { voter: me, listed: self.listed_ids(), standing: self.standing.lock().clone() };
+            let own = self.report();
             if own.standing.quorum().is_some() {
                 return Ok(());
+            }
+            let invitation = self.invitation.lock().take();
+            if let Some(invited) = invitation.filter(|_| own.standing == Standing::Blank) {
+                return self.take_standing(invited).await;
             }
             let inquiries = listed.iter().zip(&mut lines).map(async |(voter, line)| {
                 if voter.id == me.node { Ok(own.clone()) } else { line.ask(&Message::Inquire).await }
@@ -158,7 +188,7 @@ impl Quorum {
                 tracing::warn!("waiting: {why}");
                 logged.clone_from(&why);
             }
-            *self.waiting.lock() = why;
+            *self.waiting.lock() = Some(why);
             // Once all are there, the rest takes a few round trips.
             let all_there = reports.iter().all(Result::is_ok) && !worth_logging;
             pause = if all_there { MIN_PAUSE } else { MAX_PAUSE.min(pause + MIN_PAUSE) };
@@ -169,11 +199,29 @@ impl Quorum {
     async fn take_standing(&self, standing: Standing) -> io::Result<()> {
         if let Standing::Founded(charter) = &standing {
             // Every founder writes the same first entry, before its charter: a founded log is never empty.
-            let voters = vec![charter.voters.keys().copied().collect()];
-            let addresses = charter.voters.iter().map(|(voter, address)| (*voter, Some(address.clone()))).collect();
-            let content = Content::Members(Members { voters, addresses });
+            let content = Content::Members(charter.founders());
             self.log.begin(Entry { position: Position { term: 0, index: 0 }, content }).await?;
         }
+        self.store_standing(standing.clone()).await?;
+        match standing {
+            Standing::Founded(charter) => tracing::info!("founded quorum {}", charter.quorum),
+            Standing::Invited { charter, .. } => tracing::info!("joining quorum {}", charter.quorum),
+            Standing::Blank | Standing::Agreed(_) => {}
+        }
+        Ok(())
+    }
+
+    /// Makes an invited controller a member like any other, once it durably holds what it was invited to.
+    pub(super) async fn settle_in(&self) -> io::Result<()> {
+        let Standing::Invited { charter, committed } = self.standing.lock().clone() else { return Ok(()) };
+        if self.applied().0 >= committed.index && self.log.last() >= Some(committed) {
+            self.log.sync().await?;
+            self.store_standing(Standing::Founded(charter)).await?;
+        }
+        Ok(())
+    }
+
+    async fn store_standing(&self, standing: Standing) -> io::Result<()> {
         let (disk, path) = (self.disk.clone(), self.folder.join(STANDING_FILE));
         let stored = (self.peers.me.voter, standing.clone());
         blocking(move || {
@@ -181,9 +229,6 @@ impl Quorum {
             written.map_err(|error| io::Error::other(format!("cannot write {}: {error}", path.display())))
         })
         .await?;
-        if let Some(quorum) = standing.quorum() {
-            tracing::info!("founded quorum {quorum}");
-        }
         *self.standing.lock() = standing;
         Ok(())
     }
@@ -191,6 +236,10 @@ impl Quorum {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
+    use highwater_common::NodeId;
+
     use super::*;
     use crate::quorum::tests::voter;
 
@@ -200,13 +249,13 @@ mod tests {
 
     fn charter() -> Charter {
         let voters = listed().into_iter().map(|listed| (voter(listed.id.0), listed.address)).collect();
-        Charter { quorum: QuorumId::random(), voters }
+        Charter { quorum: QuorumId::random(), voters, predecessors: Vec::new() }
     }
 
     fn reports(standings: [&Standing; 3]) -> Vec<Result<Report, String>> {
         let listed: BTreeSet<_> = listed().iter().map(|voter| voter.id).collect();
         let report = |(id, standing): (i32, &Standing)| {
-            Ok(Report { voter: voter(id), listed: listed.clone(), standing: standing.clone() })
+            Ok(Report { voter: voter(id), listed: listed.clone(), standing: standing.clone(), feature_level: 1 })
         };
         (1..).zip(standings).map(report).collect()
     }

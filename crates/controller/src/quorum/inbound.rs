@@ -1,18 +1,21 @@
 //! Answers the other controllers: checks who is speaking to whom, and hands the rest to openraft.
 
 use std::io;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use bytes::Bytes;
 use highwater_common::codec::{self, MAX_DECODED_BYTES};
 use highwater_net::protocol::Affiliation;
-use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, VoteRequest, VoteResponse};
+use openraft::async_runtime::WatchReceiver;
+use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest, VoteRequest, VoteResponse};
 use openraft::type_config::alias::SnapshotOf;
 
+use super::founding::Standing;
 use super::machine::SnapshotData;
-use super::messages::{Append, Candidacy, Message, RaftAnswer, RaftReply, RaftRequest, Report, SnapshotChunk};
+use super::messages::{Append, Candidacy, Message, RaftAnswer, RaftReply, RaftRequest, SnapshotChunk};
 use super::status::Heard;
-use super::types::{Checkpoint, Types, Vote};
+use super::types::{Checkpoint, Position, Types, Vote};
 use super::{Quorum, Raft, blocking, snapshots};
 
 /// The part of a snapshot received so far.
@@ -28,9 +31,11 @@ impl Quorum {
         let me = self.peers.me.voter;
         let (from, to, request) = match codec::decode(&message).map_err(io::Error::other)? {
             Message::Raft { from, to, request } => (from, to, *request),
-            Message::Inquire => {
-                let report = Report { voter: me, listed: self.listed_ids(), standing: self.standing.lock().clone() };
-                return Ok(codec::encode(&report).into());
+            Message::Inquire => return Ok(codec::encode(&self.report()).into()),
+            Message::Invite { to, .. } if to != me => return Err(io::Error::other(format!("it is {me}, not {to}"))),
+            Message::Invite { charter, committed, .. } => {
+                *self.invitation.lock() = Some(Standing::Invited { charter, committed });
+                return Ok(codec::encode(&()).into());
             }
         };
         if to != me {
@@ -38,14 +43,36 @@ impl Quorum {
         }
         let raft = self.raft.get().filter(|_| greeting == self.affiliation());
         let raft = raft.ok_or_else(|| io::Error::other("it has not joined this quorum"))?;
+        if self.standing.lock().awaited().is_some_and(|awaited| predates(&request, awaited)) {
+            return Err(io::Error::other("it has been invited by a later leader"));
+        }
         self.peers.heard_from(from);
         let reply = match request {
+            RaftRequest::PreVote(candidacy) | RaftRequest::Vote(candidacy) if self.is_removed(raft, candidacy) => {
+                RaftReply::Removed
+            }
+            RaftRequest::Handover { vote, to, last } => {
+                let request = TransferLeaderRequest::new(vote.into(), to, last.map(Into::into));
+                let outcome = raft.handle_transfer_leader(request).await.map_err(io::Error::other)?;
+                RaftReply::Handover { accepted: outcome.is_ok() }
+            }
             RaftRequest::Append(append) => self.append(raft, append).await?,
             RaftRequest::PreVote(candidacy) => ballot(raft.pre_vote(candidacy.into()).await.map_err(io::Error::other)?),
             RaftRequest::Vote(candidacy) => ballot(raft.vote(candidacy.into()).await.map_err(io::Error::other)?),
             RaftRequest::Snapshot(chunk) => self.take_chunk(raft, chunk).await?,
         };
         Ok(codec::encode(&RaftAnswer { from: self.peers.me.clone(), reply }).into())
+    }
+
+    /// A candidate with a longer log may have been added by an entry that this controller lacks.
+    fn is_removed(&self, raft: &Raft, Candidacy { vote, last, .. }: Candidacy) -> bool {
+        let metrics = raft.metrics();
+        let metrics = metrics.borrow_watched();
+        let memberships = [&metrics.membership_config, &metrics.committed_membership_config];
+        last <= self.log.last()
+            && memberships
+                .iter()
+                .all(|members| members.log_id().is_some() && members.get_node(&vote.candidate).is_none())
     }
 
     async fn append(&self, raft: &Raft, append: Append) -> io::Result<RaftReply> {
@@ -61,6 +88,7 @@ impl Quorum {
             return Err(io::Error::other("the entries do not continue an elected leader's log"));
         }
         if self.log.state().vote.is_none_or(|own| own.term <= vote.term) {
+            self.peers.told_removed.store(false, Ordering::Relaxed);
             let mut heard = self.heard.lock();
             let committed = committed.map(|committed| committed.index);
             let to_apply = heard.and_then(|earlier| earlier.committed).or(committed);
@@ -113,6 +141,16 @@ impl Quorum {
         });
         let taken = raft.install_full_snapshot(vote.into(), snapshot.await?).await.map_err(io::Error::other)?;
         Ok(RaftReply::SnapshotTaken(taken.vote.into()))
+    }
+}
+
+/// Whether the sender cannot know of the entry at `position`.
+fn predates(request: &RaftRequest, position: Position) -> bool {
+    match request {
+        RaftRequest::PreVote(candidacy) | RaftRequest::Vote(candidacy) => candidacy.last < Some(position),
+        RaftRequest::Append(Append { vote, .. })
+        | RaftRequest::Snapshot(SnapshotChunk { vote, .. })
+        | RaftRequest::Handover { vote, .. } => vote.term < position.term,
     }
 }
 

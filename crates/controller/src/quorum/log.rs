@@ -67,6 +67,11 @@ impl Log {
         self.write_durably(Change::Append(vec![first])).await
     }
 
+    /// Returns once all that it holds is durable.
+    pub async fn sync(&self) -> io::Result<()> {
+        self.write_durably(Change::StateOnly).await
+    }
+
     /// The first entries of `range`, as many as one read takes. Those that are purged are left out.
     pub fn read(&self, range: impl RangeBounds<u64>) -> Vec<Entry> {
         self.read_up_to(range, MAX_READ_BYTES)

@@ -42,6 +42,7 @@ pub(super) struct Machine {
 impl Machine {
     pub fn open(disk: Arc<dyn Disk>, folder: &Path) -> io::Result<Arc<Self>> {
         let (snapshots, image) = Snapshots::open(disk, folder)?;
+        image.check_feature_level().map_err(io::Error::other)?;
         let checkpoint = snapshots.current().map(|file| file.checkpoint).unwrap_or_default();
         let offset = watch::Sender::new(image.offset());
         let applied = RwLock::new((checkpoint, image));
@@ -70,6 +71,7 @@ impl Machine {
                 image.apply(record);
             }
             image.advance_to(offset);
+            image.check_feature_level().map_err(io::Error::other)?;
             self.bytes_since_snapshot.fetch_add(entry.weight(), Ordering::Relaxed);
             checkpoint.last = Some(entry.position);
             if let Content::Members(members) = entry.content {
@@ -92,9 +94,10 @@ impl Machine {
             }
         };
         self.snapshots.save(checkpoint.clone(), &sealed)?;
-        let offset = image.offset();
+        let (offset, is_known) = (image.offset(), image.check_feature_level());
         // The old image is freed after the lock is.
         let _old = std::mem::replace(&mut *self.applied.write(), (checkpoint, image));
+        is_known.map_err(io::Error::other)?;
         self.bytes_since_snapshot.store(0, Ordering::Relaxed);
         self.offset.send_replace(offset);
         tracing::info!("caught up to metadata offset {offset} from the active controller's snapshot");

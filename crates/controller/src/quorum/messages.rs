@@ -6,15 +6,17 @@ use bytes::Bytes;
 use highwater_common::{Address, NodeId};
 use serde::{Deserialize, Serialize};
 
-use super::founding::Standing;
+use super::founding::{Charter, Standing};
 use super::types::{Checkpoint, Entry, Position, Vote, VoterId};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Message {
-    /// From a controller that is in no quorum yet. Answered with a [`Report`].
+    /// From a controller that is in no quorum yet, or is about to change the voters. Answered with a [`Report`].
     Inquire,
     /// Answered with a [`RaftAnswer`].
     Raft { from: Sender, to: VoterId, request: Box<RaftRequest> },
+    /// Asks a blank controller to follow the log, of which `committed` is the leader's own. Answered with `()`.
+    Invite { to: VoterId, charter: Charter, committed: Position },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,13 +25,16 @@ pub(super) struct Report {
     /// The ids in its `controller.quorum.voters`.
     pub listed: BTreeSet<NodeId>,
     pub standing: Standing,
+    pub feature_level: u16,
 }
 
-/// The admin address travels with the messages instead of in the log, since it may change with every start.
+/// This travels with the messages instead of in the log, since it may change with every start.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Sender {
     pub voter: VoterId,
     pub admin: Option<Address>,
+    /// The highest that its release knows.
+    pub feature_level: u16,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,6 +43,12 @@ pub(super) enum RaftRequest {
     PreVote(Candidacy),
     Vote(Candidacy),
     Snapshot(SnapshotChunk),
+    /// The leader gives way to `to`, who stands at once when it holds `last`.
+    Handover {
+        vote: Vote,
+        to: VoterId,
+        last: Option<Position>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -87,4 +98,9 @@ pub(super) enum RaftReply {
     },
     ChunkTaken,
     SnapshotTaken(Vote),
+    Handover {
+        accepted: bool,
+    },
+    /// The candidate's removal from the voters has committed.
+    Removed,
 }

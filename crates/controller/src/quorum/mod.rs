@@ -7,12 +7,17 @@
 //!   checkpoint, <offset>.snapshot   the image that purged entries built      `snapshots`
 //! ```
 
+mod backup;
 mod founding;
+mod handover;
 mod inbound;
 mod log;
 mod machine;
+mod membership;
 mod messages;
 mod peers;
+mod recovery;
+mod remains;
 mod snapshots;
 mod status;
 mod store;
@@ -22,25 +27,29 @@ mod types;
 mod upkeep;
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
 use highwater_common::config::Voter;
 use highwater_common::disk::Disk;
-use highwater_common::metadata::Image;
-use highwater_common::{Address, ClusterId, MetadataOffset};
+use highwater_common::metadata::{FEATURE_LEVEL, Image};
+use highwater_common::{Address, ClusterId, MetadataOffset, QuorumId};
 use highwater_net::protocol::{Affiliation, FetchSnapshot, Fetched};
 use openraft::ReadPolicy;
 use openraft::errors::{ClientWriteError, RaftError};
 use parking_lot::Mutex;
 
+pub use self::backup::Backup;
 use self::founding::Standing;
 use self::log::Log;
 use self::machine::Machine;
+pub use self::membership::Obstacle;
 use self::messages::Sender;
 use self::peers::Peers;
+pub use self::recovery::Recovery;
+pub use self::remains::{LoggedChange, LoggedEntry, Remains, Seat};
 pub use self::status::{LocalStatus, Role};
 pub use self::types::{Decision, VoterId};
 
@@ -56,6 +65,11 @@ const MAX_ELECTION_TIMEOUT: Duration = Duration::from_millis(550);
 const CONTACT_TIMEOUT: Duration = MAX_ELECTION_TIMEOUT.saturating_add(MIN_ELECTION_TIMEOUT);
 /// Between attempts that openraft turns down because the lease has lapsed.
 const LEASE_RETRY_PAUSE: Duration = Duration::from_millis(10);
+
+/// Where a controller keeps its files, given its `metadata.log.dir`.
+pub fn metadata_folder(metadata_dir: &Path) -> PathBuf {
+    metadata_dir.join("__cluster_metadata")
+}
 
 pub struct Options {
     pub disk: Arc<dyn Disk>,
@@ -81,9 +95,16 @@ pub struct Quorum {
     machine: Arc<Machine>,
     peers: Arc<Peers>,
     standing: Mutex<Standing>,
-    /// Set once the quorum is founded and the log replayed. Until then, `waiting` says why not.
+    /// What the active controller has asked this blank one to become.
+    invitation: Mutex<Option<Standing>>,
+    /// Set once the quorum is founded and the log replayed.
     raft: OnceLock<Raft>,
-    waiting: Mutex<String>,
+    /// Why it takes no part in a quorum, if it does not.
+    waiting: Mutex<Option<String>>,
+    /// Held while the voters change.
+    changing: tokio::sync::Mutex<()>,
+    /// The last term whose leadership it gave away.
+    resigned: Mutex<Option<u64>>,
     heard: Mutex<Option<status::Heard>>,
     incoming: Mutex<Option<inbound::Incoming>>,
 }
@@ -93,6 +114,7 @@ impl Quorum {
     pub fn open(options: Options) -> io::Result<Self> {
         let Options { disk, folder, cluster, me, admin, listed, snapshot_after_bytes } = options;
         let in_folder = |error: io::Error| io::Error::other(format!("cannot use {}: {error}", folder.display()));
+        recovery::finish(&*disk, &folder).map_err(in_folder)?;
         disk.create_folder(&folder).map_err(in_folder)?;
         let standing = Standing::read(&*disk, &folder, me)?;
         let log = Log::open(&*disk, &folder)?;
@@ -101,7 +123,7 @@ impl Quorum {
         let (state, snapshot) = (log.state(), machine.snapshots.current().and_then(|file| file.checkpoint.last));
         let missing = match standing {
             Standing::Founded(_) if log.last().is_none() => Some("log"),
-            Standing::Founded(_) => (state.purged > snapshot).then_some("snapshot"),
+            Standing::Founded(_) | Standing::Invited { .. } => (state.purged > snapshot).then_some("snapshot"),
             _ => (state.vote.is_some() || snapshot.is_some()).then_some("charter"),
         };
         if let Some(part) = missing {
@@ -114,10 +136,13 @@ impl Quorum {
             snapshot_after_bytes,
             log,
             machine,
-            peers: Arc::new(Peers::new(Sender { voter: me, admin }, listed)),
+            peers: Arc::new(Peers::new(Sender { voter: me, admin, feature_level: FEATURE_LEVEL }, listed)),
             standing: Mutex::new(standing),
             raft: OnceLock::new(),
-            waiting: Mutex::new("it is starting".into()),
+            waiting: Mutex::new(Some("it is starting".into())),
+            invitation: Mutex::default(),
+            changing: tokio::sync::Mutex::default(),
+            resigned: Mutex::default(),
             heard: Mutex::default(),
             incoming: Mutex::default(),
         })
@@ -135,6 +160,11 @@ impl Quorum {
 
     pub fn affiliation(&self) -> Affiliation {
         Affiliation { cluster: self.cluster, quorum: self.standing.lock().quorum() }
+    }
+
+    /// The quorums that forced recoveries have replaced with this one.
+    pub fn predecessors(&self) -> Vec<QuorumId> {
+        self.standing.lock().charter().map(|charter| charter.predecessors.clone()).unwrap_or_default()
     }
 
     pub fn voter_count(&self) -> usize {
@@ -217,7 +247,7 @@ impl Quorum {
     pub fn fetch(&self, after: MetadataOffset) -> io::Result<Fetched> {
         let applied = self.applied();
         if after >= applied {
-            return Ok(Fetched::Commits { commits: Vec::new(), through: after });
+            return Ok(Fetched::Commits { commits: Vec::new(), through: after, voters: self.voters() });
         }
         let entries = self.log.read(after.0 + 1..=applied.0);
         if entries.first().is_none_or(|first| first.position.index != after.0 + 1) {
@@ -225,7 +255,7 @@ impl Quorum {
             return Ok(Fetched::Snapshot { offset: file.checkpoint.offset(), size: file.size });
         }
         let commits = entries.iter().filter_map(|entry| entry.commit().transpose()).collect::<io::Result<_>>()?;
-        Ok(Fetched::Commits { commits, through: MetadataOffset(after.0 + entries.len() as u64) })
+        Ok(Fetched::Commits { commits, through: MetadataOffset(after.0 + entries.len() as u64), voters: self.voters() })
     }
 
     /// It blocks.

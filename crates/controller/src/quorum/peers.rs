@@ -2,26 +2,31 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use highwater_common::config::Voter;
-use highwater_common::{Address, NodeId, Timestamp, codec};
+use highwater_common::{Address, NodeId, QuorumId, Timestamp, codec};
 use highwater_net::Connection;
 use highwater_net::protocol::{Affiliation, Declined, PeerMessage};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{Backoff, RPCOption};
-use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, VoteRequest, VoteResponse};
+use openraft::raft::{
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse,
+    VoteRequest, VoteResponse,
+};
 use openraft::type_config::alias::{SnapshotOf, VoteOf};
 use openraft::{RaftNetworkFactory, RaftNetworkV2};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
-use super::blocking;
 use super::machine::SnapshotData;
-use super::messages::{Append, Candidacy, Message, RaftAnswer, RaftReply, RaftRequest, Sender, SnapshotChunk};
+use super::messages::{Append, Candidacy, Message, RaftAnswer, RaftReply, RaftRequest, Report, Sender, SnapshotChunk};
 use super::snapshots::SnapshotFile;
 use super::types::{Position, Types, Vote, VoterId};
+use super::{CONTACT_TIMEOUT, blocking};
 
 /// Short and flat, so that a controller that returns is caught up at once. A refused dial costs next to nothing.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
@@ -32,6 +37,10 @@ pub(super) struct Peers {
     pub listed: Vec<Voter>,
     /// The term in which this controller leads and is in contact with a majority.
     pub leadership: watch::Sender<Option<u64>>,
+    /// Whether a voter has said that this one was removed, and no leader has spoken to it since.
+    pub told_removed: AtomicBool,
+    /// The quorum that a forced recovery has put in the place of this one.
+    pub successor: OnceLock<QuorumId>,
     known: Mutex<BTreeMap<VoterId, Known>>,
 }
 
@@ -40,13 +49,22 @@ pub(super) struct Known {
     pub admin: Option<Address>,
     pub last_contact: Option<Timestamp>,
     pub last_caught_up: Option<Timestamp>,
+    pub feature_level: Option<u16>,
+    pub heard_at: Option<Instant>,
     /// Whether its being out of reach has been logged.
     lost: bool,
 }
 
+impl Known {
+    pub fn is_live(&self) -> bool {
+        !self.lost && self.heard_at.is_some_and(|at| at.elapsed() < CONTACT_TIMEOUT)
+    }
+}
+
 impl Peers {
     pub fn new(me: Sender, listed: Vec<Voter>) -> Self {
-        Self { me, listed, leadership: watch::Sender::new(None), known: Mutex::default() }
+        let (leadership, told_removed, successor, known) = Default::default();
+        Self { me, listed, leadership, told_removed, successor, known }
     }
 
     /// The configuration wins over the log, so that hosts can be renamed while the quorum is down.
@@ -62,6 +80,7 @@ impl Peers {
         let mut all = self.known.lock();
         let known = all.entry(sender.voter).or_default();
         (known.admin, known.last_contact) = (sender.admin, Some(Timestamp::now()));
+        (known.feature_level, known.heard_at) = (Some(sender.feature_level), Some(Instant::now()));
         if std::mem::take(&mut known.lost) {
             tracing::info!("controller {} is back", sender.voter.node);
         }
@@ -82,21 +101,42 @@ pub(super) struct Line {
     address: Option<Address>,
     greeting: Affiliation,
     connection: Option<Connection>,
+    /// Whether a reply has come over this connection.
+    has_replied: bool,
+    /// The quorum that has replaced the greeting's, if the other end has named one.
+    successor: Option<QuorumId>,
 }
 
 impl Line {
     pub fn new(address: Option<Address>, greeting: Affiliation) -> Self {
-        Self { address, greeting, connection: None }
+        Self { address, greeting, connection: None, has_replied: false, successor: None }
+    }
+
+    /// Sends `message` only over a connection that has worked both ways. Otherwise a leader that hears nothing would
+    /// redial with heartbeats for ever, and keep its followers from electing another.
+    async fn ask_when_heard<T: DeserializeOwned>(&mut self, message: &Message) -> Result<T, String> {
+        if !(self.has_replied && self.connection.as_ref().is_some_and(|it| it.is_usable_as(&self.greeting))) {
+            self.ask::<Report>(&Message::Inquire).await?;
+        }
+        self.ask(message).await
     }
 
     /// The error is for people.
     pub async fn ask<T: DeserializeOwned>(&mut self, message: &Message) -> Result<T, String> {
         let address = self.address.as_ref().ok_or("controller.quorum.voters does not list it")?;
         self.connection.take_if(|connection| !connection.is_usable_as(&self.greeting));
+        self.has_replied &= self.connection.is_some();
         let connection = self.connection.get_or_insert_with(|| Connection::open(address.clone(), self.greeting));
         let why = match connection.call(PeerMessage(codec::encode(message).into())).await {
-            Ok(Ok(reply)) => return codec::decode(&reply).map_err(|error| format!("its reply is malformed: {error}")),
+            Ok(Ok(reply)) => {
+                self.has_replied = true;
+                return codec::decode(&reply).map_err(|error| format!("its reply is malformed: {error}"));
+            }
             Ok(Err(Declined::Foreign(theirs))) => self.greeting.conflict(&theirs).unwrap_or_default(),
+            Ok(Err(Declined::Superseded(quorum))) => {
+                self.successor = Some(quorum);
+                format!("it has been recovered by force, as quorum {quorum}")
+            }
             Ok(Err(Declined::NotActive { why, .. })) => why.escape_debug().to_string(),
             Ok(Err(Declined::Refused(refusal))) => refusal.message.escape_debug().to_string(),
             Err(error) => error.to_string(),
@@ -130,12 +170,15 @@ impl Peer {
     /// It has no timeout of its own: the connection notices silence, and a slow disk is worth waiting for.
     async fn ask(&mut self, request: RaftRequest) -> Result<RaftReply, Unreachable<Types>> {
         let message = Message::Raft { from: self.peers.me.clone(), to: self.voter, request: Box::new(request) };
-        match self.line.ask(&message).await {
+        match self.line.ask_when_heard(&message).await {
             Ok(RaftAnswer { from, reply }) => {
                 self.peers.heard_from(from);
                 Ok(reply)
             }
             Err(why) => {
+                if let Some(quorum) = self.line.successor {
+                    self.peers.successor.get_or_init(|| quorum);
+                }
                 self.peers.lost(self.voter, &why);
                 Err(Unreachable::from_string(why))
             }
@@ -151,6 +194,10 @@ impl Peer {
         match self.ask(kind(Candidacy { vote: rpc.vote.into(), last, invited: rpc.leadership_transfer })).await? {
             RaftReply::Ballot { vote, last, granted } => {
                 Ok(VoteResponse { vote: vote.into(), vote_granted: granted, last_log_id: last.map(Into::into) })
+            }
+            RaftReply::Removed => {
+                self.peers.told_removed.store(true, Ordering::Relaxed);
+                Err(Unreachable::from_string("this controller is no longer a voter").into())
             }
             other => Err(unfitting(other).into()),
         }
@@ -232,6 +279,18 @@ impl RaftNetworkV2<Types> for Peer {
         tokio::select! {
             closed = cancel => Err(closed.into()),
             taken = self.send_snapshot(vote.into(), file) => Ok(SnapshotResponse::new(taken?.into())),
+        }
+    }
+
+    async fn transfer_leader(
+        &mut self,
+        rpc: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
+        let (vote, last) = ((*rpc.from_leader()).into(), rpc.last_log_id().map(|last| (*last).into()));
+        match self.ask(RaftRequest::Handover { vote, to: *rpc.to_node_id(), last }).await? {
+            RaftReply::Handover { accepted: true } => Ok(Ok(())),
+            other => Err(unfitting(other).into()),
         }
     }
 

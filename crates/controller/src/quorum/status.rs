@@ -47,7 +47,7 @@ pub(super) struct Heard {
 }
 
 impl Quorum {
-    fn heard_within(&self, age: Duration) -> Option<Heard> {
+    pub(super) fn heard_within(&self, age: Duration) -> Option<Heard> {
         self.heard.lock().filter(|heard| heard.at.elapsed() < age)
     }
 
@@ -80,14 +80,23 @@ impl Quorum {
         Some((leader.node, self.peers.address(leader.node, members.get_node(&leader)?.as_ref())?))
     }
 
+    /// The voters that its log names, committed or not.
+    pub fn voters(&self) -> Vec<(NodeId, Address)> {
+        let Some(raft) = self.raft.get() else { return Vec::new() };
+        let members = raft.metrics().borrow_watched().membership_config.clone();
+        let locate =
+            |voter: VoterId| Some((voter.node, self.peers.address(voter.node, members.get_node(&voter)?.as_ref())?));
+        members.voter_ids().filter_map(locate).collect()
+    }
+
     pub fn local_status(&self) -> LocalStatus {
         let state = self.raft.get().map(|raft| raft.metrics().borrow_watched().state);
-        let role = match state {
-            None => Role::Waiting(self.waiting.lock().clone()),
-            Some(ServerState::Shutdown) => Role::Waiting("it has stopped".into()),
-            Some(ServerState::Follower | ServerState::Learner) => Role::Follower,
-            Some(ServerState::Candidate) => Role::Candidate,
-            Some(ServerState::Leader) => Role::Leader,
+        let role = match (self.waiting.lock().clone(), state) {
+            (Some(why), _) => Role::Waiting(why),
+            (_, None | Some(ServerState::Shutdown)) => Role::Waiting("it has stopped".into()),
+            (_, Some(ServerState::Follower | ServerState::Learner)) => Role::Follower,
+            (_, Some(ServerState::Candidate)) => Role::Candidate,
+            (_, Some(ServerState::Leader)) => Role::Leader,
         };
         LocalStatus {
             role,
@@ -110,6 +119,7 @@ impl Quorum {
             if voter == me.voter {
                 let now = Some(Timestamp::now());
                 (known.admin, known.last_contact, known.last_caught_up) = (me.admin.clone(), now, now);
+                known.feature_level = Some(me.feature_level);
                 held = self.log.last().map(|last| last.index);
             }
             let logged = metrics.membership_config.get_node(&voter).and_then(Option::as_ref);
@@ -122,7 +132,7 @@ impl Quorum {
                 last_caught_up: known.last_caught_up,
             };
             let endpoint = address.map(|address| Endpoint { listener: listener.into(), address });
-            Voter { member, endpoint, admin: known.admin }
+            Voter { member, endpoint, admin: known.admin, feature_level: known.feature_level }
         };
         Some(QuorumStatus {
             quorum: self.affiliation().quorum?,

@@ -118,6 +118,12 @@ impl Store {
         Ok((store, state, entries))
     }
 
+    /// Makes a log in `folder` that is empty, and goes on after a snapshot that reaches `position`.
+    pub fn create_after(disk: &dyn Disk, folder: &Path, position: Position) -> io::Result<()> {
+        let state = State { vote: None, purged: Some(position), committed: Some(position) };
+        Self::open(disk, folder)?.0.write(&[Write { change: Change::StateOnly, state, done: None }])
+    }
+
     /// Starts the one thread that writes; sled's `flush_async` deadlocks under many callers. It ends when the sender
     /// is dropped. After a failure it fails every write, since a sync that succeeds after a failed one proves nothing.
     pub fn spawn(mut self) -> io::Result<(mpsc::Sender<Write>, thread::JoinHandle<()>)> {

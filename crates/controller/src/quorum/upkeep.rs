@@ -1,10 +1,14 @@
-//! Starts openraft and looks after it: the first election, contact with a majority, snapshots and purging.
+//! Starts openraft and looks after it: the first election, contact with a majority, snapshots, purging, and
+//! noticing that this controller is no longer wanted.
 
 use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use highwater_common::QuorumId;
+use highwater_common::metadata::Image;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Config, Instant as _, RaftMetrics, ServerState, SnapshotPolicy};
 use tokio::time::{self, Instant};
@@ -22,8 +26,19 @@ const KEPT_LOG_DIVISOR: u64 = 4;
 impl Quorum {
     /// Founds the quorum if need be, and runs in it. Returns only with a fault.
     pub async fn run(&self) -> io::Result<Infallible> {
+        let Err(fault) = self.take_part().await;
+        // openraft reports a level that is too high as a storage fault, in words of its own.
+        Err(self.with_image(Image::check_feature_level).err().map_or(fault, io::Error::other))
+    }
+
+    fn may_stand(&self) -> bool {
+        self.standing.lock().awaited().is_none()
+    }
+
+    async fn take_part(&self) -> io::Result<Infallible> {
         self.found().await?;
         let config = Config {
+            enable_elect: self.may_stand(),
             heartbeat_interval: HEARTBEAT.as_millis() as u64,
             election_timeout_min: MIN_ELECTION_TIMEOUT.as_millis() as u64,
             election_timeout_max: MAX_ELECTION_TIMEOUT.as_millis() as u64,
@@ -58,7 +73,7 @@ impl Quorum {
             {
                 break;
             }
-            if *voter == self.peers.me.voter {
+            if *voter == self.peers.me.voter && self.may_stand() {
                 raft.trigger().elect(true).await.map_err(io::Error::other)?;
             }
         }
@@ -69,12 +84,19 @@ impl Quorum {
         let mut metrics = raft.metrics();
         let (mut purged_for, mut next_ask) = (None, Instant::now());
         loop {
-            let (leadership, is_alone, snapshot) = {
+            if let Some(successor) = self.peers.successor.get() {
+                return self.retire(raft, *successor).await;
+            }
+            let (leadership, is_alone, is_member, snapshot) = {
                 let metrics = metrics.borrow_and_update();
                 metrics.running_state.clone().map_err(io::Error::other)?;
-                (leadership(&metrics), is_alone(&metrics), metrics.snapshot.map(|last| last.index))
+                let is_member = metrics.membership_config.get_node(&metrics.id).is_some();
+                (leadership(&metrics), is_alone(&metrics), is_member, metrics.snapshot.map(|last| last.index))
             };
             self.peers.leadership.send_if_modified(|current| std::mem::replace(current, leadership) != leadership);
+            self.note_removal(is_member);
+            self.settle_in().await?;
+            raft.runtime_config().elect(self.may_stand());
             // A sole voter that leads has no use for openraft's clock, which wakes it 33 times a second.
             raft.runtime_config().tick(!(is_alone && leadership.is_some()));
             if self.machine.bytes_since_snapshot() >= self.snapshot_after_bytes.max(1) && Instant::now() >= next_ask {
@@ -94,6 +116,32 @@ impl Quorum {
                 return Err(io::Error::other("the Raft task ended"));
             }
         }
+    }
+
+    /// The leader stops speaking to a voter as it removes it, so that one mostly learns of it by asking for votes.
+    fn note_removal(&self, is_member: bool) {
+        const REMOVED: &str = "this controller was removed from the quorum, and takes no part in it. Stop it, or add it \
+                               again with `highwater quorum add`";
+        let is_left_out = self.peers.told_removed.load(Ordering::Relaxed) || (!is_member && self.may_stand());
+        let is_removed = is_left_out && self.heard_within(CONTACT_TIMEOUT).is_none();
+        let before = std::mem::replace(&mut *self.waiting.lock(), is_removed.then(|| REMOVED.into()));
+        if is_removed && before.as_deref() != Some(REMOVED) {
+            tracing::warn!("{REMOVED}");
+        }
+    }
+
+    /// The process goes on, since a broker in it is needed by the recovered quorum.
+    async fn retire(&self, raft: &Raft, successor: QuorumId) -> io::Result<Infallible> {
+        let why = format!(
+            "a forced recovery has replaced this controller's quorum with {successor}, so it takes no part in either. \
+             Stop it, move {} away, start it, and add it with `highwater quorum add`",
+            self.folder.display()
+        );
+        tracing::warn!("{why}");
+        *self.waiting.lock() = Some(why);
+        self.peers.leadership.send_replace(None);
+        raft.shutdown().await.map_err(io::Error::other)?;
+        std::future::pending().await
     }
 }
 

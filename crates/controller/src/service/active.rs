@@ -101,7 +101,7 @@ impl Active {
         let now = Some(Timestamp::now());
         let mut observers = self.observers.lock();
         let earlier = observers.remove(&fetch.broker).and_then(|observer| observer.last_caught_up);
-        if observers.len() < MAX_OBSERVERS {
+        if fetch.broker.0 >= 0 && observers.len() < MAX_OBSERVERS {
             let observer = QuorumMember {
                 id: fetch.broker,
                 directory: Some(fetch.directory),

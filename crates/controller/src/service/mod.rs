@@ -14,7 +14,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use highwater_common::config::ControllerConfig;
-use highwater_common::control::DescribeQuorum;
+use highwater_common::control::{
+    AddVoter, DescribeQuorum, ListPredecessors, Reason, Refusal, RemoveVoter, VoterChange,
+};
 use highwater_net::LinkError;
 use highwater_net::protocol::{
     Affiliation, Answer, Declined, FetchMetadata, FetchSnapshot, Fetched, PeerMessage, Request, Response,
@@ -25,7 +27,7 @@ use tokio::task::JoinSet;
 use tokio::time;
 
 use self::active::Active;
-use crate::quorum::{Quorum, Role, blocking};
+use crate::quorum::{Obstacle, Quorum, Role, blocking};
 
 const MAX_CONNECTIONS: usize = 8192;
 /// A request that takes longer, behind a hung disk say, is declined, and its caller asks again.
@@ -57,7 +59,9 @@ impl Service {
             let ended = reign.await;
             *self.active.lock() = None;
             ended?;
-            tracing::warn!("no longer the active controller: out of contact with a majority, or replaced");
+            if !self.quorum.has_resigned(term) {
+                tracing::warn!("no longer the active controller: out of contact with a majority, or replaced");
+            }
         }
     }
 
@@ -77,16 +81,15 @@ impl Service {
     async fn serve(self: Arc<Self>, stream: TcpStream, peer: SocketAddr) {
         let mut beating = None;
         let ending = highwater_net::serve(stream, |greeting, request| {
-            let ours = self.quorum.affiliation();
             // Checked for every request: the quorum may have been founded since the greeting.
-            let is_foreign = ours.conflict(greeting).is_some();
-            if let (Request::Heartbeat(heartbeat), false) = (&request, is_foreign) {
+            let admitted = self.admit(greeting, &request);
+            if let (Request::Heartbeat(heartbeat), Ok(())) = (&request, &admitted) {
                 beating = Some((heartbeat.broker, heartbeat.epoch));
             }
             let (service, greeting) = (self.clone(), *greeting);
             async move {
-                if is_foreign {
-                    return Response::declined(Declined::Foreign(ours));
+                if let Err(declined) = admitted {
+                    return Response::declined(declined);
                 }
                 let response = time::timeout(ANSWER_TIMEOUT, service.answer(greeting, request)).await;
                 let response = response.unwrap_or_else(|_| Err(service.not_active("it could not answer in time")));
@@ -99,6 +102,24 @@ impl Service {
         }
         if let (Some((broker, epoch)), Ok(active)) = (beating, self.active()) {
             active.suspect(broker, epoch).await;
+        }
+    }
+
+    /// A broker of a quorum that this one replaced may register, which pins it to this one, and do nothing else.
+    fn admit(&self, greeting: &Affiliation, request: &Request) -> Answer<()> {
+        let ours = self.quorum.affiliation();
+        if ours.conflict(greeting).is_none() {
+            return Ok(());
+        }
+        let is_successor = greeting.cluster == ours.cluster
+            && greeting.quorum.is_some_and(|it| self.quorum.predecessors().contains(&it));
+        let successor = ours.quorum.filter(|_| is_successor).ok_or(Declined::Foreign(ours))?;
+        let why = "the quorum was recovered by force, and the broker has not registered since";
+        match request {
+            Request::Register(_) => Ok(()),
+            Request::Heartbeat(_) => Err(Declined::Refused(Refusal::new(Reason::StaleBrokerEpoch, why))),
+            Request::PeerMessage(_) => Err(Declined::Superseded(successor)),
+            _ => Err(self.not_active(why)),
         }
     }
 
@@ -126,6 +147,15 @@ impl Service {
                 let status = self.quorum.describe(&self.config.listener.listener, self.active()?.observers());
                 Response::to::<DescribeQuorum>(&status.ok_or_else(|| self.deposed()))
             }
+            Request::ListPredecessors(ListPredecessors) => {
+                Response::to::<ListPredecessors>(&self.active().map(|_| self.quorum.predecessors()))
+            }
+            Request::AddVoter(request) => {
+                Response::to::<AddVoter>(&self.change_voters(self.quorum.add_voter(request)).await)
+            }
+            Request::RemoveVoter(RemoveVoter { node }) => {
+                Response::to::<RemoveVoter>(&self.change_voters(self.quorum.remove_voter(node)).await)
+            }
             Request::Heartbeat(request) => self.decide(desk::Job::heartbeat(request)).await?,
             Request::Register(request) => {
                 let quorum = self.quorum.affiliation().quorum.ok_or_else(|| self.inactive())?;
@@ -143,6 +173,14 @@ impl Service {
         self.active()?.decide(job).await.ok_or_else(|| self.deposed())
     }
 
+    async fn change_voters(&self, change: impl Future<Output = Result<VoterChange, Obstacle>>) -> Answer<VoterChange> {
+        self.active()?;
+        change.await.map_err(|obstacle| match obstacle {
+            Obstacle::Refused(refusal) => Declined::Refused(refusal),
+            Obstacle::Passing(why) => self.not_active(&why),
+        })
+    }
+
     async fn fetch(&self, fetch: FetchMetadata) -> Answer<Fetched> {
         let applied = self.quorum.applied();
         if fetch.after > applied {
@@ -152,7 +190,7 @@ impl Service {
         self.active()?.observe(fetch, applied);
         if time::timeout(POLL_WAIT, self.quorum.applied_beyond(fetch.after)).await.is_err() {
             self.active()?;
-            return Ok(Fetched::Commits { commits: Vec::new(), through: fetch.after });
+            return Ok(Fetched::Commits { commits: Vec::new(), through: fetch.after, voters: self.quorum.voters() });
         }
         let quorum = self.quorum.clone();
         blocking(move || quorum.fetch(fetch.after)).await.map_err(|error| self.not_active(&error.to_string()))

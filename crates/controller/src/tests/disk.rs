@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use highwater_common::disk::{Disk, Entry, File, OsDisk, Space};
+use parking_lot::Mutex;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct WatchedDisk(Arc<Syncs>);
@@ -19,6 +20,9 @@ struct Syncs {
     fail_next: AtomicBool,
     begun: AtomicUsize,
     ended: AtomicUsize,
+    /// The file as of its last sync. The controller's other files are synced whole before they are relied on.
+    durable: Mutex<Vec<u8>>,
+    powerless: AtomicBool,
 }
 
 impl WatchedDisk {
@@ -28,6 +32,13 @@ impl WatchedDisk {
 
     pub fn fail_next_sync(&self) {
         self.0.fail_next.store(true, SeqCst);
+    }
+
+    /// No sync succeeds from now on. Gives what the device holds of the file.
+    pub fn cut_power(&self) -> Vec<u8> {
+        let durable = self.0.durable.lock();
+        self.0.powerless.store(true, SeqCst);
+        durable.clone()
     }
 
     pub fn syncs(&self) -> usize {
@@ -73,12 +84,20 @@ struct WatchedFile(Arc<dyn File>, Arc<Syncs>);
 impl File for WatchedFile {
     fn sync(&self) -> io::Result<()> {
         let (Self(file, syncs), deadline) = (self, super::patiently());
+        let mut contents = vec![0; file.size()? as usize];
+        file.read_at(0, &mut contents)?;
         syncs.begun.fetch_add(1, SeqCst);
         while syncs.holding.load(SeqCst) && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(1));
         }
         syncs.ended.fetch_add(1, SeqCst);
-        if syncs.fail_next.swap(false, SeqCst) { Err(io::Error::other("the device failed")) } else { file.sync() }
+        file.sync()?;
+        let mut durable = syncs.durable.lock();
+        if syncs.fail_next.swap(false, SeqCst) || syncs.powerless.load(SeqCst) {
+            return Err(io::Error::other("the device failed"));
+        }
+        *durable = contents;
+        Ok(())
     }
 
     pass_on! {

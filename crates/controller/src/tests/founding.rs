@@ -7,15 +7,9 @@ use highwater_common::control::DescribeQuorum;
 use highwater_common::{ClusterId, DirectoryId};
 use highwater_net::{CallError, ControllerClient};
 
+use super::patiently;
 use super::rig::{Broker, Rig, admin_of};
-use super::{eventually, patiently};
-use crate::{Role, StartError};
-
-async fn waits_saying(rig: &Rig, id: usize, words: &str) {
-    let says = || matches!(rig.controller(id).status().role, Role::Waiting(why) if why.contains(words));
-    eventually(&format!("controller {id} says {words:?}"), says).await;
-    assert!(!rig.controller(id).is_ready());
-}
+use crate::StartError;
 
 #[tokio::test]
 async fn a_sole_voter_may_take_any_port_and_keeps_its_quorum_over_a_restart() {
@@ -47,7 +41,7 @@ async fn a_quorum_is_founded_in_any_start_order_but_only_by_all_its_voters() {
         for id in others {
             rig.start(*id).await;
         }
-        waits_saying(&rig, order[0], &format!("{last} is missing")).await;
+        rig.waits_saying(order[0], &format!("{last} is missing")).await;
         rig.start(*last).await;
         rig.settled().await;
 
@@ -74,7 +68,7 @@ async fn a_wiped_controller_does_not_rejoin_under_either_directory_id() {
         fs::remove_dir_all(rig.files(0)).unwrap();
         rig.nodes[0].directory = directory;
         rig.start(0).await;
-        waits_saying(&rig, 0, "waits to be added").await;
+        rig.waits_saying(0, "waits to be added").await;
         broker.create(&format!("without-{directory}")).await;
         assert_eq!(rig.controller(0).status().last_offset.0, 0);
     }

@@ -4,12 +4,17 @@ mod brokers;
 mod disk;
 mod failures;
 mod founding;
+mod links;
+mod recovery;
 mod rig;
 mod snapshots;
+mod storms;
+mod voters;
 
 use std::time::{Duration, Instant};
 
 pub(crate) use self::disk::WatchedDisk;
+pub(crate) use self::rig::reserve;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 

@@ -18,7 +18,7 @@ use tokio::runtime::{self, Handle};
 use tokio::sync::oneshot;
 
 use super::{WatchedDisk, eventually, patiently};
-use crate::{Controller, StartError};
+use crate::{Controller, Role, StartError};
 
 pub struct Rig {
     pub cluster: ClusterId,
@@ -32,6 +32,8 @@ pub struct Node {
     pub address: Address,
     pub directory: DirectoryId,
     pub disk: WatchedDisk,
+    /// Its `controller.quorum.voters`, if that is not every node at its own address.
+    pub listed: Option<Vec<Voter>>,
     running: Option<Running>,
     folder: TempDir,
     /// Keeps the port from other tests, and refuses connections while the controller is down.
@@ -45,30 +47,27 @@ struct Running {
     _alive: oneshot::Sender<()>,
 }
 
-fn reserve() -> (Bound, Address) {
+pub fn reserve() -> (Bound, Address) {
     let bound = Bound::new(&"127.0.0.1:0".parse().unwrap()).unwrap();
     let address = Address { host: "127.0.0.1".into(), port: bound.port() };
     (bound, address)
 }
 
+impl Node {
+    pub fn blank() -> Self {
+        let ((_port, address), folder) = (reserve(), tempfile::tempdir().unwrap());
+        let (directory, disk) = (DirectoryId::random(), WatchedDisk::default());
+        Self { address, directory, disk, listed: None, running: None, folder, _port }
+    }
+}
+
 impl Rig {
     pub fn new(voters: usize) -> Self {
-        let node = |_| {
-            let ((_port, address), folder) = (reserve(), tempfile::tempdir().unwrap());
-            Node {
-                address,
-                directory: DirectoryId::random(),
-                disk: WatchedDisk::default(),
-                running: None,
-                folder,
-                _port,
-            }
-        };
         Self {
             cluster: ClusterId::random(),
             session_timeout: Duration::from_secs(600),
             snapshot_after_bytes: 20 << 20,
-            nodes: (0..voters).map(node).collect(),
+            nodes: (0..voters).map(|_| Node::blank()).collect(),
         }
     }
 
@@ -108,7 +107,7 @@ impl Rig {
         };
         NodeConfig {
             id: NodeId(id as i32),
-            voters: self.voters(),
+            voters: node.listed.clone().unwrap_or_else(|| self.voters()),
             broker: None,
             controller: Some(controller),
             admin: AdminConfig { listener: admin_of(id), required: false, advertised: None },
@@ -132,9 +131,26 @@ impl Rig {
         self.try_start(id).await.unwrap();
     }
 
-    /// A controller hands nothing over as it stops, so to the others this is a crash.
+    /// It hands nothing over, so to the others this is a crash.
     pub async fn stop(&mut self, id: usize) {
-        self.nodes[id].running.take().unwrap().controller.stop().await;
+        self.nodes[id].running.take().unwrap().controller.halt().await;
+    }
+
+    /// The machines lose their power at one moment, and with it all that their logs had not synced.
+    pub async fn cut_power(&mut self, ids: &[usize]) {
+        let durable: Vec<_> = ids.iter().map(|id| self.nodes[*id].disk.cut_power()).collect();
+        for (id, durable) in ids.iter().zip(durable) {
+            self.stop(*id).await;
+            std::fs::write(self.files(*id).join("log/db"), durable).unwrap();
+            self.nodes[*id].disk = WatchedDisk::default();
+        }
+    }
+
+    /// Waits until the controller says why it takes no part in a quorum.
+    pub async fn waits_saying(&self, id: usize, words: &str) {
+        let says = || matches!(self.controller(id).status().role, Role::Waiting(why) if why.contains(words));
+        eventually(&format!("controller {id} says {words:?}"), says).await;
+        assert!(!self.controller(id).is_ready());
     }
 
     /// Like SIGSTOP, until the result is dropped.
@@ -192,6 +208,10 @@ pub struct Broker {
 
 impl Broker {
     pub async fn join(rig: &Rig, id: i32) -> Self {
+        Self::join_by(rig.client(), id).await
+    }
+
+    pub async fn join_by(client: ControllerClient, id: i32) -> Self {
         let (port, address) = reserve();
         let listener = Bound::new(&address).unwrap().listen().unwrap();
         let registration = Registration {
@@ -205,7 +225,6 @@ impl Broker {
             min_isr: None,
             feature_level: highwater_common::metadata::FEATURE_LEVEL,
         };
-        let client = rig.client();
         let registered =
             client.call(&Register { registration, clean_stop: None, holdings: Vec::new() }, patiently()).await.unwrap();
         client.pin(registered.quorum);

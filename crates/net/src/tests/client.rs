@@ -123,12 +123,13 @@ async fn the_deadline_error_names_the_controller() {
 }
 
 #[tokio::test]
-async fn one_stray_controller_is_passed_over_and_a_majority_of_them_is_an_error() {
+async fn stray_controllers_are_passed_over_and_are_an_error_when_they_are_most_and_no_other_answers() {
     let theirs = Affiliation { cluster: highwater_common::ClusterId::random(), quorum: None };
     let stray = || declining(Declined::Foreign(theirs));
-    assert_eq!(ask(&client_of(&[stray(), active().0, active().0]), 0, patiently()).await, Ok(0));
+    assert_eq!(ask(&client_of(&[stray(), stray(), active().0]), 0, patiently()).await, Ok(0));
 
-    let Err(CallError::Foreign(why)) = ask(&client_of(&[stray(), stray(), active().0]), 0, patiently()).await else {
+    let (_dead, refusing) = reserve();
+    let Err(CallError::Foreign(why)) = ask(&client_of(&[stray(), stray(), refusing]), 0, patiently()).await else {
         panic!("two of three are foreign");
     };
     assert!(why.contains(&theirs.cluster.to_string()) && why.contains(&cluster().to_string()), "{why}");
@@ -150,9 +151,26 @@ async fn a_pin_reaches_a_lane_that_is_already_connected() {
 async fn a_follower_never_goes_backwards() {
     let (address, _) = stand_in(async |_, _| {
         let commits = vec![Commit { offset: MetadataOffset(5), at: Timestamp(0), records: Vec::new() }];
-        Response::to::<FetchMetadata>(&Ok(Fetched::Commits { commits, through: MetadataOffset(6) }))
+        Response::to::<FetchMetadata>(&Ok(Fetched::Commits { commits, through: MetadataOffset(6), voters: Vec::new() }))
     });
     let mut follower = MetadataFollower::new(client_of(&[address]), NodeId(9), DirectoryId::random());
     assert!(follower.next(MetadataOffset(4)).await.is_ok());
     assert!(matches!(follower.next(MetadataOffset(5)).await, Err(CallError::Unavailable(_))));
+}
+
+#[tokio::test]
+async fn voters_that_a_follower_hears_of_are_asked_when_the_configured_one_no_longer_serves() {
+    let successor = Voter { id: NodeId(7), address: active().0 };
+    let voters = vec![(successor.id, successor.address.clone())];
+    let (address, _) = stand_in(move |_, request| {
+        let fetched = Fetched::Commits { commits: Vec::new(), through: MetadataOffset(1), voters: voters.clone() };
+        std::future::ready(match request {
+            Request::FetchMetadata(_) => Response::to::<FetchMetadata>(&Ok(fetched)),
+            _ => Response::declined(Declined::NotActive { leader: None, why: "removed".into() }),
+        })
+    });
+    let client = client_of(&[address]);
+    MetadataFollower::new(client.clone(), NodeId(9), DirectoryId::random()).next(MetadataOffset(0)).await.unwrap();
+    assert_eq!(client.voters(), [successor]);
+    assert_eq!(ask(&client, 0, patiently()).await, Ok(0));
 }

@@ -192,17 +192,31 @@ fn list_reads(listing: &mut Listing) {
         last_contact: Some(Timestamp(11)),
         last_caught_up: Some(Timestamp(10)),
     };
-    let voters = vec![Voter { member: member.clone(), endpoint: Some(endpoint()), admin: Some(address()) }];
+    let voters = vec![Voter {
+        member: member.clone(),
+        endpoint: Some(endpoint()),
+        admin: Some(address()),
+        feature_level: Some(1),
+    }];
     let status =
         QuorumStatus { quorum: id('Q'), leader: broker, term: 3, committed: offset, voters, observers: vec![member] };
     listing.call("DescribeQuorum", DescribeQuorum, status);
 
     let commits = vec![Commit { offset, at: Timestamp(10), records: vec![Record::UnfenceBroker { broker }] }];
     let fetch = FetchMetadata { broker, directory: id('D'), after: MetadataOffset(8) };
-    listing.call("FetchMetadata", fetch, Fetched::Commits { commits, through: MetadataOffset(12) });
+    listing.call(
+        "FetchMetadata",
+        fetch,
+        Fetched::Commits { commits, through: MetadataOffset(12), voters: vec![(broker, address())] },
+    );
     listing.value("Fetched.Snapshot", Fetched::Snapshot { offset, size: 300 });
     listing.call("FetchSnapshot", FetchSnapshot { offset, position: 4 }, Some(Bytes::from("chunk")));
     listing.call("PeerMessage", PeerMessage("asked".into()), "answered".into());
+    let catching_up = VoterChange::CatchingUp { holds: Some(MetadataOffset(8)), needs: offset };
+    listing.call("AddVoter", AddVoter { node: broker, address: Some(address()) }, catching_up);
+    listing.call("RemoveVoter", RemoveVoter { node: broker }, VoterChange::Committed);
+    listing.call("ListPredecessors", ListPredecessors, vec![id('P')]);
+    listing.value("VoterChange.Needless", VoterChange::Needless);
 }
 
 fn list_declines(listing: &mut Listing) {
@@ -233,6 +247,7 @@ fn list_declines(listing: &mut Listing) {
     for (name, declined) in [
         ("Declined.Refused", Declined::Refused(Refusal::new(InvalidTopic, "no"))),
         ("Declined.NotActive", Declined::NotActive { leader: Some((NodeId(2), address())), why: "no".into() }),
+        ("Declined.Superseded", Declined::Superseded(id('Q'))),
         ("Declined.Foreign", Declined::Foreign(Affiliation { cluster: cluster(), quorum: Some(id('Q')) })),
     ] {
         listing.bytes(name, &Response::declined(declined).0);

@@ -1,10 +1,12 @@
 //! The bytes of all that the quorum stores and sends. A change to `golden.txt` is a change of format: it needs a new
 //! version, unless it only adds a line. Records and the image are pinned with the protocol, in `highwater-net`.
 
-use highwater_common::{Address, NodeId, QuorumId, codec};
+use highwater_common::metadata::Image;
+use highwater_common::{Address, ClusterId, NodeId, QuorumId, Timestamp, codec};
 use uuid::Uuid;
 
 use super::{entry, voter};
+use crate::quorum::backup::{BACKUP_FORMAT, Backup};
 use crate::quorum::founding::{Charter, STANDING_FORMAT, Standing};
 use crate::quorum::messages::*;
 use crate::quorum::snapshots::CHECKPOINT_FORMAT;
@@ -18,13 +20,27 @@ fn the_formats_are_as_they_were() {
     let vote = Vote { term: 3, candidate: voter(1), elected: true };
     let members = Members { voters: vec![[voter(1)].into()], addresses: [(voter(1), Some(address.clone()))].into() };
     let checkpoint = Checkpoint { last: later, members_since: earlier, members: members.clone() };
-    let charter = Charter { quorum: QuorumId(Uuid::from_u128(9)), voters: [(voter(1), address.clone())].into() };
-    let from = Sender { voter: voter(1), admin: Some(address) };
+    let charter = Charter {
+        quorum: QuorumId(Uuid::from_u128(9)),
+        voters: [(voter(1), address.clone())].into(),
+        predecessors: vec![QuorumId(Uuid::from_u128(8))],
+    };
+    let from = Sender { voter: voter(1), admin: Some(address), feature_level: 1 };
+    let committed = Position { term: 3, index: 5 };
+    let backup = Backup {
+        cluster: ClusterId(Uuid::from_u128(6)),
+        quorum: charter.quorum,
+        predecessors: charter.predecessors.clone(),
+        taken_at: Timestamp(5),
+        image: Image::default(),
+    };
 
     let stored = |content| ENTRY_FORMAT.seal(&Entry { position: Position { term: 3, index: 5 }, content });
     let request =
         |request| codec::encode(&Message::Raft { from: from.clone(), to: voter(2), request: Box::new(request) });
-    let report = |standing| codec::encode(&Report { voter: voter(1), listed: [NodeId(1), NodeId(2)].into(), standing });
+    let report = |standing| {
+        codec::encode(&Report { voter: voter(1), listed: [NodeId(1), NodeId(2)].into(), standing, feature_level: 1 })
+    };
     let append = Append { vote, previous: earlier, entries: vec![entry(3, 5, 1)], committed: None, has_majority: true };
     let candidacy = Candidacy { vote, last: later, invited: false };
     let chunk = SnapshotChunk { vote, checkpoint: checkpoint.clone(), size: 9, position: 4, bytes: "chunk".into() };
@@ -36,6 +52,8 @@ fn the_formats_are_as_they_were() {
         RaftReply::Ballot { vote, last: later, granted: false },
         RaftReply::ChunkTaken,
         RaftReply::SnapshotTaken(vote),
+        RaftReply::Handover { accepted: true },
+        RaftReply::Removed,
     ];
     let listing = [
         ("key", entry_key(5, 1)),
@@ -48,6 +66,10 @@ fn the_formats_are_as_they_were() {
         ("charter", STANDING_FORMAT.seal(&(voter(1), Standing::Founded(charter.clone())))),
         ("Inquire", codec::encode(&Message::Inquire)),
         ("Report.Blank", report(Standing::Blank)),
+        ("Report.Invited", report(Standing::Invited { charter: charter.clone(), committed })),
+        ("Invite", codec::encode(&Message::Invite { to: voter(2), charter: charter.clone(), committed })),
+        ("Handover", request(RaftRequest::Handover { vote, to: voter(2), last: later })),
+        ("backup", BACKUP_FORMAT.seal(&backup)),
         ("Report.Agreed", report(Standing::Agreed(charter))),
         ("Append", request(RaftRequest::Append(append))),
         ("PreVote", request(RaftRequest::PreVote(candidacy))),
