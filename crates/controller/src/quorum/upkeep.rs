@@ -55,7 +55,9 @@ impl Quorum {
         let raft = Raft::new(self.peers.me.voter, config, network, self.log.clone(), self.machine.clone()).await;
         let raft = raft.map_err(io::Error::other)?;
         let raft = self.raft.get_or_init(|| raft);
-        let (_, never) = tokio::try_join!(self.stand_early(raft), self.watch(raft))?;
+        // Standing fails only once openraft has stopped, and the watch knows why.
+        let stand_early = async { Ok(self.stand_early(raft).await) };
+        let (_, never) = tokio::try_join!(stand_early, self.watch(raft))?;
         match never {}
     }
 
@@ -87,18 +89,20 @@ impl Quorum {
             if let Some(successor) = self.peers.successor.get() {
                 return self.retire(raft, *successor).await;
             }
-            let (leadership, is_alone, is_member, snapshot) = {
+            let (leadership, has_no_peer, is_member, snapshot) = {
                 let metrics = metrics.borrow_and_update();
                 metrics.running_state.clone().map_err(io::Error::other)?;
-                let is_member = metrics.membership_config.get_node(&metrics.id).is_some();
-                (leadership(&metrics), is_alone(&metrics), is_member, metrics.snapshot.map(|last| last.index))
+                // The first report is empty.
+                let members = &metrics.membership_config;
+                let is_member = members.log_id().is_none() || members.get_node(&metrics.id).is_some();
+                (leadership(&metrics), members.nodes().count() == 1, is_member, metrics.snapshot.map(|last| last.index))
             };
             self.peers.leadership.send_if_modified(|current| std::mem::replace(current, leadership) != leadership);
             self.note_removal(is_member);
             self.settle_in().await?;
             raft.runtime_config().elect(self.may_stand());
-            // A sole voter that leads has no use for openraft's clock, which wakes it 33 times a second.
-            raft.runtime_config().tick(!(is_alone && leadership.is_some()));
+            // A leader with no voter or learner to call has no use for openraft's clock, which wakes it 33 times a second.
+            raft.runtime_config().tick(!(has_no_peer && leadership.is_some()));
             if self.machine.bytes_since_snapshot() >= self.snapshot_after_bytes.max(1) && Instant::now() >= next_ask {
                 // openraft ignores this while it is building one, yet reports again, so asking needs a pace.
                 next_ask = Instant::now() + HEARTBEAT;

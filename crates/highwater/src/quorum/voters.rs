@@ -42,6 +42,7 @@ impl Add {
     pub async fn run(self, out: Output) -> Result<()> {
         let (deadline, node) = (self.target.deadline(), self.controller.node);
         let (client, _) = connect(&self.target, deadline).await?;
+        let before = client.call(&DescribeQuorum, deadline).await?;
         output::say(format!("Adding controller {node}. It votes once it has caught up."));
         let change = loop {
             match client.call(&self.controller, deadline).await.map_err(|error| failure(node, "added", error))? {
@@ -51,7 +52,8 @@ impl Add {
                 change => break change,
             }
         };
-        let is_new = change == VoterChange::Committed;
+        // A request that is repeated after its first attempt committed finds nothing to do.
+        let is_new = change == VoterChange::Committed || before.voters.iter().all(|voter| voter.member.id != node);
         show(out, &client, node, is_new, if is_new { "is now a voter" } else { "is a voter already" }, deadline).await
     }
 }
