@@ -69,8 +69,12 @@ impl View {
         roles.into_iter().filter(|(_, has)| *has).map(|(role, _)| role.to_owned()).collect()
     }
 
+    fn listed(&self) -> &[Voter] {
+        self.voters.get().unwrap_or(&self.config.voters)
+    }
+
     fn endpoints(&self) -> Vec<Endpoint> {
-        let own = self.voters().into_iter().find(|voter| voter.id == self.config.id);
+        let own = self.listed().iter().find(|voter| voter.id == self.config.id).cloned();
         let as_controller = self.config.controller.as_ref().zip(own);
         let as_controller =
             as_controller.map(|(config, own)| Endpoint { address: own.address, ..config.listener.clone() });
@@ -118,7 +122,12 @@ impl Inspect for View {
     }
 
     fn voters(&self) -> Vec<Voter> {
-        self.voters.get().unwrap_or(&self.config.voters).clone()
+        // A broker follows the active controller, also when the controller beside it has been removed.
+        let known = match (self.broker.get(), self.controller.get()) {
+            (Some(broker), _) => broker.controller().voters(),
+            (None, controller) => controller.map(Controller::voters).unwrap_or_default(),
+        };
+        if known.is_empty() { self.listed().to_vec() } else { known }
     }
 
     fn with_image<T>(&self, read: impl FnOnce(&Image) -> T) -> Result<T, String> {
@@ -180,7 +189,10 @@ impl Inspect for View {
     async fn quorum(&self, deadline: Instant) -> Result<QuorumStatus, String> {
         let client = match self.broker.get() {
             Some(broker) => broker.controller().lane(),
-            None => ControllerClient::new(self.voters.get().ok_or(STARTING)?.clone(), self.cluster, None),
+            None => {
+                let quorum = self.controller.get().ok_or(STARTING)?.status().quorum;
+                ControllerClient::new(self.voters(), self.cluster, quorum)
+            }
         };
         client.call(&DescribeQuorum, deadline).await.map_err(|error| error.to_string())
     }
