@@ -16,6 +16,7 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tracing::{debug, warn};
 
+use super::chores;
 use crate::hosted::Hosted;
 use crate::node::Node;
 use crate::partition::{Cursor, Replicated};
@@ -262,6 +263,7 @@ impl Task {
 
     fn absorb(&mut self, response: FetchResponse) {
         let wall = Timestamp::now();
+        let has_cuts = response.responses.iter().flat_map(|topic| &topic.partitions).any(is_diverging);
         for topic in response.responses {
             for data in topic.partitions {
                 let id = PartitionId { topic: TopicId(topic.topic_id), index: data.partition_index };
@@ -290,7 +292,15 @@ impl Task {
                 }
             }
         }
+        // After an unclean election a cut can lower a high watermark, and the saved one must not outlive that.
+        if has_cuts && let Err(fault) = self.node.progress.track(true, || chores::save_high_watermarks(&self.node)) {
+            self.node.disk_failed(&fault);
+        }
     }
+}
+
+fn is_diverging(data: &PartitionData) -> bool {
+    data.diverging_epoch.epoch >= 0
 }
 
 /// Applies the leader's answer for one partition, and says whether it was meant to move the log's end.
@@ -307,7 +317,7 @@ fn replicate(
     }
     let batches = data.records.as_deref().unwrap_or_default();
     let diverging = &data.diverging_epoch;
-    let is_diverging = diverging.epoch >= 0;
+    let is_diverging = is_diverging(data);
     let answer = match is_diverging {
         true => {
             Replicated::Diverging(EpochEnd { epoch: LeaderEpoch(diverging.epoch), end: Offset(diverging.end_offset) })

@@ -14,7 +14,7 @@ use tokio::task::{JoinSet, block_in_place};
 use tracing::{debug, info};
 
 use super::roles::Roles;
-use super::{CONTROL_RETRY, listener};
+use super::{CONTROL_RETRY, chores, listener};
 use crate::core::{Session, Standing};
 use crate::node::{Node, Phase};
 
@@ -84,6 +84,10 @@ impl Follower {
             let recovered = scanned.recover().map_err(disk_failed)?;
             node.dir.set(recovered.dir).expect("logs are recovered once");
             self.roles.adopt(&image, recovered.logs).map_err(disk_failed)?;
+            // A saved high watermark beyond a log that was cut must not come to cover what is appended in its place.
+            if !node.replicas.read().is_empty() {
+                chores::save_high_watermarks(&node).map_err(disk_failed)?;
+            }
             bound = listeners;
         }
         if self.unopened.is_none() {
