@@ -5,7 +5,7 @@ import json
 import sys
 from dataclasses import replace
 
-from bench import client, failover, groups, produce_consume, rolling_restart, startup
+from bench import client, failover, groups, outage, produce_consume, rolling_restart, startup
 from bench.plan import SMOKE, Plan
 from bench.report import Report
 from harness import products
@@ -16,6 +16,7 @@ WORKLOADS = {
     "startup": startup.run,
     "groups": groups.run,
     "failover": failover.run,
+    "outage": outage.run,
     "rolling-restart": rolling_restart.run,
 }
 
@@ -28,7 +29,7 @@ def _arguments() -> argparse.Namespace:
         "--product",
         action="append",
         choices=products.NAMES,
-        help="may be repeated; default both, but only highwater where nodes are restarted",
+        help="may be repeated; default both, but for failover and rolling-restart only highwater",
     )
     parser.add_argument("--smoke", action="store_true", help="tiny sizes, to check the benchmark")
     parser.add_argument("--json", action="store_true", help="print every sample as JSON")

@@ -3,6 +3,8 @@
 import json
 import select
 import subprocess
+from pathlib import Path
+from typing import Self
 
 from harness import install
 from harness.admin import Topic
@@ -18,24 +20,17 @@ def program() -> Command:
     return [install.go_program(TESTS / "bench" / "load")]
 
 
-class Load:
-    """One run of the client against a topic."""
+class Client:
+    """A running client, which answers each line of input with a line of JSON."""
 
-    def __init__(self, mode: str, topic: Topic, **flags: object) -> None:
-        shared = {
-            "brokers": topic.cluster.bootstrap,
-            "topic": topic.name,
-            "partitions": len(topic.partitions()),
-        }
-        arguments = (f"-{name}={value}" for name, value in (shared | flags).items())
-        log = topic.cluster.folder / f"{mode}.log"
-        self._process = Process([*program(), *arguments, mode], log, subprocess.PIPE)
+    def __init__(self, command: Command, log: Path) -> None:
+        self._process = Process(command, log, subprocess.PIPE)
         child = self._process.child
         assert child.stdin
         assert child.stdout
         self._input, self._output = child.stdin, child.stdout
 
-    def __enter__(self) -> "Load":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -43,9 +38,16 @@ class Load:
 
     def next_success(self) -> float:
         """The Unix time at which a steady load first succeeds with an operation begun from now."""
+        self.ask()
+        return self.answer()
+
+    def ask(self) -> None:
+        """The first half of `next_success`, so that several clients can be timed together."""
         self._process.require_running()
         self._input.write(b"\n")
         self._input.flush()
+
+    def answer(self) -> float:
         return self._read(DEADLINE_SECONDS)["unix_seconds"]
 
     def result(self) -> dict[str, float]:
@@ -61,6 +63,19 @@ class Load:
             self._process.require_running()
         figures: dict[str, float] = json.loads(line)
         return figures
+
+
+class Load(Client):
+    """One run of the load client against a topic."""
+
+    def __init__(self, mode: str, topic: Topic, **flags: object) -> None:
+        shared = {
+            "brokers": topic.cluster.bootstrap,
+            "topic": topic.name,
+            "partitions": len(topic.partitions()),
+        }
+        arguments = (f"-{name}={value}" for name, value in (shared | flags).items())
+        super().__init__([*program(), *arguments, mode], topic.cluster.folder / f"{mode}.log")
 
 
 def measure(mode: str, topic: Topic, **flags: object) -> dict[str, float]:
