@@ -6,8 +6,8 @@ use openraft::async_runtime::WatchReceiver;
 
 use super::Quorum;
 
-/// By then, an election would have done as well.
-const HANDOVER_TIMEOUT: Duration = Duration::from_secs(1);
+/// Taking over is three syncs in a row, and this allows for slow disks. A successor that is silent is given up sooner.
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(3);
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
 impl Quorum {
