@@ -2,7 +2,8 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::{fs, io};
+use std::time::{Duration, Instant};
+use std::{fs, io, thread};
 
 use highwater_common::disk::OsDisk;
 use highwater_common::metadata::{Commit, Image};
@@ -11,7 +12,7 @@ use highwater_common::{Address, MetadataOffset, QuorumId};
 use super::founding::{STANDING_FILE, STANDING_FORMAT, Standing};
 use super::recovery;
 use super::snapshots::Snapshots;
-use super::store::{SLED_FOLDER, Store};
+use super::store::{LOCK_PATIENCE, SLED_FOLDER, Store};
 use super::types::{Content, Entry, Members, VoterId};
 
 #[derive(Debug)]
@@ -73,7 +74,13 @@ impl Remains {
         };
         // sled locks this file while it has it open.
         let log_file = fs::File::open(folder.join(SLED_FOLDER).join("db"))?;
-        log_file.try_lock_shared().map_err(|_| io::Error::other("its controller is running; stop it first"))?;
+        let started = Instant::now();
+        while log_file.try_lock_shared().is_err() {
+            if started.elapsed() > LOCK_PATIENCE {
+                return Err(io::Error::other("its controller is running; stop it first"));
+            }
+            thread::sleep(Duration::from_millis(5));
+        }
         // sled writes to whatever it opens.
         let copy = tempfile::tempdir()?;
         copy_folder(folder, copy.path())?;

@@ -31,7 +31,7 @@ const MAX_VALUE_BYTES: usize = 4 << 10;
 /// The default is 1 GiB. Nothing is read back while running, so this only has to hold the nodes being written.
 const CACHE_BYTES: u64 = 1 << 20;
 /// sled's background threads can hold its lock for a moment after it is dropped.
-const LOCK_PATIENCE: Duration = Duration::from_secs(2);
+pub(super) const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 const MAX_QUEUED_WRITES: usize = 1024;
 /// Purged entries are deleted this many values at a time, so that an append never waits behind a long purge.
 const SWEEP_VALUES: usize = 512;

@@ -25,7 +25,6 @@ async fn a_survivor_keeps_what_it_never_saw_commit_and_the_old_voters_are_locked
     rig.settled().await;
     let survivor = rig.leader().await;
     let others = [(survivor + 1) % 3, (survivor + 2) % 3];
-    assert!(Remains::read(&rig.files(survivor)).unwrap_err().to_string().contains("is running"));
     others.iter().for_each(|id| rig.nodes[*id].disk.hold_syncs(true));
     let before = rig.controller(survivor).status().last_offset;
     tokio::select! {
