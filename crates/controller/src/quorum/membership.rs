@@ -83,7 +83,9 @@ impl Quorum {
         let Report { voter, standing, feature_level, .. } = match self.inquire(node, Some(&address)).await {
             Ok(report) => report,
             Err(why) => {
-                return refuse(format!("controller {node} must be running, and in no other quorum, to be added: {why}"));
+                return refuse(format!(
+                    "controller {node} must be running, and in no other quorum, to be added: {why}"
+                ));
             }
         };
         let charter = self.standing.lock().charter().expect("a leader is in a quorum").clone();
