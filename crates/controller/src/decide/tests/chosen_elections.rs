@@ -20,11 +20,11 @@ impl Cluster {
     }
 
     fn last_cause(&mut self) -> Cause {
-        let causes = self.decider.take_records().into_iter().filter_map(|record| match record {
+        let last = self.decider.take_records().into_iter().rev().find_map(|record| match record {
             Record::ChangePartition { cause, .. } => Some(cause),
             _ => None,
         });
-        causes.last().unwrap()
+        last.unwrap()
     }
 }
 
