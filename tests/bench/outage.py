@@ -31,7 +31,9 @@ CLIENTS: dict[str, Settings] = {
         "retry.backoff.ms": 20,
         "retry.backoff.max.ms": 20,
         "reconnect.backoff.ms": 20,
-        "reconnect.backoff.max.ms": 20,
+        # Without room for jitter, the client can lock in step with its own attempts on the dead
+        # leader, and never ask another broker for metadata.
+        "reconnect.backoff.max.ms": 50,
     },
     "default Java client": {},
 }
