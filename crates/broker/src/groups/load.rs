@@ -1,6 +1,7 @@
 //! Reads a partition of the offsets topic into a shard's loader.
 
 use std::ops::ControlFlow;
+use std::time::Duration;
 
 use highwater_coordinator::Loader;
 use highwater_log::Wait;
@@ -10,11 +11,16 @@ use crate::hosted::Hosted;
 use crate::node::Node;
 
 const READ_BYTES: usize = 1 << 20;
+/// With no pause at all, the first of many members that start together has a generation to itself before the next one
+/// arrives. Undoing that takes a heartbeat interval, and two with a cooperative assignor.
+const MIN_INITIAL_DELAY: Duration = Duration::from_millis(100);
 
 /// Replays the whole log, committed or not: a leader never truncates, so all of it commits or the epoch ends.
 /// It waits for the disk.
 pub fn replay(node: &Node, hosted: &Hosted) -> Result<Loader, String> {
-    let mut loader = Loader::new(node.config.groups.clone(), rand::random());
+    let mut config = node.config.groups.clone();
+    config.initial_rebalance_delay = config.initial_rebalance_delay.max(MIN_INITIAL_DELAY);
+    let mut loader = Loader::new(config, rand::random());
     let (mut next, end) = hosted.look(|partition| (partition.log.start(), partition.log.end()));
     let mut buffer = Vec::new();
     while let Some(plan) = hosted.look(|it| it.log.plan_read(next.max(it.log.start()), end, READ_BYTES, true)) {
