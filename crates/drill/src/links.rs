@@ -14,7 +14,7 @@ use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, timeout_at};
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
 /// How often a target that is down is tried.
@@ -31,7 +31,7 @@ pub enum Fault {
     /// Nothing that the first node sends arrives, on any connection, and neither node is told. As with TCP's
     /// retransmissions, it all arrives once the link heals.
     BlackHole,
-    /// All that the first node sends arrives this much later.
+    /// All that the first node sends arrives this much later, or once the link heals.
     Delay(Duration),
 }
 
@@ -45,12 +45,15 @@ pub struct Route {
     /// What `from` dials.
     pub proxy: Address,
     pub target: Address,
+    /// Whether the target is a broker's listener, and not a controller's.
+    pub carries_records: bool,
 }
 
 /// Dropping it closes every proxy.
 #[derive(Debug)]
 pub struct Links {
-    faults: watch::Sender<Faults>,
+    /// Those on the ways to controller listeners, and those on the ways to brokers'.
+    faults: [watch::Sender<Faults>; 2],
     nodes: Vec<NodeId>,
     _stop: oneshot::Sender<()>,
 }
@@ -58,24 +61,24 @@ pub struct Links {
 impl Links {
     /// The proxies have a thread of their own, so that a busy caller is not itself a fault.
     pub fn start(routes: Vec<Route>) -> io::Result<Self> {
-        let (faults, (stop, stopped)) = (watch::Sender::new(Faults::new()), oneshot::channel());
+        let (faults, (stop, stopped)) = ([(); 2].map(|()| watch::Sender::new(Faults::new())), oneshot::channel());
         let mut nodes: Vec<_> = routes.iter().flat_map(|route| [route.from, route.to]).collect();
         nodes.sort();
         nodes.dedup();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         for route in routes {
-            runtime.spawn(Proxy { route, faults: faults.subscribe() }.run());
+            runtime.spawn(Proxy { faults: faults[usize::from(route.carries_records)].subscribe(), route }.run());
         }
         thread::Builder::new().name("links".into()).spawn(move || runtime.block_on(stopped))?;
         Ok(Self { faults, nodes, _stop: stop })
     }
 
     pub fn one_way(&self, from: NodeId, to: NodeId, fault: Fault) {
-        self.faults.send_modify(|faults| _ = faults.insert((from, to), fault));
+        self.change(|faults| _ = faults.insert((from, to), fault));
     }
 
     pub fn both_ways(&self, one: NodeId, other: NodeId, fault: Fault) {
-        self.faults.send_modify(|faults| faults.extend([((one, other), fault), ((other, one), fault)]));
+        self.change(|faults| faults.extend([((one, other), fault), ((other, one), fault)]));
     }
 
     /// Puts the fault on every link of `node`, both ways.
@@ -83,8 +86,17 @@ impl Links {
         self.nodes.iter().filter(|&&other| other != node).for_each(|&other| self.both_ways(node, other, fault));
     }
 
+    /// Puts the fault on all that `node` sends to and as a broker, and leaves its heartbeats and votes alone.
+    pub fn hamper_replication(&self, node: NodeId, fault: Fault) {
+        self.faults[1].send_modify(|faults| faults.extend(self.nodes.iter().map(|&other| ((node, other), fault))));
+    }
+
     pub fn heal(&self) {
-        self.faults.send_modify(Faults::clear);
+        self.change(Faults::clear);
+    }
+
+    fn change(&self, change: impl Fn(&mut Faults)) {
+        self.faults.iter().for_each(|faults| faults.send_modify(&change));
     }
 }
 
@@ -188,7 +200,7 @@ impl Proxy {
         let write = async {
             while let Some((due, chunk)) = arrivals.recv().await {
                 if due > Instant::now() {
-                    sleep_until(due).await;
+                    _ = timeout_at(due, self.until(|fault| fault.is_none(), way)).await;
                 }
                 self.until(|fault| fault != Some(Fault::BlackHole), way).await;
                 to.write_all(&chunk).await?;
@@ -222,7 +234,7 @@ mod tests {
             let any = Address { host: "127.0.0.1".into(), port: 0 };
             let ports = [(); 2].map(|()| Bound::new(&any).unwrap());
             let [proxy, target] = ports.each_ref().map(|bound| Address { port: bound.port(), ..any.clone() });
-            let route = Route { from: DIALLER, to: TARGET, proxy, target };
+            let route = Route { from: DIALLER, to: TARGET, proxy, target, carries_records: true };
             Self { links: Links::start(vec![route.clone()]).unwrap(), route, _ports: ports }
         }
 

@@ -8,7 +8,7 @@ use clap::{Args, value_parser};
 use highwater_common::config::{NodeConfig, Sources, is_loopback, is_wildcard};
 use highwater_common::identity::Storage;
 use highwater_common::{Address, ClusterId, NodeId};
-use highwater_drill::launcher::{LocalCluster, Plan, Shape};
+use highwater_drill::launcher::{LocalCluster, OWN_KEYS, Plan, Shape};
 use highwater_net::Bound;
 use serde::Serialize;
 
@@ -21,11 +21,6 @@ use crate::{server, topic};
 pub const HOST: &str = "127.0.0.1";
 pub const PORT: u16 = 9092;
 pub const ADMIN_PORT: u16 = 9644;
-
-/// The keys that say which node this is and where. `dev` sets them from its flags.
-const OWN_KEYS: &str = "process.roles node.id broker.id controller.quorum.voters controller.quorum.bootstrap.servers
-    controller.listener.names listeners advertised.listeners log.dirs log.dir metadata.log.dir admin.listener
-    admin.advertised.listener";
 
 #[derive(Args)]
 pub struct Dev {

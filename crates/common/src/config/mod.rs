@@ -20,5 +20,6 @@ pub use network::{is_loopback, is_wildcard};
 pub use node::{
     AdminConfig, BrokerConfig, ControllerConfig, GroupConfig, NodeConfig, Setting, Source, ValueType, Voter,
 };
+pub use properties::decode;
 pub use sources::{ConfigError, Sources, VARIABLE_PREFIX};
 pub use topic::{TOPIC_KEYS, TopicConfig, TopicKey};

@@ -17,7 +17,7 @@ pub(super) struct BadEscape {
 }
 
 /// Reads UTF-8, UTF-16 in either byte order, and else Latin-1, which is what Java assumes.
-pub(super) fn decode(bytes: &[u8]) -> String {
+pub fn decode(bytes: &[u8]) -> String {
     let utf16 = |unit: fn([u8; 2]) -> u16| {
         String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
     };

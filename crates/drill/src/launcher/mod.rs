@@ -18,7 +18,7 @@ use highwater_common::config::VARIABLE_PREFIX;
 use highwater_common::identity::{Identity, LOCK_FILE};
 use highwater_common::{Address, ClusterId, NodeId};
 use parking_lot::Mutex;
-pub use plan::{Node, Plan, Shape};
+pub use plan::{Node, OWN_KEYS, Plan, Shape};
 pub use rustix::process::Signal;
 
 use crate::links::Links;
@@ -41,6 +41,13 @@ impl std::fmt::Debug for LaunchError {
 
 fn failed_to<E: Display>(action: String) -> impl FnOnce(E) -> LaunchError {
     move |error| LaunchError(format!("cannot {action}: {error}"))
+}
+
+async fn end_of(child: &mut Child, deadline: Instant) -> Option<ExitStatus> {
+    while child.status().is_none() && Instant::now() < deadline {
+        tokio::time::sleep(POLL_INTERVAL).await;
+    }
+    child.status()
 }
 
 #[derive(Debug)]
@@ -137,13 +144,8 @@ impl LocalCluster {
     /// Starts a node that is not running, and does not wait for it.
     pub fn start(&self, id: NodeId) -> Result<(), LaunchError> {
         assert!(self.pid(id).is_none(), "node {id} is running");
-        let spawn = || {
-            let log = File::options().append(true).create(true).open(&self.node(id).log_file)?;
-            let mut command = self.command("server", id);
-            command.stdout(log.try_clone()?).stderr(log);
-            Child::spawn(command)
-        };
-        self.children.lock().insert(id, spawn().map_err(failed_to(format!("start node {id}")))?);
+        let child = self.spawn(id, self.command("server", id));
+        self.children.lock().insert(id, child.map_err(failed_to(format!("start node {id}")))?);
         Ok(())
     }
 
@@ -238,10 +240,33 @@ impl LocalCluster {
         String::from_utf8_lossy(&fs::read(&self.node(id).log_file).unwrap_or_default()).into_owned()
     }
 
-    /// The node's settings are in its file alone: variables meant for this process would apply to every node.
+    /// Runs an operator's command about a node to its end. What it prints goes to that node's log.
+    pub async fn operate(&self, id: NodeId, arguments: &[&str]) -> Result<(), LaunchError> {
+        let (mut command, line) = (self.program(), arguments.join(" "));
+        command.args(arguments);
+        let mut child = self.spawn(id, command).map_err(failed_to(format!("run `{line}`")))?;
+        match end_of(&mut child, Instant::now() + PATIENCE).await {
+            Some(status) if status.success() => Ok(()),
+            _ => Err(self.trouble(id, format!("could not be given `{line}`"))),
+        }
+    }
+
+    fn spawn(&self, id: NodeId, mut command: Command) -> std::io::Result<Child> {
+        let log = File::options().append(true).create(true).open(&self.node(id).log_file)?;
+        command.stdout(log.try_clone()?).stderr(log);
+        Child::spawn(command)
+    }
+
     fn command(&self, verb: &str, id: NodeId) -> Command {
+        let mut command = self.program();
+        command.arg(verb).arg("--config").arg(&self.node(id).config_file);
+        command
+    }
+
+    /// A node's settings are in its file alone: variables meant for this process would apply to every node.
+    fn program(&self) -> Command {
         let mut command = Command::new(&self.plan.binary);
-        command.arg(verb).arg("--config").arg(&self.node(id).config_file).stdin(Stdio::null());
+        command.stdin(Stdio::null());
         for (name, _) in std::env::vars_os() {
             if name.to_string_lossy().strip_prefix(VARIABLE_PREFIX).is_some_and(|rest| rest != "LOG") {
                 command.env_remove(name);
@@ -263,10 +288,7 @@ impl LocalCluster {
         }
         let mut outcome = Ok(());
         for (id, mut child) in stopping {
-            while child.status().is_none() && Instant::now() < deadline {
-                tokio::time::sleep(POLL_INTERVAL).await;
-            }
-            outcome = outcome.and(match child.status() {
+            outcome = outcome.and(match end_of(&mut child, deadline).await {
                 Some(status) if status.success() => Ok(()),
                 Some(status) => Err(self.trouble(id, format!("did not stop cleanly ({status})"))),
                 None => Err(self.trouble(id, format!("did not stop within {PATIENCE:?}, and was killed"))),

@@ -12,6 +12,12 @@ use crate::links::Route;
 
 const LOOPBACK: &str = "127.0.0.1";
 
+/// The keys that say which node this is and where. Whoever starts a local node sets them.
+pub const OWN_KEYS: &str =
+    "process.roles node.id broker.id controller.quorum.voters controller.quorum.bootstrap.servers
+    controller.listener.names listeners advertised.listeners log.dirs log.dir metadata.log.dir admin.listener
+    admin.advertised.listener";
+
 /// Node ids count from 1, controllers first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shape {
@@ -25,6 +31,8 @@ pub struct Plan {
     /// Gets a folder, a properties file and a log for each node. A used one is reopened.
     pub folder: PathBuf,
     pub shape: Shape,
+    /// Further brokers, after the nodes of the shape.
+    pub spare_brokers: u16,
     /// For every node.
     pub settings: Vec<(String, String)>,
     /// Where the brokers take clients. The other listeners are on loopback.
@@ -80,6 +88,7 @@ impl Plan {
             binary: binary.into(),
             folder: folder.into(),
             shape,
+            spare_brokers: 0,
             settings: Vec::new(),
             listen: LOOPBACK.into(),
             advertise: LOOPBACK.into(),
@@ -102,6 +111,7 @@ impl Plan {
             }
             Shape::Combined { nodes } => ["node"].repeat(nodes.into()),
         };
+        let kinds = kinds.into_iter().chain(["broker"].repeat(self.spare_brokers.into()));
         (1..).zip(kinds).map(|(id, kind)| (id, kind, format!("{kind}-{id}")))
     }
 
@@ -134,7 +144,8 @@ impl Plan {
         let pairs = nodes.iter().flat_map(|from| nodes.iter().map(move |to| (from.id, to)));
         for (from, to) in pairs.filter(|(from, to)| self.proxied && *from != to.id) {
             for target in to.broker.iter().chain(&to.controller).cloned() {
-                routes.push(Route { from, to: to.id, proxy: ports.on_loopback()?, target });
+                let carries_records = to.broker.as_ref() == Some(&target);
+                routes.push(Route { from, to: to.id, proxy: ports.on_loopback()?, target, carries_records });
             }
         }
         for node in &nodes {

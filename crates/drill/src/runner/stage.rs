@@ -1,0 +1,338 @@
+//! A drill's cluster: who plays which part, what is broken at present, and the doing of faults and cures.
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::fs;
+use std::time::{Duration, Instant};
+
+use highwater_admin::AdminClient;
+use highwater_admin::report::{Partition, Verification};
+use highwater_client::{Cluster, NewTopic};
+use highwater_common::control::Election;
+use highwater_common::{Address, NodeId};
+
+use super::{PATIENCE, TOPIC, Trouble, soon, until};
+use crate::launcher::{LocalCluster, Node, Plan};
+use crate::links::Fault;
+use crate::script::{Action, Script, Verb, Who};
+
+/// The nodes that a drill's names stand for. They keep their names while anything is broken.
+#[derive(Debug, Default)]
+pub struct Cast {
+    pub leader: Option<NodeId>,
+    followers: Vec<NodeId>,
+    pub active: Option<NodeId>,
+    standbys: Vec<NodeId>,
+}
+
+pub struct Stage {
+    cluster: LocalCluster,
+    spare: Option<NodeId>,
+    seed: u64,
+    /// The partition whose leader and followers the drill names.
+    pub watched: i32,
+    pub cast: Cast,
+    paused: BTreeSet<NodeId>,
+    /// The nodes with a fault on their links.
+    hampered: BTreeSet<NodeId>,
+    /// The nodes that the drill has started since the cluster first stood.
+    started: BTreeSet<NodeId>,
+    /// What the nodes that ended by themselves ended with.
+    ended: Vec<String>,
+}
+
+impl Stage {
+    pub fn create(mut plan: Plan, script: &Script, seed: u64) -> Result<Self, Trouble> {
+        let has_spare = script.actions().any(|action| action.nodes.contains(&Who::Spare));
+        plan.spare_brokers = has_spare.into();
+        plan.proxied = script.actions().any(|action| action.verb.needs_proxies());
+        let cluster = LocalCluster::create(plan)?;
+        Ok(Self {
+            spare: cluster.brokers().pop().filter(|_| has_spare),
+            cluster,
+            seed,
+            watched: (seed % u64::from(script.topic.partitions.0)) as i32,
+            cast: Cast::default(),
+            paused: BTreeSet::new(),
+            hampered: BTreeSet::new(),
+            started: BTreeSet::new(),
+            ended: Vec::new(),
+        })
+    }
+
+    /// Starts the cluster, and gives it the drill's topic.
+    pub async fn open(&mut self, script: &Script) -> Result<(), Trouble> {
+        self.members().try_for_each(|node| self.cluster.start(node.id))?;
+        self.settle().await?;
+        let topic = NewTopic {
+            name: TOPIC.into(),
+            partitions: Some(script.topic.partitions.0 as i32),
+            replication_factor: script.topic.replication_factor.as_ref().map(|it| it.get_ref().0 as i16),
+            assignments: Vec::new(),
+            configs: script.topic.settings.clone(),
+        };
+        self.client().create_topic(&topic, Instant::now() + PATIENCE).await?;
+        self.settle().await?;
+        self.recast().await
+    }
+
+    /// The nodes of the topology, which the spare broker is not among.
+    fn members(&self) -> impl Iterator<Item = &Node> {
+        self.cluster.nodes().iter().filter(|node| Some(node.id) != self.spare)
+    }
+
+    pub fn bootstrap(&self) -> Vec<Address> {
+        self.members().filter_map(|node| node.broker.clone()).collect()
+    }
+
+    pub fn admins(&self) -> Vec<Address> {
+        self.members().map(|node| node.admin.clone()).collect()
+    }
+
+    fn runs(&self, id: NodeId) -> bool {
+        self.cluster.pid(id).is_some()
+    }
+
+    /// The node whose word counts: one that can answer, if possible one that is not cut off, and then a broker.
+    fn witness(&self) -> Result<&Node, Trouble> {
+        let awake = self.members().filter(|node| self.runs(node.id) && !self.paused.contains(&node.id));
+        let best = awake.min_by_key(|node| (self.hampered.contains(&node.id), node.broker.is_none()));
+        best.ok_or_else(|| Trouble::new("no node is running"))
+    }
+
+    pub fn admin(&self) -> Result<AdminClient, Trouble> {
+        Ok(self.cluster.admin_of(self.witness()?.id))
+    }
+
+    /// A new client, which tries the witness first.
+    pub fn client(&self) -> Cluster {
+        let first = self.witness().ok().and_then(|node| node.broker.clone());
+        let others = self.bootstrap().into_iter().filter(|address| Some(address) != first.as_ref());
+        Cluster::new(first.clone().into_iter().chain(others), "drill")
+    }
+
+    pub async fn partition(&self) -> Result<Partition, Trouble> {
+        let partitions = self.admin()?.topic(TOPIC, soon()).await?.partitions;
+        partitions.into_iter().nth(self.watched as usize).ok_or_else(|| Trouble::new("the partition is missing"))
+    }
+
+    /// Whether every running broker that the drill has started is ready, which takes a registration.
+    pub async fn registered(&self) -> Result<String, Trouble> {
+        let brokers = self.cluster.brokers().into_iter().filter(|id| self.started.contains(id) && self.runs(*id));
+        let brokers = Vec::from_iter(brokers);
+        if brokers.is_empty() {
+            return Err(Trouble::new("no broker that the drill has started is running"));
+        }
+        for &id in &brokers {
+            self.cluster.admin_of(id).ready(soon()).await.map_err(|why| Trouble::new(format!("broker {id}: {why}")))?;
+        }
+        Ok(format!("registered: {}", list(&brokers)))
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.paused.is_empty() && self.hampered.is_empty() && self.members().all(|node| self.runs(node.id))
+    }
+
+    /// Gives the names to the nodes that have those parts now. The seed orders followers and standbys.
+    pub async fn recast(&mut self) -> Result<(), Trouble> {
+        let besides = |one: NodeId, mut others: Vec<NodeId>| {
+            others.retain(|&id| id != one);
+            let turns = self.seed.checked_rem(others.len() as u64).unwrap_or(0);
+            others.rotate_left(turns as usize);
+            others
+        };
+        let look = async || {
+            let partition = self.partition().await?;
+            let leader = NodeId(partition.leader_id.ok_or_else(|| Trouble::new("the partition has no leader"))?);
+            let followers = besides(leader, partition.replicas.iter().map(|it| NodeId(it.node_id)).collect());
+            let active = NodeId(self.admin()?.quorum(soon()).await?.leader_id);
+            let standbys = besides(active, self.cluster.controllers());
+            Ok(Cast { leader: Some(leader), followers, active: Some(active), standbys })
+        };
+        self.cast = until(PATIENCE, look).await?;
+        Ok(())
+    }
+
+    pub fn nodes_of(&self, action: &Action) -> Result<Vec<NodeId>, Trouble> {
+        let members = |is: fn(&Node) -> bool| self.members().filter(|node| is(node)).map(|node| node.id).collect();
+        let mut all = Vec::new();
+        for who in &action.nodes {
+            let found: Vec<_> = match *who {
+                Who::Id(id) => vec![id],
+                Who::Leader => self.cast.leader.into_iter().collect(),
+                Who::Follower(rank) => self.cast.followers.get(rank).copied().into_iter().collect(),
+                Who::ActiveController => self.cast.active.into_iter().collect(),
+                Who::Standby(rank) => self.cast.standbys.get(rank).copied().into_iter().collect(),
+                Who::Spare => self.spare.into_iter().collect(),
+                Who::Brokers => members(|node| node.broker.is_some()),
+                Who::Controllers => members(|node| node.controller.is_some()),
+                Who::All => members(|_| true),
+            };
+            if found.is_empty() {
+                return Err(Trouble::new(format!("the replica count is only {}", self.cast.followers.len() + 1)));
+            }
+            all.extend(Vec::from_iter(found.into_iter().filter(|id| !all.contains(id))));
+        }
+        Ok(all)
+    }
+
+    /// Does an action that names a node.
+    pub async fn apply(&mut self, action: &Action, id: NodeId) -> Result<(), Trouble> {
+        self.note_endings();
+        let node = self.cluster.node(id).clone();
+        let require =
+            |holds: bool, state| holds.then_some(()).ok_or_else(|| Trouble::new(format!("node {id} {state}")));
+        if matches!(action.verb, Verb::EraseMetadata | Verb::ForceRecovery | Verb::AddVoter) {
+            require(node.controller.is_some(), "is no controller")?;
+        }
+        match action.verb {
+            Verb::Kill => self.cluster.kill(id),
+            Verb::Stop => self.cluster.terminate(id).await?,
+            Verb::Start => self.start(id)?,
+            Verb::Restart => {
+                self.cluster.terminate(id).await?;
+                self.start(id)?;
+                self.cluster.wait_in_sync(id).await?;
+            }
+            Verb::Pause => {
+                require(self.runs(id), "is not running")?;
+                self.cluster.pause(id);
+                self.paused.insert(id);
+            }
+            Verb::Resume => self.resume(id),
+            Verb::Isolate => self.cluster.links().isolate(id, Fault::BlackHole),
+            Verb::Disconnect => self.cluster.links().isolate(id, Fault::Cut),
+            Verb::Delay => self.cluster.links().isolate(id, Fault::Delay(action.time)),
+            Verb::Slow => self.cluster.links().hamper_replication(id, Fault::Delay(action.time)),
+            Verb::EraseMetadata => {
+                require(!self.runs(id), "is running")?;
+                fs::remove_dir_all(node.data_dir.join("__cluster_metadata"))?;
+            }
+            Verb::ForceRecovery => {
+                let config = node.config_file.to_string_lossy();
+                self.cluster.operate(id, &["quorum", "recover", "--accept-loss", "--config", &config]).await?;
+            }
+            Verb::AddVoter => {
+                let voter = format!("{id}@{}", node.controller.expect("it is a controller"));
+                let admin = self.witness()?.admin.to_string();
+                // The command refuses a controller that has yet to listen.
+                until(PATIENCE, async || {
+                    Ok(self.cluster.operate(id, &["quorum", "add", &voter, "--admin", &admin]).await?)
+                })
+                .await?;
+            }
+            Verb::Heal | Verb::Wait | Verb::ElectPreferred | Verb::ElectUnclean | Verb::CrashConsumers => {
+                unreachable!("{:?} names no node", action.verb)
+            }
+        }
+        self.hampered.extend(action.verb.needs_proxies().then_some(id));
+        self.paused.retain(|&id| self.cluster.pid(id).is_some());
+        Ok(())
+    }
+
+    /// Stops the nodes where they stand, so that none sees the death of another that is killed with it.
+    pub fn freeze(&self, nodes: &[NodeId]) {
+        nodes.iter().filter(|&&id| self.runs(id)).for_each(|&id| self.cluster.pause(id));
+    }
+
+    fn start(&mut self, id: NodeId) -> Result<(), Trouble> {
+        if !self.runs(id) {
+            self.cluster.start(id)?;
+            self.started.insert(id);
+        }
+        Ok(())
+    }
+
+    fn resume(&mut self, id: NodeId) {
+        if self.paused.remove(&id) && self.runs(id) {
+            self.cluster.resume(id);
+        }
+    }
+
+    pub fn heal_links(&mut self) {
+        if !std::mem::take(&mut self.hampered).is_empty() {
+            self.cluster.links().heal();
+        }
+    }
+
+    /// An unclean election is repeated until it has taken place, since it needs an offline partition and a replica.
+    pub async fn elect(&self, election: Election) -> Result<(), Trouble> {
+        let attempt = async || {
+            let outcomes = self.client().elect_leaders(election, None, soon()).await?;
+            let mut elected = false;
+            for (_, outcome) in outcomes.into_iter().filter(|((topic, _), _)| topic == TOPIC) {
+                elected |= outcome?;
+            }
+            let is_done = elected || election != Election::Unclean;
+            is_done.then_some(()).ok_or_else(|| Trouble::new("no partition of the topic is offline"))
+        };
+        until(PATIENCE, attempt).await
+    }
+
+    /// Undoes every fault, and waits until the cluster is healthy.
+    pub async fn heal(&mut self) -> Result<(), Trouble> {
+        self.note_endings();
+        self.heal_links();
+        for id in Vec::from_iter(self.members().map(|node| node.id).chain(self.started.iter().copied())) {
+            self.resume(id);
+            self.start(id)?;
+        }
+        self.settle().await
+    }
+
+    async fn settle(&self) -> Result<(), Trouble> {
+        for node in self.members() {
+            self.cluster.wait_in_sync(node.id).await?;
+        }
+        let look = async || {
+            let health = self.admin()?.health(soon()).await?;
+            let (control, data) = (health.control_plane, health.data_plane);
+            if data.brokers.len() < self.bootstrap().len() {
+                return Err(Trouble::new(format!("only {} brokers have registered", data.brokers.len())));
+            }
+            health
+                .healthy
+                .then_some(())
+                .ok_or_else(|| Trouble::new([control.reasons, data.reasons].concat().join("; ")))
+        };
+        until(PATIENCE, look).await
+    }
+
+    /// Fails if the cluster's parts disagree, or cannot all be compared.
+    pub async fn verify(&self) -> Result<String, Trouble> {
+        const STEP_TIMEOUT: Duration = Duration::from_secs(30);
+        let (admin, mut sum) = (self.admin()?, Verification::default());
+        loop {
+            sum.add(admin.verify(None, sum.next.as_deref(), Instant::now() + STEP_TIMEOUT).await?);
+            if sum.next.is_none() {
+                break;
+            }
+        }
+        let found = sum.disagreements.iter().map(|it| match it.topic.as_ref().zip(it.partition) {
+            Some((topic, partition)) => format!("{topic}-{partition}: {}", it.detail),
+            None => it.detail.clone(),
+        });
+        let found = Vec::from_iter(found.chain(sum.unreachable.iter().map(|it| it.reason.clone())).take(5));
+        if !found.is_empty() {
+            return Err(Trouble::new(found.join("; ")));
+        }
+        Ok(format!("{} partitions and {} groups agree", sum.partitions, sum.groups))
+    }
+
+    fn note_endings(&mut self) {
+        for (id, status) in self.cluster.exited() {
+            self.cluster.kill(id);
+            self.ended.push(format!("node {id} ended ({status})"));
+        }
+    }
+
+    /// Fails if a node has ended that the drill did not end.
+    pub fn survival(&mut self) -> Result<String, Trouble> {
+        self.note_endings();
+        if self.ended.is_empty() { Ok("none did".into()) } else { Err(Trouble::new(self.ended.join("; "))) }
+    }
+}
+
+pub fn list(items: &[impl Display]) -> String {
+    Vec::from_iter(items.iter().map(ToString::to_string)).join(", ")
+}
