@@ -155,7 +155,8 @@ const NODE_KEYS: &[Key] = keys! {
     "max.request.partition.size.limit": Broker, Int(1), "2000",
         "The most partitions in one DescribeTopicPartitions reply.";
     "producer.id.expiration.ms": Broker, Int(1), "86400000", "How long a partition remembers an idle producer.";
-    "group.initial.rebalance.delay.ms": Broker, Int(0), "3000", "How long a new group waits for more members.";
+    "group.initial.rebalance.delay.ms": Broker, Int(0), "3000",
+        "How long a new classic group waits for more members, though never less than 100 ms.";
     "group.min.session.timeout.ms": Broker, Int(0), "6000", "The least session timeout of a classic group's member.";
     "group.max.session.timeout.ms": Broker, Int(0), "1800000",
         "The greatest session timeout of a classic group's member.";
