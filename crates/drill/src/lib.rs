@@ -5,3 +5,7 @@
 pub mod launcher;
 pub mod ledger;
 pub mod links;
+pub mod observe;
+pub mod report;
+pub mod runner;
+pub mod script;

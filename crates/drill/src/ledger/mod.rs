@@ -4,15 +4,18 @@
 //! It is a client like any other, and knows nothing of the faults that the cluster meets meanwhile.
 
 mod check;
+mod file;
 mod load;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
-use std::time::Duration;
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 pub use check::Findings;
+pub use file::{MAX_SAVED_RECORD_BYTES, MAX_SAVED_RECORDS};
 use highwater_common::Offset;
-pub use load::{Load, LoadOptions};
+pub use load::{Counts, Load, LoadOptions};
 
 /// What the cluster said of one send.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +31,8 @@ pub enum Fate {
 pub struct Entry {
     pub partition: i32,
     pub fate: Fate,
+    /// When it was sent, counted from [`Ledger::started`].
+    pub sent: Duration,
     /// From sending it until its fate was known.
     pub took: Duration,
 }
@@ -39,10 +44,20 @@ pub struct Ledger {
     pub entries: Vec<Entry>,
     /// What the first send that was not acknowledged ran into.
     pub first_error: Option<String>,
+    /// How many sends ended in each kind of error.
+    pub errors: BTreeMap<String, u64>,
+    /// Whether the load's acknowledgements did not wait for the ISR.
+    pub allowed_to_lose: bool,
+    pub started: Instant,
     stamp: Stamp,
 }
 
 impl Ledger {
+    fn new(topic: &str, stamp: Stamp, allowed_to_lose: bool) -> Self {
+        let (entries, errors, started) = (Vec::new(), BTreeMap::new(), Instant::now());
+        Self { topic: topic.into(), entries, first_error: None, errors, allowed_to_lose, started, stamp }
+    }
+
     /// The longest that an acknowledgement took. Under a steady load, that is the longest outage.
     pub fn longest_wait(&self) -> Duration {
         let acknowledged = self.entries.iter().filter(|entry| matches!(entry.fate, Fate::Acknowledged(_)));

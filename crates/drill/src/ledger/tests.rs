@@ -4,11 +4,11 @@ use super::check::Checker;
 use super::*;
 
 /// Records 0 to 2 are acknowledged at their own numbers, 3 is refused, and 4 unknown. All are for partition 0.
-fn ledger() -> Ledger {
+pub(crate) fn ledger() -> Ledger {
     let acknowledged = [0, 1, 2].map(|offset| Fate::Acknowledged(Offset(offset)));
     let fates = acknowledged.into_iter().chain([Fate::Refused, Fate::Unknown]);
-    let entries = fates.map(|fate| Entry { partition: 0, fate, took: Duration::ZERO }).collect();
-    Ledger { topic: "t".into(), entries, first_error: None, stamp: Stamp { prefix: "run ".into(), record_bytes: 20 } }
+    let entries = fates.map(|fate| Entry { partition: 0, fate, sent: Duration::ZERO, took: Duration::ZERO }).collect();
+    Ledger { entries, ..Ledger::new("t", Stamp { prefix: "run ".into(), record_bytes: 20 }, false) }
 }
 
 fn check_values(partition: i32, log: &[Vec<u8>]) -> Findings {
@@ -81,4 +81,44 @@ fn a_changed_byte_and_a_record_that_was_never_sent_are_caught() {
 #[test]
 fn a_load_without_an_acknowledgement_does_not_pass() {
     assert!(!Checker::new(&Ledger { entries: vec![], ..ledger() }).finish().passed());
+}
+
+const SAVED: &str = "highwater-ledger 1\nload t 1 all run 20\nsending 5\n0 0 0 at 0\n1 0 0 at 1\n2 0 0 at 2\n\
+                     3 0 0 refused\n4 0 0 unknown\n";
+
+#[test]
+fn the_file_keeps_its_form() {
+    let (ledger, saved) = (ledger(), tempfile::NamedTempFile::new().unwrap());
+    let mut file = file::LedgerFile::new(saved.reopen().unwrap(), &ledger, 1);
+    file.announce(5).unwrap();
+    ledger.entries.iter().enumerate().for_each(|(number, entry)| file.settle(number, entry));
+    file.close().unwrap();
+    assert_eq!(std::fs::read_to_string(&saved).unwrap(), SAVED);
+    let read = Ledger::read(SAVED.as_bytes()).unwrap();
+    assert_eq!((read.stamp.value(4), read.entries), (ledger.stamp.value(4), ledger.entries));
+}
+
+#[test]
+fn a_file_that_is_cut_anywhere_claims_nothing_false() {
+    for length in SAVED.find("sending").unwrap()..SAVED.len() {
+        let read = Ledger::read(&SAVED.as_bytes()[..length]).unwrap();
+        assert!(
+            read.entries.iter().zip(ledger().entries).all(|(it, real)| [real.fate, Fate::Unknown].contains(&it.fate))
+        );
+    }
+}
+
+#[test]
+fn a_damaged_file_is_an_error_with_its_line() {
+    for (from, to, why) in [
+        ("ledger 1", "ledger 2", "a later release's"),
+        ("t 1", "t 0", "line 2"),
+        ("run 20", "run 99999999999", "line 2"),
+        ("sending 5", "sending 99999999999", "line 3"),
+        ("sending 5", "sending 4", "line 8"),
+        ("refused", &"x".repeat(1000), "line 7"),
+    ] {
+        let error = Ledger::read(SAVED.replace(from, to).as_bytes()).unwrap_err().to_string();
+        assert!(error.contains(why), "{error}");
+    }
 }
