@@ -4,6 +4,7 @@
 mod bad_input;
 mod checks;
 mod commands;
+mod drills;
 mod failover;
 mod forced_recovery;
 mod group_commands;
@@ -18,3 +19,4 @@ mod replication;
 mod runbook;
 mod scene;
 mod voters;
+mod watch;

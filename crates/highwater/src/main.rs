@@ -6,6 +6,7 @@ mod args;
 mod cluster;
 mod confirm;
 mod dev;
+mod drill;
 mod group;
 mod node;
 mod output;
@@ -56,6 +57,8 @@ enum Command {
     Cluster(cluster::Cluster),
     /// Inspect the controllers' quorum
     Quorum(quorum::Quorum),
+    /// Break a cluster on purpose, and account for every record
+    Drill(drill::Drill),
 }
 
 fn main() -> ExitCode {
@@ -93,6 +96,7 @@ fn run(Cli { command, json }: Cli) -> Result<()> {
             Command::Group(group) => group.run(out).await,
             Command::Cluster(cluster) => cluster.run(out).await,
             Command::Quorum(quorum) => quorum.run(out).await,
+            Command::Drill(drill) => drill.run(out).await,
         }
     });
     // A read of standard input, or a name lookup, cannot be cancelled and would hold up the exit.
