@@ -326,6 +326,14 @@ fn dev_runs_a_split_cluster_whose_nodes_never_outlive_it() {
     run(home.path(), "dev --port 0 --admin-port 0 --controllers 3 --brokers 2").fails(1, &["shape"]);
 }
 
+#[test]
+fn dev_makes_topics_on_fewer_brokers_than_three_controllers_would_wait_for() {
+    let home = tempdir().unwrap();
+    let dev = Dev::start(home.path(), "--controllers 3 --brokers 1 --topic orders:2");
+    let line = format!("topic offsets orders --json --admin {}", dev.banner["admin"].as_str().unwrap());
+    assert_eq!(run(home.path(), &line).json()["partitions"].as_array().unwrap().len(), 2);
+}
+
 #[tokio::test]
 async fn a_broker_without_a_quorum_is_live_but_not_ready_and_stops_when_asked() {
     let home = tempdir().unwrap();

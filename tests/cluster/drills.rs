@@ -25,6 +25,35 @@ hold = "300ms"
 expect = { leader = "moved", writes = "flow" }
 "#;
 
+/// The actions that no built-in drill takes.
+const OTHER_ACTIONS: &str = r#"
+topology = { controllers = 1, brokers = 3 }
+topic = { partitions = 1 }
+
+[[phase]]
+name = "leader paused"
+do = ["wait 300ms", "pause leader"]
+expect = { leader = "moved", isr = 2 }
+
+[[phase]]
+name = "resumed"
+do = ["resume leader"]
+hold = "100ms"
+expect = { isr = 3, writes = "flow" }
+
+[[phase]]
+name = "preferred leader"
+do = ["elect-preferred"]
+hold = "100ms"
+expect = { leader = "moved", writes = "flow" }
+
+[[phase]]
+name = "one follower gone and one late"
+do = ["disconnect follower", "delay other-follower 20ms"]
+hold = "300ms"
+expect = { leader = "unchanged", isr = 2, writes = "flow" }
+"#;
+
 const ONE_NODE: &str = "modes = ['combined']\ntopology.combined_nodes = 1\n[[phase]]\nname = 'only'\n";
 
 /// `highwater drill` with the words of `line`, in `folder`.
@@ -80,6 +109,13 @@ fn drills_that_pass_leave_only_their_reports() {
 fn the_loss_of_acks_1_at_an_isolated_leader_is_counted_apart() {
     let records = &run(tempdir().unwrap().path(), "isolated-leader", 0)[0]["records"];
     assert!(records["lost"] == 0 && records["lost_as_allowed"].as_u64() > Some(0), "{records}");
+}
+
+#[test]
+fn a_teams_own_drill_can_pause_elect_disconnect_and_delay() {
+    let folder = tempdir().unwrap();
+    fs::write(folder.path().join("ours.toml"), OTHER_ACTIONS).unwrap();
+    assert_eq!(run(folder.path(), "ours.toml", 0)[0]["phases"][3]["data"]["min_isr_size"], 2);
 }
 
 #[test]

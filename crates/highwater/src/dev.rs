@@ -169,12 +169,18 @@ impl Dev {
     async fn run_cluster(
         &self,
         combined: &NodeConfig,
-        settings: Vec<(String, String)>,
+        mut settings: Vec<(String, String)>,
         folder: &Path,
         out: Output,
         signals: &mut StopSignals,
     ) -> Result<()> {
-        let shape = Shape::Split { controllers: self.controllers.unwrap_or(1), brokers: self.brokers.unwrap_or(1) };
+        const FACTOR: &str = "default.replication.factor";
+        let brokers = self.brokers.unwrap_or(1);
+        // Three controllers would otherwise have every new topic wait for a third broker, which never comes.
+        if brokers < 3 && settings.iter().all(|(key, _)| key != FACTOR) {
+            settings.push((FACTOR.into(), brokers.to_string()));
+        }
+        let shape = Shape::Split { controllers: self.controllers.unwrap_or(1), brokers };
         let advertise = combined.broker.as_ref().expect("dev has a broker").advertised[0].address.host.clone();
         let mut admin = combined.admin.listener.clone();
         if self.admin_port.is_none()
