@@ -1,8 +1,10 @@
 //! The loss of any one node costs no acknowledged record.
 
+use highwater_client::{Acks, Outcome};
+use highwater_common::Offset;
 use highwater_drill::launcher::Shape;
 
-use crate::scene::{COMBINED, PATIENCE, SPLIT, Scene};
+use crate::scene::{COMBINED, PATIENCE, SPLIT, Scene, until};
 
 async fn kill_the_leader_ten_times(shape: Shape) {
     let scene = Scene::new(shape, 3, &[]).await;
@@ -68,4 +70,27 @@ async fn every_node_can_be_restarted_in_turn_under_load() {
     assert_eq!(ledger.first_error, None);
     scene.assert_intact(&ledger).await;
     assert!(scene.controllers().iter().all(|&controller| !scene.log(controller).contains("unclean")));
+}
+
+#[tokio::test]
+async fn where_it_is_enabled_an_unclean_election_follows_by_itself_and_its_loss_is_logged() {
+    let settings = [("unclean.leader.election.enable", "true"), ("leader.imbalance.check.interval.seconds", "1")];
+    let scene = Scene::new(Shape::Split { controllers: 1, brokers: 2 }, 1, &settings).await;
+    let leader = scene.settle().await;
+    let follower = scene.besides(leader)[0];
+    scene.send(leader, Acks::All, "shared", PATIENCE).await;
+    scene.kill(follower);
+    assert!(matches!(scene.send(leader, Acks::All, "lost", PATIENCE).await, Outcome::Acknowledged(Offset(1))));
+    scene.terminate(leader).await.unwrap();
+
+    scene.start(follower).unwrap();
+    scene.partition_until(follower, "the stale replica leads", |it| it.leader_id == Some(follower.0)).await;
+    let logged = || scene.log(scene.controllers()[0]).find("may have lost the offsets from 1 on");
+    until("the controller has logged it", async || logged().ok_or(())).await;
+
+    scene.start(leader).unwrap();
+    scene.partition_until(follower, "the preferred leader is back", |it| it.leader_id == Some(leader.0)).await;
+    assert!(scene.log(leader).contains("lacks committed offsets 1 to 1"));
+    assert_eq!(scene.readable(leader).await, ["shared"]);
+    scene.assert_replicas_identical().await;
 }
