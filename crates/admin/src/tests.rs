@@ -113,6 +113,7 @@ pub(crate) fn image(admins: [Address; 3]) -> Image {
         min_isr: 2,
         reassignment: None,
         recovering: false,
+        offline: Default::default(),
     };
     let partitions = vec![partition(&[1, 2], &[], &[]), partition(&[], &[3], &[2]), partition(&[], &[], &[2, 3])];
     image.apply(&Record::CreateTopic { id: TopicId::random(), name: "orders".into(), settings: [].into(), partitions });

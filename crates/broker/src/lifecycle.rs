@@ -5,7 +5,8 @@ use std::time::Instant;
 use std::{io, thread};
 
 use highwater_common::config::NodeConfig;
-use highwater_common::disk::OsDisk;
+use highwater_common::disk::Disk;
+use highwater_common::events::Timeline;
 use highwater_common::{Address, ClusterId, DirectoryId, MetadataOffset, sealed};
 use highwater_log::{ClosedLog, DirOptions, Fault, LogDir};
 use highwater_net::{Bound, ControllerClient};
@@ -25,7 +26,10 @@ pub struct Start {
     /// Must have the broker role.
     pub node: Arc<NodeConfig>,
     pub cluster: ClusterId,
-    pub directory: DirectoryId,
+    /// One for each of `log.dirs`.
+    pub directories: Vec<DirectoryId>,
+    pub disk: Arc<dyn Disk>,
+    pub timeline: Arc<dyn Timeline>,
     /// Where operators reach this node's HTTP API.
     pub admin: Option<Address>,
     /// The runtime for heartbeats, which the data plane's load cannot hold up.
@@ -58,7 +62,8 @@ impl Broker {
     /// Binds the listeners and looks at the data folder. Registration and recovery go on in the background.
     /// It waits for the disk, and must be called within a multi-threaded runtime, which becomes the data plane's.
     pub fn start(start: Start) -> Result<Self, StartError> {
-        let Start { node: node_config, cluster, directory, admin, control } = start;
+        let Start { node: node_config, cluster, directories, disk, timeline, admin, control } = start;
+        let directory = directories[0];
         let config = node_config.broker.clone().expect("the caller has checked the roles");
         let mut endpoints = config.advertised.clone();
         let mut bound = Vec::new();
@@ -70,11 +75,11 @@ impl Broker {
             }
             bound.push(socket);
         }
-        let pinned = membership::pinned_quorum(&config.log_dir)?;
+        let pinned = membership::pinned_quorum(&config.log_dirs[0])?;
         let files = FileBudget::within(getrlimit(Resource::Nofile).current);
         let options =
             DirOptions { max_open_files: files.segments, producer_id_expiration: config.producer_id_expiration };
-        let scanned = LogDir::scan(Arc::new(OsDisk), &config.log_dir, options)?;
+        let scanned = LogDir::scan(disk, &config.log_dirs[0], options)?;
 
         let node = Arc::new(Node {
             id: node_config.id,
@@ -102,6 +107,7 @@ impl Broker {
             producer_ids: Default::default(),
             auto_creation: Default::default(),
             shards: Default::default(),
+            timeline,
             node_config,
             config,
         });

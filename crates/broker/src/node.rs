@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use highwater_common::config::{BrokerConfig, NodeConfig};
 use highwater_common::control::LogReport;
+use highwater_common::events::Timeline;
 use highwater_common::metadata::{Endpoint, Image};
 use highwater_common::{Address, BrokerEpoch, ClusterId, DirectoryId, MetadataOffset, NodeId, PartitionId};
 use highwater_log::{LogDir, ReadError, ReadPlan, Slice, Wait};
@@ -65,6 +66,7 @@ pub struct Node {
     pub producer_ids: ProducerIds,
     pub auto_creation: AutoCreation,
     pub shards: Shards,
+    pub timeline: Arc<dyn Timeline>,
 }
 
 /// How the open-file limit is shared, so that clients can never use up what the logs need.

@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use crate::load::BrokerLoad;
 use crate::metadata::{Endpoint, Nodes, Registration};
 use crate::{
     Address, BrokerEpoch, DirectoryId, EpochEnd, LeaderEpoch, MetadataOffset, NodeId, PartitionEpoch, PartitionId,
@@ -54,6 +55,9 @@ pub enum Reason {
     ElectionNotNeeded,
     PreferredLeaderNotAvailable,
     EligibleLeadersNotAvailable,
+    NoReassignmentInProgress,
+    ReassignmentInProgress,
+    BrokerIdNotRegistered,
 }
 
 /// An answer, and the metadata offset from which an image shows it.
@@ -89,6 +93,8 @@ pub struct Heartbeat {
     /// Logs of partitions that have no leader, at most [`MAX_LOG_REPORTS`]. The controller remembers each until the
     /// broker epoch or the leader epoch changes.
     pub logs: Vec<LogReport>,
+    /// Replicas in a failed folder that the metadata does not yet show as offline, at most [`MAX_LOG_REPORTS`].
+    pub offline: Vec<PartitionId>,
 }
 
 pub const MAX_LOG_REPORTS: usize = 20_000;
@@ -192,6 +198,76 @@ pub enum Election {
 pub struct ElectionResult {
     pub topic: String,
     pub partitions: Vec<(i32, Result<(), Refusal>)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AlterSettings {
+    pub changes: Vec<SettingsChange>,
+    pub validate_only: bool,
+}
+
+/// All of its edits take effect, or none.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SettingsChange {
+    pub of: Configured,
+    /// Whether the settings that it does not name go back to their defaults.
+    pub replace: bool,
+    pub edits: Vec<(String, Edit)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Configured {
+    Topic(String),
+    Broker(NodeId),
+    AllBrokers,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Edit {
+    Set(String),
+    Delete,
+    /// Adds the items that a list lacks.
+    Append(String),
+    Subtract(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CreatePartitions {
+    /// As in [`DeleteTopics`].
+    pub request: uuid::Uuid,
+    pub topics: Vec<MorePartitions>,
+    pub validate_only: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MorePartitions {
+    pub topic: String,
+    /// How many the topic is to have in all.
+    pub count: i32,
+    /// The replicas of each new one. `None` has the controller place them.
+    pub assignments: Option<Vec<Vec<NodeId>>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reassign {
+    /// As in [`DeleteTopics`].
+    pub request: uuid::Uuid,
+    /// A topic's name, a partition, and its replicas to be. `None` cancels its reassignment.
+    pub moves: Vec<(String, i32, Option<Vec<NodeId>>)>,
+    pub may_change_replication_factor: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct UnregisterBroker {
+    pub broker: NodeId,
+}
+
+/// The active controller keeps the latest of each broker, in memory.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReportLoad {
+    pub broker: NodeId,
+    pub epoch: BrokerEpoch,
+    pub load: BrokerLoad,
 }
 
 /// Asks for a [`ProducerIdBlock`].

@@ -65,6 +65,8 @@ pub enum StorageError {
     Locked(PathBuf),
     #[error("metadata.log.dir, {}, lies among the partitions in log.dirs. Choose a folder outside it", .0.display())]
     Nested(PathBuf),
+    #[error("log.dirs lists {} and {}, of which one holds the other or is the same. List each once", .0.display(), .1.display())]
+    Overlapping(PathBuf, PathBuf),
     #[error(transparent)]
     Unreadable(#[from] ReadError),
     #[error("cannot use {}: {error}", folder.display())]
@@ -76,6 +78,8 @@ pub enum StorageError {
 pub struct Storage {
     /// `log.dirs` first. Roles that share a folder share its entry.
     folders: Vec<Folder>,
+    data_folders: usize,
+    metadata_folder: usize,
 }
 
 #[derive(Debug)]
@@ -114,7 +118,7 @@ impl Storage {
         cluster: Option<ClusterId>,
         admit: impl Fn(&Path, Option<Identity>) -> Result<(), StorageError>,
     ) -> Result<Self, StorageError> {
-        let paths = folders(config)?;
+        let (paths, metadata_folder) = folders(config)?;
         let survey = || {
             let mut cluster = cluster.map(|id| (id, "--cluster-id".to_owned()));
             let mut identities = Vec::new();
@@ -143,21 +147,27 @@ impl Storage {
             }
             folders.push(Folder { path, identity, is_new: found.is_none(), _lock: lock });
         }
-        Ok(Self { folders })
+        let data_folders = config.broker.as_ref().map_or(0, |broker| broker.log_dirs.len());
+        Ok(Self { folders, data_folders, metadata_folder })
     }
 
     pub fn folders(&self) -> &[Folder] {
         &self.folders
     }
 
-    /// The identity of `log.dirs`, on a broker.
+    /// The directory id of each of `log.dirs`, in their order.
+    pub fn data_directories(&self) -> Vec<DirectoryId> {
+        self.folders[..self.data_folders].iter().map(|folder| folder.identity.directory).collect()
+    }
+
+    /// The identity of the first of `log.dirs`, on a broker.
     pub fn data(&self) -> Identity {
         self.folders[0].identity
     }
 
     /// The identity of the folder that holds the metadata log, on a controller.
     pub fn metadata(&self) -> Identity {
-        self.folders[self.folders.len() - 1].identity
+        self.folders[self.metadata_folder].identity
     }
 }
 
@@ -183,16 +193,26 @@ fn failed(folder: &Path) -> impl Fn(io::Error) -> StorageError {
     move |error| StorageError::Io { folder: folder.into(), error }
 }
 
-/// The node's folders by their real paths, so that two spellings of one folder are one.
-fn folders(config: &NodeConfig) -> Result<Vec<PathBuf>, StorageError> {
-    let data = config.broker.iter().map(|broker| &broker.log_dir);
-    let metadata = config.controller.iter().map(|controller| &controller.metadata_dir);
-    let real = data.chain(metadata).map(|folder| real_path(folder).map_err(failed(folder)));
-    let mut paths = real.collect::<Result<Vec<_>, _>>()?;
-    paths.dedup();
-    match &paths[..] {
-        [data, metadata] if metadata.starts_with(data) => Err(StorageError::Nested(metadata.clone())),
-        _ => Ok(paths),
+/// The node's folders by their real paths, so that two spellings of one folder are one, and which holds the metadata.
+fn folders(config: &NodeConfig) -> Result<(Vec<PathBuf>, usize), StorageError> {
+    let mut paths: Vec<PathBuf> = Vec::new();
+    for folder in config.broker.iter().flat_map(|broker| &broker.log_dirs) {
+        let path = real_path(folder).map_err(failed(folder))?;
+        if let Some(other) = paths.iter().find(|other| other.starts_with(&path) || path.starts_with(other)) {
+            return Err(StorageError::Overlapping(other.clone(), folder.clone()));
+        }
+        paths.push(path);
+    }
+    let Some(folder) = config.controller.as_ref().map(|it| &it.metadata_dir) else { return Ok((paths, 0)) };
+    let metadata = real_path(folder).map_err(failed(folder))?;
+    match paths.iter().position(|data| metadata.starts_with(data)) {
+        Some(shared) if paths[shared] == metadata => Ok((paths, shared)),
+        Some(_) => Err(StorageError::Nested(metadata)),
+        None => {
+            let own = paths.len();
+            paths.push(metadata);
+            Ok((paths, own))
+        }
     }
 }
 

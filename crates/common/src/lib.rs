@@ -7,8 +7,10 @@ pub mod codec;
 pub mod config;
 pub mod control;
 pub mod disk;
+pub mod events;
 pub mod identity;
 mod ids;
+pub mod load;
 pub mod metadata;
 pub mod sealed;
 

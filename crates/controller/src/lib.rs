@@ -7,7 +7,6 @@
 
 mod controller;
 pub mod decide;
-mod journal;
 mod quorum;
 mod service;
 #[cfg(test)]

@@ -2,9 +2,10 @@
 
 use bytes::Bytes;
 use highwater_common::control::{
-    AddVoter, AllocateProducerIds, AlterIsr, CreateTopics, CreatedTopic, Decided, DeleteTopics, DeletedTopic,
-    DescribeQuorum, ElectLeaders, ElectionResult, Heartbeat, ListPredecessors, ProducerIdBlock, QuorumStatus, Refusal,
-    Register, Registered, RemoveVoter, VoterChange,
+    AddVoter, AllocateProducerIds, AlterIsr, AlterSettings, CreatePartitions, CreateTopics, CreatedTopic, Decided,
+    DeleteTopics, DeletedTopic, DescribeQuorum, ElectLeaders, ElectionResult, Heartbeat, ListPredecessors,
+    ProducerIdBlock, QuorumStatus, Reassign, Refusal, Register, Registered, RemoveVoter, ReportLoad, UnregisterBroker,
+    VoterChange,
 };
 use highwater_common::metadata::Commit;
 use highwater_common::{Address, ClusterId, DirectoryId, MetadataOffset, NodeId, QuorumId, codec, sealed};
@@ -83,6 +84,11 @@ calls! {
     AddVoter -> VoterChange;
     RemoveVoter -> VoterChange;
     ListPredecessors -> Vec<QuorumId>;
+    AlterSettings -> Decided<Vec<Result<(), Refusal>>>;
+    CreatePartitions -> Decided<Vec<Result<(), Refusal>>>;
+    Reassign -> Decided<Vec<Result<(), Refusal>>>;
+    UnregisterBroker -> Decided<()>;
+    ReportLoad -> ();
 }
 
 /// The body of a frame from a controller.

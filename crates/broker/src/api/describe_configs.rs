@@ -113,12 +113,12 @@ pub fn topic_settings<'a>(
     min_isr: u16,
 ) -> impl Iterator<Item = Described> + 'a {
     TOPIC_KEYS.iter().map(move |key| {
-        let mut layers = Vec::new();
+        let (mut layers, node_key) = (Vec::new(), key.node_key.unwrap_or(key.name));
         layers.extend(overrides.get(key.name).map(|value| (key.name, Some(value.trim().to_owned()), Origin::Topic)));
-        let is_ours = |setting: &&Setting| setting.key == key.node_key && setting.source == Source::Node;
-        let on_node = node.node_config.settings.iter().find(is_ours).filter(|_| !key.is_fixed());
-        layers.extend(on_node.map(|setting| (key.node_key, setting.value.clone(), Origin::Node)));
-        layers.push((key.node_key, Some(key.default.to_owned()), Origin::Default));
+        let is_ours = |setting: &&Setting| setting.key == node_key && setting.source == Source::Node;
+        let on_node = node.node_config.settings.iter().find(is_ours);
+        layers.extend(on_node.map(|setting| (node_key, setting.value.clone(), Origin::Node)));
+        layers.push((node_key, Some(key.default.to_owned()), Origin::Default));
         // The controller works this default out from every node's setting and the topic's replica count.
         if key.name == MIN_ISR && !overrides.contains_key(MIN_ISR) {
             layers[0].1 = Some(min_isr.to_string());

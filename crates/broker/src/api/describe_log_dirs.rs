@@ -31,7 +31,7 @@ pub fn handle(call: &Call<'_>, request: DescribeLogDirsRequest) -> DescribeLogDi
         DescribeLogDirsTopic::default().with_name(topic_name(name)).with_partitions(partitions)
     });
 
-    let path = std::path::absolute(&node.config.log_dir).unwrap_or_else(|_| node.config.log_dir.clone());
+    let path = std::path::absolute(&node.config.log_dirs[0]).unwrap_or_else(|_| node.config.log_dirs[0].clone());
     let mut result = DescribeLogDirsResult::default().with_log_dir(text(path.display())).with_topics(topics.collect());
     if let Some(Ok(space)) = node.dir.get().map(|dir| node.progress.track(true, || dir.space())) {
         (result.total_bytes, result.usable_bytes) = (space.total_bytes as i64, space.usable_bytes as i64);

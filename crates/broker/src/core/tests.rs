@@ -37,6 +37,7 @@ impl Story {
             min_isr: 2,
             reassignment: None,
             recovering: false,
+            offline: Default::default(),
         };
         let id = PartitionId { topic: TopicId::random(), index: 0 };
         let replica = Replica::new(Offset(high_watermark));

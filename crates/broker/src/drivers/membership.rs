@@ -64,7 +64,7 @@ impl Membership {
             endpoints: node.endpoints.clone(),
             inter_broker_listener: node.config.inter_broker_listener.clone(),
             admin: node.admin.clone(),
-            min_isr: node.config.topic_defaults.min_isr,
+            min_isr: node.node_config.live.topic_defaults.min_isr,
             feature_level: FEATURE_LEVEL,
         };
         if node.dir.get().is_some() {
@@ -94,7 +94,7 @@ impl Membership {
         // The pin is durable before any of this quorum's metadata can touch a log. It changes only when a forced
         // recovery has given the old quorum a successor.
         if self.pinned.replace(registered.quorum) != Some(registered.quorum) {
-            let path = pin_path(&node.config.log_dir);
+            let path = pin_path(&node.config.log_dirs[0]);
             let write = move || {
                 let written = QUORUM_PIN.write(&OsDisk, &path, &registered.quorum);
                 written.map_err(|error| format!("cannot write {}: {error}", path.display()))
@@ -125,7 +125,14 @@ impl Membership {
             was_stuck = is_stuck;
             let serving = *node.acting_as.lock() == Some(epoch) && !is_stuck;
             let logs = if serving { next_reports(node, &mut last_reported) } else { Vec::new() };
-            let heartbeat = Heartbeat { broker: node.id, epoch, applied: *node.applied.borrow(), serving, logs };
+            let heartbeat = Heartbeat {
+                broker: node.id,
+                epoch,
+                applied: *node.applied.borrow(),
+                serving,
+                logs,
+                offline: Vec::new(),
+            };
             match controller.call(&heartbeat, now + CONTROL_CALL).await {
                 Ok(()) if std::mem::take(&mut was_cut_off) => info!("the controller answers again"),
                 Ok(()) => {}

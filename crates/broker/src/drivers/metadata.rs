@@ -145,6 +145,7 @@ fn apply(node: &Node, update: MetadataUpdate) -> Touched {
         MetadataUpdate::Commits { commits, through } => {
             let mut touched = BTreeSet::new();
             for commit in commits {
+                node.timeline.observe(&node.image.read(), &commit);
                 let image = &mut *write_image(node);
                 for record in &commit.records {
                     note_touched(node, image, record, &mut touched);

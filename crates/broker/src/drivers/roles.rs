@@ -89,7 +89,7 @@ impl Roles {
     fn config_of(&mut self, topic: &Topic) -> Arc<TopicConfig> {
         self.last_config.take_if(|(id, _)| *id != topic.id);
         let (_, config) = self.last_config.get_or_insert_with(|| {
-            let defaults = &self.node.config.topic_defaults;
+            let defaults = &self.node.node_config.live.topic_defaults;
             let config = defaults.overridden(&topic.settings).unwrap_or_else(|why| {
                 warn!("topic {} runs on this broker's defaults: {why}", topic.name);
                 defaults.clone()

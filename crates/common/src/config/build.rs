@@ -6,7 +6,9 @@ use std::time::Duration;
 use super::keys::Role;
 use super::network::{self, Roles};
 use super::values::Values;
-use super::{BrokerConfig, ConfigError, ControllerConfig, GroupConfig, NodeConfig, Sources, TOPIC_KEYS, TopicConfig};
+use super::{
+    BrokerConfig, ConfigError, ControllerConfig, GroupConfig, LIVE_KEYS, LiveConfig, NodeConfig, Sources, TOPIC_KEYS,
+};
 use crate::metadata::Endpoint;
 use crate::{Address, NodeId};
 
@@ -81,7 +83,16 @@ fn node(values: &mut Values, roles: Roles) -> Result<NodeConfig, ConfigError> {
         ordered(values, "broker.heartbeat.interval.ms", "broker.session.timeout.ms", 1)?;
     }
     let address_overrides = network::address_overrides(values)?;
-    Ok(NodeConfig { id, voters, broker, controller, admin, address_overrides, settings: values.settings() })
+    Ok(NodeConfig {
+        id,
+        voters,
+        broker,
+        controller,
+        admin,
+        address_overrides,
+        live: live(values),
+        settings: values.settings(),
+    })
 }
 
 fn node_id(values: &mut Values) -> Result<NodeId, ConfigError> {
@@ -107,24 +118,33 @@ fn ordered(values: &Values, lower: &str, upper: &str, gap: i64) -> Result<(), Co
     }
 }
 
-fn log_dir(values: &Values) -> Result<PathBuf, ConfigError> {
+fn log_dirs(values: &Values) -> Result<Vec<PathBuf>, ConfigError> {
     let key = if values.is_set("log.dirs") { "log.dirs" } else { "log.dir" };
-    match values.list(key)[..] {
-        // An empty value is most often an unset variable, and the default is a folder that a reboot empties.
-        [folder] if !values.is_set(key) || values.given(key).is_some() => Ok(folder.into()),
-        [] | [_] => Err(values.expected(key, "a folder")),
-        _ => Err(values.expected(key, "one folder: Highwater does not implement several on one node")),
+    let folders = values.list(key);
+    // An empty value is most often an unset variable, and the default is a folder that a reboot empties.
+    if folders.is_empty() || (values.is_set(key) && values.given(key).is_none()) {
+        return Err(values.expected(key, "a folder"));
     }
+    Ok(folders.into_iter().map(PathBuf::from).collect())
 }
 
-fn topic_defaults(values: &Values) -> TopicConfig {
-    let mut config = TopicConfig::default();
-    for key in TOPIC_KEYS {
-        if let Some(text) = values.given(key.node_key) {
-            key.set(&mut config, text).expect("the value has its key's form");
+fn live(values: &Values) -> LiveConfig {
+    let mut config = LiveConfig::default();
+    for name in TOPIC_KEYS.iter().filter_map(|key| key.node_key).chain(LIVE_KEYS.iter().map(|key| key.name)) {
+        if let Some(text) = values.given(name) {
+            config.set(name, text).expect("the value has its key's form");
         }
     }
     config
+}
+
+fn reads_by_rack(values: &Values) -> Result<bool, ConfigError> {
+    const BY_RACK: &str = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
+    match values.given("replica.selector.class") {
+        None => Ok(false),
+        Some(BY_RACK) => Ok(true),
+        Some(_) => Err(values.expected("replica.selector.class", format!("{BY_RACK}, or no value"))),
+    }
 }
 
 fn broker(values: &Values, listeners: Vec<Endpoint>) -> Result<BrokerConfig, ConfigError> {
@@ -133,7 +153,7 @@ fn broker(values: &Values, listeners: Vec<Endpoint>) -> Result<BrokerConfig, Con
     let request_max_bytes = values.number("socket.request.max.bytes");
     let queued = usize::try_from(values.number::<i64>("queued.max.request.bytes")).ok().filter(|bytes| *bytes > 0);
     Ok(BrokerConfig {
-        log_dir: log_dir(values)?,
+        log_dirs: log_dirs(values)?,
         advertised: network::advertised(values, &listeners)?,
         inter_broker_listener: network::inter_broker_listener(values, &listeners)?,
         listeners,
@@ -156,7 +176,7 @@ fn broker(values: &Values, listeners: Vec<Endpoint>) -> Result<BrokerConfig, Con
         delete_topics: values.boolean("delete.topic.enable"),
         default_partitions: values.given_number("num.partitions"),
         default_replication_factor: values.given_number("default.replication.factor"),
-        topic_defaults: topic_defaults(values),
+        reads_by_rack: reads_by_rack(values)?,
         groups: groups(values)?,
     })
 }
@@ -181,14 +201,16 @@ fn groups(values: &Values) -> Result<GroupConfig, ConfigError> {
 
 fn controller(values: &Values, listener: Endpoint) -> Result<ControllerConfig, ConfigError> {
     Ok(ControllerConfig {
-        metadata_dir: values.given("metadata.log.dir").map_or_else(|| log_dir(values), |folder| Ok(folder.into()))?,
+        metadata_dir: values
+            .given("metadata.log.dir")
+            .map_or_else(|| Ok(log_dirs(values)?.remove(0)), |folder| Ok(folder.into()))?,
         listener,
         session_timeout: values.millis("broker.session.timeout.ms"),
         snapshot_after_bytes: values.number("metadata.log.max.record.bytes.between.snapshots"),
         default_partitions: values.number("num.partitions"),
         default_replication_factor: values.given_number("default.replication.factor"),
-        min_isr: topic_defaults(values).min_isr,
-        unclean_elections: topic_defaults(values).unclean_elections,
+        min_isr: live(values).topic_defaults.min_isr,
+        unclean_elections: live(values).topic_defaults.unclean_elections,
         leader_rebalance_interval: values
             .boolean("auto.leader.rebalance.enable")
             .then(|| Duration::from_secs(values.number("leader.imbalance.check.interval.seconds"))),

@@ -76,7 +76,7 @@ const CLASSES: &[(Treatment, &str)] = &[
          unclean.leader.election.interval.ms
          cordoned.log.dirs log.dir.failure.timeout.ms early.start.listeners initial.broker.registration.timeout.ms
          server.max.startup.time.ms connection.failed.authentication.delay.ms socket.connection.setup.*
-         request.timeout.ms replica.fetch.backoff.ms replica.fetch.min.bytes replica.selector.class
+         request.timeout.ms replica.fetch.backoff.ms replica.fetch.min.bytes
          replica.socket.timeout.ms max.decompressed.message.bytes producer.id.expiration.check.interval.ms
          group.consumer.min.* group.consumer.max.session.timeout.ms group.consumer.max.heartbeat.interval.ms
          group.consumer.max.assignment.interval.ms group.consumer.assign* group.consumer.migration.policy

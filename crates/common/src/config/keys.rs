@@ -2,7 +2,7 @@
 //!
 //! Checking values, `NodeConfig::settings` and the table in `docs/configuration.md` all come from it.
 
-use super::{TOPIC_KEYS, TopicConfig, TopicKey, ValueType};
+use super::{LIVE_KEYS, LiveConfig, LiveKey, TOPIC_KEYS, TopicConfig, TopicKey, ValueType};
 
 #[derive(Clone, Copy)]
 pub(super) struct Key {
@@ -33,6 +33,7 @@ pub(super) enum Form {
     List,
     /// The default of a topic's setting.
     Topic(&'static TopicKey),
+    Live(&'static LiveKey),
 }
 
 impl Form {
@@ -43,6 +44,7 @@ impl Form {
             Self::Boolean => return Err("true or false".into()),
             Self::Text | Self::List => return Ok(()),
             Self::Topic(key) => return key.set(&mut TopicConfig::default(), text),
+            Self::Live(key) => return key.set(&mut LiveConfig::default(), text),
             Self::Short(least) => (least, i16::MAX.into()),
             Self::Int(least) => (least, i32::MAX.into()),
             Self::Long(least) => (least, i64::MAX),
@@ -60,24 +62,30 @@ impl Form {
             Self::Text => ValueType::String,
             Self::List => ValueType::List,
             Self::Topic(key) => key.value_type,
+            Self::Live(key) => key.value_type,
         }
     }
 }
 
 /// Every key, in no order.
 pub(super) fn all() -> impl Iterator<Item = Key> {
-    let topic_defaults = TOPIC_KEYS.iter().map(|key| Key {
-        name: key.node_key,
-        role: match key.node_key {
-            "min.insync.replicas" => Role::Any,
+    let topic_defaults = TOPIC_KEYS.iter().filter_map(|key| {
+        let role = match key.name {
+            // The controller's planner caps a partition's growth by its retention.
+            "min.insync.replicas" | "retention.bytes" | "retention.ms" | "cleanup.policy" => Role::Any,
             "unclean.leader.election.enable" => Role::Controller,
             _ => Role::Broker,
-        },
-        form: Form::Topic(key),
+        };
+        Some(Key { name: key.node_key?, role, form: Form::Topic(key), default: Some(key.default), doc: key.doc })
+    });
+    let live = LIVE_KEYS.iter().map(|key| Key {
+        name: key.name,
+        role: key.role,
+        form: Form::Live(key),
         default: Some(key.default),
         doc: key.doc,
     });
-    NODE_KEYS.iter().copied().chain(topic_defaults)
+    NODE_KEYS.iter().copied().chain(topic_defaults).chain(live)
 }
 
 pub(super) fn find(name: &str) -> Option<Key> {
@@ -115,9 +123,9 @@ const NODE_KEYS: &[Key] = keys! {
         "PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT,SASL_SSL:SASL_SSL",
         "Each listener's protocol, as NAME:PROTOCOL. A listener in use must be PLAINTEXT.";
     "inter.broker.listener.name": Broker, Text, _, "The listener that followers fetch from. Unset, it is PLAINTEXT.";
-    "log.dirs": Any, List, _, "The folder that holds the node's data. Unset, it is log.dir.";
+    "log.dirs": Any, List, _, "The folders that hold the node's data, best one on each disk. Unset, it is log.dir.";
     "log.dir": Any, List, "/tmp/kafka-logs", "The folder that holds the node's data, where log.dirs is unset.";
-    "metadata.log.dir": Controller, Text, _, "The folder that holds the metadata log. Unset, it is log.dirs.";
+    "metadata.log.dir": Controller, Text, _, "The folder that holds the metadata log. Unset, it is the first of log.dirs.";
     "admin.listener": Any, Text, "127.0.0.1:9644",
         "Where the node serves HTTP, as HOST:PORT. If the default port is taken, the node warns and runs without.";
     "admin.advertised.listener": Any, Text, _,
@@ -128,6 +136,8 @@ const NODE_KEYS: &[Key] = keys! {
     "leader.imbalance.check.interval.seconds": Controller, Long(1), "300", "The time between those returns.";
     "controlled.shutdown.enable": Broker, Boolean, "true", "Whether a stopping broker first hands over its partitions.";
     "broker.rack": Broker, Text, _, "The broker's rack or zone. A partition's replicas are spread over racks.";
+    "replica.selector.class": Broker, Text, _,
+        "Kafka's RackAwareReplicaSelector sends a consumer to an in-sync replica in its rack. Unset, all read leaders.";
     "broker.heartbeat.interval.ms": Broker, Int(1), "500", "The time between a broker's heartbeats.";
     "broker.session.timeout.ms": Controller, Int(1), "3000", "How long a broker may be silent before it is fenced.";
     "metadata.log.max.record.bytes.between.snapshots": Controller, Long(1), "20971520",

@@ -6,9 +6,11 @@
 mod build;
 mod foreign;
 mod keys;
+mod live;
 mod network;
 mod node;
 mod properties;
+mod setter;
 mod sources;
 #[cfg(test)]
 mod tests;
@@ -16,10 +18,11 @@ mod topic;
 mod values;
 
 pub use build::Loaded;
+pub use live::{AutomaticBalance, BalanceConfig, LIVE_KEYS, LiveConfig, LiveKey};
 pub use network::{is_loopback, is_wildcard};
 pub use node::{
     AdminConfig, BrokerConfig, ControllerConfig, GroupConfig, NodeConfig, Setting, Source, ValueType, Voter,
 };
 pub use properties::decode;
 pub use sources::{ConfigError, Sources, VARIABLE_PREFIX};
-pub use topic::{TOPIC_KEYS, TopicConfig, TopicKey};
+pub use topic::{Compression, TOPIC_KEYS, Throttled, TopicConfig, TopicKey};

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::TopicConfig;
+use super::LiveConfig;
 use crate::metadata::Endpoint;
 use crate::{Address, NodeId};
 
@@ -19,6 +19,8 @@ pub struct NodeConfig {
     pub admin: AdminConfig,
     /// `peer.address.overrides`: an address of another node, and what to dial instead.
     pub address_overrides: Vec<(Address, Address)>,
+    /// As the node was started. See [`Image::live_config`](crate::metadata::Image::live_config).
+    pub live: LiveConfig,
     /// Every key that the node knows, by name, as DescribeConfigs lists them.
     pub settings: Vec<Setting>,
 }
@@ -31,8 +33,8 @@ pub struct Voter {
 
 #[derive(Clone, Debug)]
 pub struct BrokerConfig {
-    /// `log.dirs`.
-    pub log_dir: PathBuf,
+    /// `log.dirs`. There is at least one.
+    pub log_dirs: Vec<PathBuf>,
     /// `listeners`, without the controller's.
     pub listeners: Vec<Endpoint>,
     /// `advertised.listeners`, one for each of `listeners` and in their order. Port 0 stands for the port bound.
@@ -77,8 +79,8 @@ pub struct BrokerConfig {
     pub default_partitions: Option<i32>,
     /// `default.replication.factor`, if it is set. Otherwise the controller's applies.
     pub default_replication_factor: Option<i16>,
-    /// What a topic gets where it overrides nothing.
-    pub topic_defaults: TopicConfig,
+    /// `replica.selector.class` asks that consumers read in their own rack.
+    pub reads_by_rack: bool,
     pub groups: GroupConfig,
 }
 
@@ -189,5 +191,6 @@ pub enum ValueType {
     Int = 3,
     Short = 4,
     Long = 5,
+    Double = 6,
     List = 7,
 }

@@ -48,9 +48,9 @@ fn defaults_are_kafkas_but_for_failure_detection_and_request_memory() {
     assert_eq!(controller.session_timeout, Duration::from_secs(3));
     assert_eq!(broker.queued_request_max_bytes, 256 << 20);
     assert_eq!(format!("{:?}", broker.groups), format!("{:?}", GroupConfig::default()));
-    assert_eq!(broker.topic_defaults, TopicConfig::default());
+    assert_eq!(config.live.topic_defaults, TopicConfig::default());
     assert_eq!((broker.default_partitions, controller.default_partitions, controller.min_isr), (None, 1, None));
-    assert_eq!(controller.metadata_dir, broker.log_dir);
+    assert_eq!(controller.metadata_dir, broker.log_dirs[0]);
     assert!(!config.admin.required);
 }
 
@@ -63,7 +63,11 @@ fn every_number_and_boolean_has_an_effect_up_to_its_limits() {
             Form::Short(least) => vec![least.to_string(), i16::MAX.to_string()],
             Form::Int(least) => vec![least.to_string(), (i32::MAX - 1).to_string()],
             Form::Long(least) => vec![least.to_string(), i64::MAX.to_string()],
-            Form::Topic(key) if !key.is_fixed() => vec!["2000000".to_owned(), "True".to_owned()],
+            Form::Topic(_) | Form::Live(_) => {
+                ["2000000", "True", "5", "0.1", "compact", "zstd", "LogAppendTime", "all", "1-2"]
+                    .map(str::to_owned)
+                    .into()
+            }
             _ => continue,
         };
         let effects: Vec<_> = values.iter().filter_map(|value| effect(&format!("{}={value}", key.name)).ok()).collect();
@@ -256,7 +260,7 @@ fn the_documented_keys_are_current() {
         };
         let default = key.default.map_or(String::new(), |text| format!("`{}`", text.replace(',', ", ")));
         let topic = match key.form {
-            Form::Topic(key) if key.is_fixed() => " No other value is implemented.".to_owned(),
+            Form::Live(_) => " It can change while the node runs.".to_owned(),
             Form::Topic(key) => format!(" A topic overrides it with `{}`.", key.name),
             _ => String::new(),
         };

@@ -1,157 +1,253 @@
 //! The settings that a topic may override.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
-use std::ops::RangeInclusive;
-use std::str::FromStr;
 
 use super::ValueType;
+use super::setter::{MAX_INT, Setter, boolean, choice, limit, number};
+use crate::NodeId;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct TopicConfig {
     /// As set. What applies to a partition is [`crate::metadata::Partition::min_isr`].
     pub min_isr: Option<u16>,
-    pub segment_bytes: u32,
-    pub index_interval_bytes: u32,
+    pub unclean_elections: bool,
+
     pub max_message_bytes: u32,
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
-    pub unclean_elections: bool,
+    /// `message.timestamp.type` is `LogAppendTime`.
+    pub stamps_append_time: bool,
+    pub compression: Compression,
+    pub gzip_level: i32,
+    pub zstd_level: i32,
+
+    pub segment_bytes: u32,
+    pub segment_ms: i64,
+    pub segment_jitter_ms: i64,
+    pub index_interval_bytes: u32,
+    /// `i64::MAX`, like `flush_ms`, is never.
+    pub flush_messages: i64,
+    pub flush_ms: i64,
+
+    /// `cleanup.policy` has `delete`.
+    pub deletes: bool,
+    pub retention_ms: Option<i64>,
+    pub retention_bytes: Option<u64>,
+
+    /// `cleanup.policy` has `compact`.
+    pub compacts: bool,
+    pub delete_retention_ms: i64,
+    pub min_compaction_lag_ms: i64,
+    pub max_compaction_lag_ms: i64,
+    pub min_cleanable_dirty_ratio: f64,
+
+    pub throttled_leaders: Throttled,
+    pub throttled_followers: Throttled,
+}
+
+/// The codec of stored batches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Compression {
+    /// Whichever the producer chose.
+    Producer,
+    Uncompressed,
+    Gzip,
+    Snappy,
+    Lz4,
+    Zstd,
+}
+
+/// The replicas of a topic that count against a broker's replication rate.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Throttled {
+    All,
+    /// Partition indexes and brokers, sorted.
+    Only(Vec<(i32, NodeId)>),
+}
+
+impl Throttled {
+    pub fn has(&self, index: i32, broker: NodeId) -> bool {
+        match self {
+            Self::All => true,
+            Self::Only(replicas) => replicas.binary_search(&(index, broker)).is_ok(),
+        }
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        if text == "*" {
+            return Ok(Self::All);
+        }
+        let id = |text: &str| text.parse().ok().filter(|id| *id >= 0);
+        let replica = |item: &str| item.split_once(':').and_then(|(index, node)| id(index).zip(id(node).map(NodeId)));
+        let replicas: Option<Vec<_>> = items(text).map(replica).collect();
+        let mut replicas = replicas.ok_or("* or a list of PARTITION:BROKER")?;
+        replicas.sort_unstable();
+        Ok(Self::Only(replicas))
+    }
 }
 
 /// One setting of a topic.
 pub struct TopicKey {
     pub name: &'static str,
-    /// The key in `server.properties` that gives every topic its default.
-    pub node_key: &'static str,
+    /// The broker's key that gives every topic its default, if there is one.
+    pub node_key: Option<&'static str>,
     pub default: &'static str,
     pub value_type: ValueType,
     pub doc: &'static str,
-    /// `None` where the default is the only behaviour there is, and so the only value accepted.
-    set: Option<Setter>,
+    set: Setter<TopicConfig>,
 }
 
-/// Stores a value, or gives the accepted form.
-type Setter = fn(&mut TopicConfig, &str) -> Result<(), String>;
+/// A row is `name, broker's key, type, default, meaning, setter;`.
+macro_rules! topic_keys {
+    (@node _) => { None };
+    (@node $key:literal) => { Some($key) };
+    ($($name:literal, $node:tt, $type:ident, $default:literal, $doc:literal, $set:expr;)*) => {
+        &[$(TopicKey {
+            name: $name,
+            node_key: topic_keys!(@node $node),
+            default: $default,
+            value_type: ValueType::$type,
+            doc: $doc,
+            set: $set,
+        }),*]
+    };
+}
 
-const MAX_INT: u32 = i32::MAX as u32;
+/// By name.
+pub const TOPIC_KEYS: &[TopicKey] = topic_keys! {
+    "cleanup.policy", "log.cleanup.policy", List, "delete",
+        "delete drops old segments, and compact keeps the last record of each key. It may list both, or neither.",
+        set_cleanup_policy;
+    "compression.gzip.level", "compression.gzip.level", Int, "-1", "The level where compression.type is gzip.",
+        |config, text| match number(text, -1..=9) {
+            Ok(0) | Err(_) => Err("a whole number from 1 to 9, or -1 for the default".into()),
+            Ok(level) => Ok(level),
+        }.map(|level| config.gzip_level = level);
+    "compression.type", "compression.type", String, "producer",
+        "The codec of stored batches: uncompressed, gzip, snappy, lz4, zstd, or producer to keep them as they come.",
+        |config, text| choice(text, COMPRESSIONS).map(|value| config.compression = value);
+    "compression.zstd.level", "compression.zstd.level", Int, "3", "The level where compression.type is zstd.",
+        |config, text| number(text, -131_072..=22).map(|value| config.zstd_level = value);
+    "delete.retention.ms", "log.cleaner.delete.retention.ms", Long, "86400000",
+        "How long a tombstone stays after compaction has first passed it.",
+        |config, text| number(text, 0..=i64::MAX).map(|value| config.delete_retention_ms = value);
+    "flush.messages", "log.flush.interval.messages", Long, "9223372036854775807",
+        "A replica syncs its log once this many records are unsynced. With 1, only synced records commit.",
+        |config, text| number(text, 1..=i64::MAX).map(|value| config.flush_messages = value);
+    "flush.ms", "log.flush.interval.ms", Long, "9223372036854775807",
+        "A replica syncs its log once a record has been unsynced this long. With 0, only synced records commit.",
+        |config, text| number(text, 0..=i64::MAX).map(|value| config.flush_ms = value);
+    "follower.replication.throttled.replicas", _, List, "",
+        "The replicas that follower.replication.throttled.rate holds back, as PARTITION:BROKER or *.",
+        |config, text| Throttled::parse(text).map(|value| config.throttled_followers = value);
+    "index.interval.bytes", "log.index.interval.bytes", Int, "4096",
+        "How many bytes of batches lie between two index entries.",
+        |config, text| number(text, 0..=MAX_INT).map(|value| config.index_interval_bytes = value);
+    "leader.replication.throttled.replicas", _, List, "",
+        "The replicas that leader.replication.throttled.rate holds back, as PARTITION:BROKER or *.",
+        |config, text| Throttled::parse(text).map(|value| config.throttled_leaders = value);
+    "max.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms", Long, "9223372036854775807",
+        "The age at which a record is compacted however little of the log is dirty.",
+        |config, text| number(text, 1..=i64::MAX).map(|value| config.max_compaction_lag_ms = value);
+    "max.message.bytes", "message.max.bytes", Int, "1048588", "The largest record batch, after compression.",
+        |config, text| number(text, 0..=MAX_INT).map(|value| config.max_message_bytes = value);
+    "message.timestamp.after.max.ms", "log.message.timestamp.after.max.ms", Long, "3600000",
+        "How far a record's timestamp may be ahead of the broker's clock.",
+        |config, text| number(text, 0..=i64::MAX).map(|value| config.timestamp_after_max_ms = value);
+    "message.timestamp.before.max.ms", "log.message.timestamp.before.max.ms", Long, "9223372036854775807",
+        "How far a record's timestamp may be behind the broker's clock.",
+        |config, text| number(text, 0..=i64::MAX).map(|value| config.timestamp_before_max_ms = value);
+    "message.timestamp.type", "log.message.timestamp.type", String, "CreateTime",
+        "CreateTime keeps the producer's timestamps, and LogAppendTime gives records the leader's.",
+        |config, text| choice(text, &[("CreateTime", false), ("LogAppendTime", true)])
+            .map(|value| config.stamps_append_time = value);
+    "min.cleanable.dirty.ratio", "log.cleaner.min.cleanable.ratio", Double, "0.5",
+        "The share of a log that must be uncompacted before it is compacted again.",
+        |config, text| text.parse().ok().filter(|ratio| (0.0..=1.0).contains(ratio))
+            .map(|ratio| config.min_cleanable_dirty_ratio = ratio).ok_or_else(|| "a number from 0 to 1".into());
+    "min.compaction.lag.ms", "log.cleaner.min.compaction.lag.ms", Long, "0",
+        "The age below which a record is not compacted.",
+        |config, text| number(text, 0..=i64::MAX).map(|value| config.min_compaction_lag_ms = value);
+    "min.insync.replicas", "min.insync.replicas", Int, "1",
+        "The fewest in-sync replicas with which records commit. Unset, it is 2 with three or more replicas.",
+        |config, text| number(text, 1..=MAX_INT)
+            .map(|value| config.min_isr = Some(u16::try_from(value).unwrap_or(u16::MAX)));
+    "retention.bytes", "log.retention.bytes", Long, "-1",
+        "A partition's oldest segment is deleted while the rest is at least this large. -1 is without limit.",
+        |config, text| limit(text).map(|value| config.retention_bytes = value);
+    "retention.ms", "log.retention.ms", Long, "604800000",
+        "A segment is deleted once its newest record is this old. -1 is without limit.",
+        |config, text| number(text, -1..=i64::MAX).map(|value| config.retention_ms = (value >= 0).then_some(value));
+    "segment.bytes", "log.segment.bytes", Int, "1073741824", "The size at which a new segment file starts.",
+        |config, text| number(text, 1 << 20..=MAX_INT).map(|value| config.segment_bytes = value);
+    "segment.jitter.ms", "log.roll.jitter.ms", Long, "0",
+        "Up to this much is taken off segment.ms, so that partitions do not all roll together.",
+        |config, text| number(text, 0..=i64::MAX).map(|value| config.segment_jitter_ms = value);
+    "segment.ms", "log.roll.ms", Long, "604800000", "The age at which a new segment file starts.",
+        |config, text| number(text, 1..=i64::MAX).map(|value| config.segment_ms = value);
+    "unclean.leader.election.enable", "unclean.leader.election.enable", Boolean, "false",
+        "Whether a partition with no safe replica elects a live one that may lack committed records.",
+        |config, text| boolean(text).map(|value| config.unclean_elections = value);
+};
 
-pub const TOPIC_KEYS: &[TopicKey] = &[
-    fixed("cleanup.policy", "log.cleanup.policy", "delete", ValueType::List, "Logs are not compacted."),
-    fixed("compression.type", "compression.type", "producer", ValueType::String, "Batches keep the producer's codec."),
-    TopicKey {
-        name: "index.interval.bytes",
-        node_key: "log.index.interval.bytes",
-        default: "4096",
-        value_type: ValueType::Int,
-        doc: "How many bytes of batches lie between two index entries.",
-        set: Some(|config, text| number(text, 0..=MAX_INT).map(|value| config.index_interval_bytes = value)),
-    },
-    TopicKey {
-        name: "max.message.bytes",
-        node_key: "message.max.bytes",
-        default: "1048588",
-        value_type: ValueType::Int,
-        doc: "The largest record batch, after compression.",
-        set: Some(|config, text| number(text, 0..=MAX_INT).map(|value| config.max_message_bytes = value)),
-    },
-    TopicKey {
-        name: "message.timestamp.after.max.ms",
-        node_key: "log.message.timestamp.after.max.ms",
-        default: "3600000",
-        value_type: ValueType::Long,
-        doc: "How far a record's timestamp may be ahead of the broker's clock.",
-        set: Some(|config, text| number(text, 0..=i64::MAX).map(|value| config.timestamp_after_max_ms = value)),
-    },
-    TopicKey {
-        name: "message.timestamp.before.max.ms",
-        node_key: "log.message.timestamp.before.max.ms",
-        default: "9223372036854775807",
-        value_type: ValueType::Long,
-        doc: "How far a record's timestamp may be behind the broker's clock.",
-        set: Some(|config, text| number(text, 0..=i64::MAX).map(|value| config.timestamp_before_max_ms = value)),
-    },
-    fixed(
-        "message.timestamp.type",
-        "log.message.timestamp.type",
-        "CreateTime",
-        ValueType::String,
-        "Records keep the producer's timestamps.",
-    ),
-    TopicKey {
-        name: "min.insync.replicas",
-        node_key: "min.insync.replicas",
-        default: "1",
-        value_type: ValueType::Int,
-        doc: "The fewest in-sync replicas with which records commit. Unset, it is 2 with three or more replicas.",
-        set: Some(|config, text| {
-            number(text, 1..=MAX_INT).map(|value| config.min_isr = Some(u16::try_from(value).unwrap_or(u16::MAX)))
-        }),
-    },
-    fixed("retention.bytes", "log.retention.bytes", "-1", ValueType::Long, "Records are kept whatever their size."),
-    fixed("retention.ms", "log.retention.ms", "-1", ValueType::Long, "Records are kept whatever their age."),
-    TopicKey {
-        name: "segment.bytes",
-        node_key: "log.segment.bytes",
-        default: "1073741824",
-        value_type: ValueType::Int,
-        doc: "The size at which a new segment file starts.",
-        set: Some(|config, text| number(text, 1 << 20..=MAX_INT).map(|value| config.segment_bytes = value)),
-    },
-    TopicKey {
-        name: "unclean.leader.election.enable",
-        node_key: "unclean.leader.election.enable",
-        default: "false",
-        value_type: ValueType::Boolean,
-        doc: "Whether a partition with no safe replica elects a live one that may lack committed records.",
-        set: Some(|config, text| {
-            let value = text.to_ascii_lowercase().parse().map_err(|_| "true or false".to_owned());
-            value.map(|value| config.unclean_elections = value)
-        }),
-    },
+const COMPRESSIONS: &[(&str, Compression)] = &[
+    ("producer", Compression::Producer),
+    ("uncompressed", Compression::Uncompressed),
+    ("gzip", Compression::Gzip),
+    ("snappy", Compression::Snappy),
+    ("lz4", Compression::Lz4),
+    ("zstd", Compression::Zstd),
 ];
 
-const fn fixed(
-    name: &'static str,
-    node_key: &'static str,
-    default: &'static str,
-    value_type: ValueType,
-    doc: &'static str,
-) -> TopicKey {
-    TopicKey { name, node_key, default, value_type, doc, set: None }
+fn items(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
 
-fn number<T: FromStr + PartialOrd + Display>(text: &str, range: RangeInclusive<T>) -> Result<T, String> {
-    let accepted = || format!("a whole number from {} to {}", range.start(), range.end());
-    text.parse().ok().filter(|value| range.contains(value)).ok_or_else(accepted)
+fn set_cleanup_policy(config: &mut TopicConfig, text: &str) -> Result<(), String> {
+    if !items(text).all(|item| matches!(item, "delete" | "compact")) {
+        return Err("delete, compact, or compact,delete".into());
+    }
+    let has = |policy| items(text).any(|item| item == policy);
+    (config.deletes, config.compacts) = (has("delete"), has("compact"));
+    Ok(())
 }
 
 impl TopicKey {
-    /// Whether the default is the only value accepted.
-    pub fn is_fixed(&self) -> bool {
-        self.set.is_none()
-    }
-
     /// Stores `text` in `config`, or gives the accepted form.
     pub fn set(&self, config: &mut TopicConfig, text: &str) -> Result<(), String> {
-        match self.set {
-            Some(set) => set(config, text.trim()),
-            None if text.trim().eq_ignore_ascii_case(self.default) => Ok(()),
-            None => Err(format!("{}, the only value that Highwater implements", self.default)),
-        }
+        (self.set)(config, text.trim())
     }
 }
 
 impl Default for TopicConfig {
     fn default() -> Self {
+        const WEEK_MS: i64 = 7 * 86_400_000;
         Self {
             min_isr: None,
-            segment_bytes: 1 << 30,
-            index_interval_bytes: 4096,
+            unclean_elections: false,
             max_message_bytes: 1_048_588,
             timestamp_before_max_ms: i64::MAX,
             timestamp_after_max_ms: 3_600_000,
-            unclean_elections: false,
+            stamps_append_time: false,
+            compression: Compression::Producer,
+            gzip_level: -1,
+            zstd_level: 3,
+            segment_bytes: 1 << 30,
+            segment_ms: WEEK_MS,
+            segment_jitter_ms: 0,
+            index_interval_bytes: 4096,
+            flush_messages: i64::MAX,
+            flush_ms: i64::MAX,
+            deletes: true,
+            retention_ms: Some(WEEK_MS),
+            retention_bytes: None,
+            compacts: false,
+            delete_retention_ms: 86_400_000,
+            min_compaction_lag_ms: 0,
+            max_compaction_lag_ms: i64::MAX,
+            min_cleanable_dirty_ratio: 0.5,
+            throttled_leaders: Throttled::Only(Vec::new()),
+            throttled_followers: Throttled::Only(Vec::new()),
         }
     }
 }
@@ -162,12 +258,17 @@ impl TopicConfig {
         let mut config = self.clone();
         for (name, text) in settings {
             let key = TOPIC_KEYS.iter().find(|key| key.name == name).ok_or_else(|| {
-                let known: Vec<_> = TOPIC_KEYS.iter().filter(|key| !key.is_fixed()).map(|key| key.name).collect();
+                let known: Vec<_> = TOPIC_KEYS.iter().map(|key| key.name).collect();
                 format!("{name:?} is not a topic setting that Highwater implements; those are {}", known.join(", "))
             })?;
             key.set(&mut config, text).map_err(|accepted| format!("{name} is {text:?}; expected {accepted}"))?;
         }
         Ok(config)
+    }
+
+    /// Whether a record commits only once every in-sync replica has synced it.
+    pub fn syncs_before_commit(&self) -> bool {
+        self.flush_messages == 1 || self.flush_ms == 0
     }
 }
 
@@ -189,7 +290,6 @@ mod tests {
 
     #[test]
     fn a_setting_without_an_effect_is_refused() {
-        assert!(with("cleanup.policy", "compact").unwrap_err().contains("the only value"));
         assert!(with("no.such.key", "1").unwrap_err().contains("segment.bytes"));
     }
 

@@ -25,12 +25,6 @@ impl Values {
         let mut values = Self { given: BTreeMap::new(), file, warnings, tuning: Vec::new() };
         for (name, given) in given {
             match keys::find(&name) {
-                // Another value of a fixed key asks for a feature that is not there.
-                Some(Key { form: Form::Topic(key), .. })
-                    if key.is_fixed() && !given.value.eq_ignore_ascii_case(key.default) =>
-                {
-                    values.set_aside(&name, &given)?;
-                }
                 Some(key) => values.accept(key, given)?,
                 None => values.set_aside(&name, &given)?,
             }

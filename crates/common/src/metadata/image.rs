@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Cause, Commit, FEATURE_LEVEL, Partition, Record, Registration};
+use super::{Cause, Commit, FEATURE_LEVEL, Nodes, Partition, Plan, PlanEnd, Record, Registration};
+use crate::config::LiveConfig;
 use crate::{BrokerEpoch, MetadataOffset, NodeId, PartitionId, ProducerId, TopicId};
 
 /// How many deleted topics are remembered. A broker that was away for more sets their folders aside instead of
@@ -59,6 +60,11 @@ pub(super) struct Facts {
     pub next_producer_id: ProducerId,
     default_min_isr: Option<u16>,
     unclean_elections: u64,
+    broker_settings: BTreeMap<Option<NodeId>, BTreeMap<String, String>>,
+    cordoned: BTreeSet<NodeId>,
+    /// The brokers that were replicas of a partition, and no longer are.
+    pub departed: BTreeMap<PartitionId, Nodes>,
+    plan: Option<(Arc<Plan>, Option<PlanEnd>)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -83,6 +89,10 @@ impl Default for Image {
             next_producer_id: ProducerId(0),
             default_min_isr: None,
             unclean_elections: 0,
+            broker_settings: BTreeMap::new(),
+            cordoned: BTreeSet::new(),
+            departed: BTreeMap::new(),
+            plan: None,
         };
         Self { facts, tables: Tables::default() }
     }
@@ -212,6 +222,32 @@ impl Image {
         self.facts.default_min_isr
     }
 
+    /// What was changed while it ran for one broker, or with `None`, for all.
+    pub fn broker_settings(&self, broker: Option<NodeId>) -> &BTreeMap<String, String> {
+        static NONE: BTreeMap<String, String> = BTreeMap::new();
+        self.facts.broker_settings.get(&broker).unwrap_or(&NONE)
+    }
+
+    /// What applies on `broker`, or with `None` on a controller, given what that node was `started` with.
+    pub fn live_config(&self, started: &LiveConfig, broker: Option<NodeId>) -> LiveConfig {
+        started
+            .overridden([self.broker_settings(None)].into_iter().chain(broker.map(|id| self.broker_settings(Some(id)))))
+    }
+
+    pub fn is_cordoned(&self, broker: NodeId) -> bool {
+        self.facts.cordoned.contains(&broker)
+    }
+
+    /// Whether a committed record took the partition's replica away from `broker`.
+    pub fn has_departed(&self, broker: NodeId, id: PartitionId) -> bool {
+        self.facts.departed.get(&id).is_some_and(|brokers| brokers.contains(&broker))
+    }
+
+    /// The latest plan, and how it ended if it has.
+    pub fn plan(&self) -> Option<(&Arc<Plan>, Option<PlanEnd>)> {
+        self.facts.plan.as_ref().map(|(plan, end)| (plan, *end))
+    }
+
     pub fn apply_commit(&mut self, commit: &Commit) {
         commit.records.iter().for_each(|record| self.apply(record));
         self.advance_to(commit.offset);
@@ -250,7 +286,10 @@ impl Image {
             Record::DeleteTopic { id } => {
                 let topic = facts.topics.remove(id).expect("a deleted topic exists");
                 tables.names.remove(&topic.name);
-                topic.indexed_partitions().for_each(|(id, partition)| tables.remove_partition(id, partition));
+                for (id, partition) in topic.indexed_partitions() {
+                    tables.remove_partition(id, partition);
+                    facts.departed.remove(&id);
+                }
                 tables.deleted.insert(*id);
                 facts.deletions.push_back(*id);
                 if facts.deletions.len() > DELETIONS_REMEMBERED {
@@ -266,6 +305,10 @@ impl Image {
                 if state.replicas != current.replicas || state.reassignment != current.reassignment {
                     tables.remove_partition(*id, current);
                     tables.add_partition(*id, state);
+                    let mut departed = facts.departed.remove(id).unwrap_or_default();
+                    departed.extend(current.replicas.iter().copied());
+                    departed.retain(|broker| !state.replicas.contains(broker));
+                    facts.departed.extend((!departed.is_empty()).then_some((*id, departed)));
                 }
                 *current = state.clone();
             }
@@ -275,6 +318,38 @@ impl Image {
             }
             Record::SetDefaultMinIsr { min_isr } => facts.default_min_isr = *min_isr,
             Record::SetFeatureLevel { level } => facts.feature_level = *level,
+            Record::AddPartitions { topic, partitions } => {
+                let topic = facts.topics.get_mut(topic).expect("a grown topic exists");
+                for partition in partitions {
+                    tables.add_partition(
+                        PartitionId { topic: topic.id, index: topic.partitions.len() as i32 },
+                        partition,
+                    );
+                    topic.partitions.push(partition.clone());
+                }
+            }
+            Record::SetTopicSettings { topic, settings } => {
+                facts.topics.get_mut(topic).expect("a configured topic exists").settings.clone_from(settings);
+            }
+            Record::SetBrokerSettings { broker, settings } if settings.is_empty() => {
+                drop(facts.broker_settings.remove(broker))
+            }
+            Record::SetBrokerSettings { broker, settings } => {
+                drop(facts.broker_settings.insert(*broker, settings.clone()))
+            }
+            Record::UnregisterBroker { broker } => {
+                facts.brokers.remove(broker);
+                facts.awaited_brokers.remove(broker);
+                facts.cordoned.remove(broker);
+                facts.broker_settings.remove(&Some(*broker));
+            }
+            Record::CordonBroker { broker, cordoned: true } => drop(facts.cordoned.insert(*broker)),
+            Record::CordonBroker { broker, cordoned: false } => drop(facts.cordoned.remove(broker)),
+            Record::StartPlan { plan } => {
+                assert!(facts.plan.as_ref().is_none_or(|(_, end)| end.is_some()), "one plan runs at a time");
+                facts.plan = Some((Arc::new((**plan).clone()), None));
+            }
+            Record::EndPlan { end } => facts.plan.as_mut().expect("a plan is running").1 = Some(*end),
         }
     }
 }

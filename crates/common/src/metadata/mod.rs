@@ -4,11 +4,13 @@
 
 mod image;
 mod partition;
+mod plan;
 mod record;
 mod recovery;
 
 pub use image::{Broker, Image, Topic};
 pub use partition::{Nodes, Partition, Reassignment};
+pub use plan::{Move, Plan, PlanEnd, Purpose};
 pub use record::{Cause, Commit, Endpoint, Record, Registration};
 pub use recovery::{EPOCH_MARGIN, EpochsExhausted, PRODUCER_ID_MARGIN};
 

@@ -29,6 +29,8 @@ pub struct Partition {
     pub reassignment: Option<Box<Reassignment>>,
     /// It has had no leader since a forced recovery, so any broker may hold its best log.
     pub recovering: bool,
+    /// Replicas in a folder that has failed. They neither lead nor follow until their broker registers again.
+    pub offline: Nodes,
 }
 
 /// A change of replicas that is under way.
@@ -36,6 +38,10 @@ pub struct Partition {
 pub struct Reassignment {
     pub adding: Nodes,
     pub removing: Nodes,
+    /// The replicas before it began, in their order: what cancelling goes back to.
+    pub original: Nodes,
+    /// What a broker sends, and what it receives, for all copies that carry a rate. It ends with the move.
+    pub bytes_per_second: Option<u64>,
 }
 
 impl Partition {

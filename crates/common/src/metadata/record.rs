@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::Partition;
+use super::{Partition, Plan, PlanEnd};
 use crate::{
     Address, BrokerEpoch, DirectoryId, IncarnationId, MetadataOffset, NodeId, Offset, PartitionId, ProducerId,
     Timestamp, TopicId,
@@ -62,6 +62,37 @@ pub enum Record {
     /// See [`FEATURE_LEVEL`](super::FEATURE_LEVEL).
     SetFeatureLevel {
         level: u16,
+    },
+    /// They follow the topic's present ones.
+    AddPartitions {
+        topic: TopicId,
+        partitions: Vec<Partition>,
+    },
+    /// Replaces all that the topic overrides.
+    SetTopicSettings {
+        topic: TopicId,
+        settings: BTreeMap<String, String>,
+    },
+    /// Replaces all that was changed for one broker while it ran, or with `None`, for all brokers.
+    SetBrokerSettings {
+        broker: Option<NodeId>,
+        settings: BTreeMap<String, String>,
+    },
+    /// Forgets the broker and its settings.
+    UnregisterBroker {
+        broker: NodeId,
+    },
+    /// While a broker is cordoned, no new replica is placed on it.
+    CordonBroker {
+        broker: NodeId,
+        cordoned: bool,
+    },
+    /// No other is running. It replaces the last one that ended.
+    StartPlan {
+        plan: Box<Plan>,
+    },
+    EndPlan {
+        end: PlanEnd,
     },
 }
 
@@ -122,6 +153,8 @@ pub enum Cause {
     },
     /// After a forced recovery, this broker turned out to hold the partition too.
     FoundOn(NodeId),
+    FolderFailed(NodeId),
+    ReassignmentCancelled,
 }
 
 impl fmt::Display for Cause {
@@ -133,6 +166,8 @@ impl fmt::Display for Cause {
             Self::Restarted(broker) => write!(f, "broker {broker} restarted"),
             Self::RestartedUncleanly(broker) => write!(f, "broker {broker} restarted after an unclean stop"),
             Self::Unfenced(broker) => write!(f, "broker {broker} came back"),
+            Self::FolderFailed(broker) => write!(f, "a data folder of broker {broker} failed"),
+            Self::ReassignmentCancelled => f.write_str("its reassignment was cancelled"),
             Self::LeaderProposed => f.write_str("the leader asked for it"),
             Self::BestLog => f.write_str("no replica was known to be safe, and this one reported the best log"),
             Self::MinIsrChanged => f.write_str("min.insync.replicas changed"),

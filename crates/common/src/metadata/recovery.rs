@@ -33,9 +33,12 @@ impl Image {
                 (partition.leader, partition.recovering) = (None, true);
                 partition.isr.clear();
                 partition.elr.clear();
+                partition.offline.clear();
                 partition.last_known.clone_from(&partition.replicas);
             }
         }
+        // A broker may have been given a replica back since.
+        facts.departed.clear();
         facts.last_broker_epoch.0 += i64::from(EPOCH_MARGIN);
         facts.next_producer_id.0 += PRODUCER_ID_MARGIN;
         Ok(Self::from(facts))

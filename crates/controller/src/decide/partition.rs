@@ -41,6 +41,7 @@ pub(super) fn first_state(image: &Image, settings: &BTreeMap<String, String>, re
         min_isr: min_isr(image, settings, replicas.len()),
         reassignment: None,
         recovering: false,
+        offline: Default::default(),
         replicas,
     }
 }
@@ -71,7 +72,14 @@ pub(super) fn next_state(image: &Image, id: PartitionId, event: Event) -> Option
             next.elr = equals;
         }
         Event::Grown(replicas) => {
-            let empty = || Box::new(Reassignment { adding: Nodes::new(), removing: Nodes::new() });
+            let empty = || {
+                Box::new(Reassignment {
+                    adding: Nodes::new(),
+                    removing: Nodes::new(),
+                    original: current.replicas.clone(),
+                    bytes_per_second: None,
+                })
+            };
             let added = replicas.iter().copied().filter(|replica| !current.replicas.contains(replica));
             next.reassignment.get_or_insert_with(empty).adding.extend(added);
             next.replicas = replicas;

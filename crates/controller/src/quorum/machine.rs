@@ -19,7 +19,7 @@ use tokio::sync::watch;
 use super::blocking;
 use super::snapshots::{self, SnapshotFile, Snapshots};
 use super::types::{Checkpoint, Content, Entry, Types};
-use crate::journal::Journal;
+use highwater_common::events::Journal;
 
 /// A snapshot on its way between the state machine and the network.
 pub(super) enum SnapshotData {

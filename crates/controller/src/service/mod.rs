@@ -147,6 +147,16 @@ impl Service {
                 let status = self.quorum.describe(&self.config.listener.listener, self.active()?.observers());
                 Response::to::<DescribeQuorum>(&status.ok_or_else(|| self.deposed()))
             }
+            Request::AlterSettings(_)
+            | Request::CreatePartitions(_)
+            | Request::Reassign(_)
+            | Request::UnregisterBroker(_)
+            | Request::ReportLoad(_) => {
+                return Err(Declined::Refused(Refusal::new(
+                    Reason::InvalidRequest,
+                    "this controller does not serve it",
+                )));
+            }
             Request::ListPredecessors(ListPredecessors) => {
                 Response::to::<ListPredecessors>(&self.active().map(|_| self.quorum.predecessors()))
             }

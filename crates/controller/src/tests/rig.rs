@@ -112,6 +112,7 @@ impl Rig {
             controller: Some(controller),
             admin: AdminConfig { listener: admin_of(id), required: false, advertised: None },
             address_overrides: Vec::new(),
+            live: Default::default(),
             settings: Vec::new(),
         }
     }
@@ -235,7 +236,14 @@ impl Broker {
 
     pub fn heartbeat(&self) -> Heartbeat {
         let epoch = self.registered.epoch;
-        Heartbeat { broker: self.id, epoch, applied: MetadataOffset(0), serving: true, logs: Vec::new() }
+        Heartbeat {
+            broker: self.id,
+            epoch,
+            applied: MetadataOffset(0),
+            serving: true,
+            logs: Vec::new(),
+            offline: Vec::new(),
+        }
     }
 
     pub async fn beat(&self) -> Result<(), CallError> {

@@ -176,6 +176,7 @@ impl Driver {
             min_isr: 1,
             reassignment: None,
             recovering: false,
+            offline: Default::default(),
         };
         let id = TopicId(Uuid::from_u128(u128::from(self.image.offset().0) + 1));
         let (name, partitions) = (name.into(), vec![partition; partitions]);

@@ -14,6 +14,8 @@ use anyhow::{Context, Result, anyhow};
 use highwater_broker::{Broker, Start};
 use highwater_common::Address;
 use highwater_common::config::{AdminConfig, NodeConfig};
+use highwater_common::disk::OsDisk;
+use highwater_common::events::Unrecorded;
 use highwater_common::identity::Storage;
 use highwater_controller::Controller;
 use highwater_net::Bound;
@@ -57,7 +59,15 @@ impl Node {
 
         let data = config.broker.is_some().then(data_runtime).transpose()?;
         if let Some(data) = &data {
-            let start = Start { node: Arc::new(config), cluster, directory: storage.data().directory, admin, control };
+            let start = Start {
+                node: Arc::new(config),
+                cluster,
+                directories: storage.data_directories(),
+                disk: Arc::new(OsDisk),
+                timeline: Arc::new(Unrecorded),
+                admin,
+                control,
+            };
             let broker = data.spawn_blocking(|| Broker::start(start)).await??;
             view.broker.get_or_init(|| broker);
         }

@@ -138,6 +138,22 @@ impl Lines {
             }
             Record::SetDefaultMinIsr { min_isr } => ("set_default_min_isr", json!({ "min_isr": min_isr })),
             Record::SetFeatureLevel { level } => ("set_feature_level", json!({ "feature_level": level })),
+            Record::AddPartitions { topic, partitions } => {
+                let replicas = Vec::from_iter(partitions.iter().map(|partition| &partition.replicas));
+                ("add_partitions", json!({ "topic_id": topic.to_string(), "replicas": replicas }))
+            }
+            Record::SetTopicSettings { topic, settings } => {
+                ("set_topic_settings", json!({ "topic_id": topic.to_string(), "settings": settings }))
+            }
+            Record::SetBrokerSettings { broker, settings } => {
+                ("set_broker_settings", json!({ "node_id": broker, "settings": settings }))
+            }
+            Record::UnregisterBroker { broker } => ("unregister_broker", json!({ "node_id": broker })),
+            Record::CordonBroker { broker, cordoned } => {
+                ("cordon_broker", json!({ "node_id": broker, "cordoned": cordoned }))
+            }
+            Record::StartPlan { plan } => ("start_plan", json!({ "plan_id": plan.id, "moves": plan.moves.len() })),
+            Record::EndPlan { end } => ("end_plan", json!({ "cancelled": end.cancelled })),
         };
         self.print(kind, fields)
     }

@@ -75,8 +75,14 @@ fn partition(partition_epoch: i32) -> Partition {
         elr: nodes(&[2]),
         last_known: nodes(&[3]),
         min_isr: 2,
-        reassignment: Some(Box::new(Reassignment { adding: nodes(&[4]), removing: nodes(&[3]) })),
+        reassignment: Some(Box::new(Reassignment {
+            adding: nodes(&[4]),
+            removing: nodes(&[3]),
+            original: nodes(&[1, 2, 3]),
+            bytes_per_second: Some(1000),
+        })),
         recovering: true,
+        offline: Default::default(),
     }
 }
 
@@ -113,6 +119,13 @@ fn name_of(record: &Record) -> &'static str {
         Record::AllocateProducerIds { .. } => "Record.AllocateProducerIds",
         Record::SetDefaultMinIsr { .. } => "Record.SetDefaultMinIsr",
         Record::SetFeatureLevel { .. } => "Record.SetFeatureLevel",
+        Record::AddPartitions { .. } => "Record.AddPartitions",
+        Record::SetTopicSettings { .. } => "Record.SetTopicSettings",
+        Record::SetBrokerSettings { .. } => "Record.SetBrokerSettings",
+        Record::UnregisterBroker { .. } => "Record.UnregisterBroker",
+        Record::CordonBroker { .. } => "Record.CordonBroker",
+        Record::StartPlan { .. } => "Record.StartPlan",
+        Record::EndPlan { .. } => "Record.EndPlan",
     }
 }
 
@@ -149,7 +162,11 @@ fn list_decisions(listing: &mut Listing) {
 
     let epochs = vec![EpochEnd { epoch: LeaderEpoch(4), end: Offset(300) }];
     let logs = vec![LogReport { partition, leader_epoch: LeaderEpoch(5), epochs }];
-    listing.call("Heartbeat", Heartbeat { broker, epoch, applied: visible_at, serving: true, logs }, ());
+    listing.call(
+        "Heartbeat",
+        Heartbeat { broker, epoch, applied: visible_at, serving: true, logs, offline: Vec::new() },
+        (),
+    );
 
     let proposals = vec![IsrProposal {
         partition,

@@ -56,7 +56,14 @@ impl Broker {
             (None, Some(Session { broker, epoch, .. })) => {
                 let serving = node.acting_as == Some(epoch) && !membership.stopping;
                 let logs = hosted.values().filter(|_| serving).filter_map(|it| it.log_report.clone()).collect();
-                Message::Heartbeat(Box::new(Heartbeat { broker, epoch, applied: node.image.offset(), serving, logs }))
+                Message::Heartbeat(Box::new(Heartbeat {
+                    broker,
+                    epoch,
+                    applied: node.image.offset(),
+                    serving,
+                    logs,
+                    offline: Vec::new(),
+                }))
             }
             (request, _) => Message::Register(request.clone().expect("a broker without a session registers")),
         };

@@ -124,7 +124,12 @@ impl Cluster {
 
     fn beat(&mut self, broker: i32, serving: bool, logs: Vec<LogReport>) {
         let (epoch, applied) = (self.epoch(broker), MetadataOffset(0));
-        self.decider.heartbeat(self.now, &Heartbeat { broker: NodeId(broker), epoch, applied, serving, logs }).unwrap();
+        self.decider
+            .heartbeat(
+                self.now,
+                &Heartbeat { broker: NodeId(broker), epoch, applied, serving, logs, offline: Vec::new() },
+            )
+            .unwrap();
     }
 
     fn kill(&mut self, broker: i32) {

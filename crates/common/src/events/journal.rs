@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use highwater_common::PartitionId;
-use highwater_common::metadata::{Cause, Image, Partition, Record};
+use crate::PartitionId;
+use crate::metadata::{Cause, Image, Partition, Record};
 
 const MAX_TOPIC_LINES: usize = 10;
 
@@ -50,7 +50,14 @@ impl Journal {
                 self.warnings.push(format!("partition {topic}-{} has leader {leader}: {cause}", id.index));
             }
             Record::ChangePartition { id, state, cause } => self.note_partition(image, *id, state, *cause),
-            Record::AllocateProducerIds { .. } => {}
+            Record::AllocateProducerIds { .. }
+            | Record::AddPartitions { .. }
+            | Record::SetTopicSettings { .. }
+            | Record::SetBrokerSettings { .. }
+            | Record::UnregisterBroker { .. }
+            | Record::CordonBroker { .. }
+            | Record::StartPlan { .. }
+            | Record::EndPlan { .. } => {}
             Record::SetFeatureLevel { level } => self.lines.push(format!("the feature level is now {level}")),
             Record::SetDefaultMinIsr { min_isr } => {
                 let value = min_isr.map_or("unset".into(), |min_isr| min_isr.to_string());
@@ -100,7 +107,7 @@ impl Journal {
 
 #[cfg(test)]
 mod tests {
-    use highwater_common::{LeaderEpoch, NodeId, PartitionEpoch, TopicId};
+    use crate::{LeaderEpoch, NodeId, PartitionEpoch, TopicId};
 
     use super::*;
 
@@ -116,6 +123,7 @@ mod tests {
             min_isr: 1,
             reassignment: None,
             recovering: false,
+            offline: Default::default(),
         }
     }
 

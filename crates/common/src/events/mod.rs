@@ -1,0 +1,68 @@
+//! What has happened in a cluster, as an operator is told of it. Whoever keeps the events is behind [`Timeline`].
+
+mod journal;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::journal::Journal;
+use crate::metadata::{Commit, Image};
+use crate::{NodeId, Timestamp};
+
+/// This type is stored: see [`crate::codec`] before changing it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Event {
+    pub at: Timestamp,
+    pub kind: Kind,
+    pub severity: Severity,
+    pub subject: Subject,
+    /// One line, without the cause.
+    pub what: String,
+    pub cause: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Kind {
+    Quorum,
+    Broker,
+    Election,
+    Isr,
+    Topic,
+    Config,
+    Reassignment,
+    Rebalance,
+    Disk,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Severity {
+    Info,
+    Warning,
+    Error,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Subject {
+    Cluster,
+    Node(NodeId),
+    Topic(String),
+    Partition(String, i32),
+    Group(String),
+}
+
+/// Where a node's events go. It is called under locks and on network threads, so it never waits for a disk.
+pub trait Timeline: Send + Sync {
+    /// Takes what only this node has seen.
+    fn record(&self, event: Event);
+
+    /// Takes a commit that is about to be applied to `image`. Both roles of a node bring it, and a restart replays it.
+    fn observe(&self, image: &Image, commit: &Commit);
+}
+
+/// A timeline that keeps nothing.
+pub struct Unrecorded;
+
+impl Timeline for Unrecorded {
+    fn record(&self, _: Event) {}
+
+    fn observe(&self, _: &Image, _: &Commit) {}
+}
