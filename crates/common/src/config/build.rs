@@ -7,7 +7,8 @@ use super::keys::Role;
 use super::network::{self, Roles};
 use super::values::Values;
 use super::{
-    BrokerConfig, ConfigError, ControllerConfig, GroupConfig, LIVE_KEYS, LiveConfig, NodeConfig, Sources, TOPIC_KEYS,
+    BrokerConfig, ConfigError, ControllerConfig, GroupConfig, LIVE_KEYS, LiveConfig, NodeConfig, SYNONYMS, Sources,
+    TOPIC_KEYS,
 };
 use crate::metadata::Endpoint;
 use crate::{Address, NodeId};
@@ -90,6 +91,7 @@ fn node(values: &mut Values, roles: Roles) -> Result<NodeConfig, ConfigError> {
         controller,
         admin,
         address_overrides,
+        disk_faults: values.boolean("drill.disk.faults"),
         live: live(values),
         settings: values.settings(),
     })
@@ -125,14 +127,21 @@ fn log_dirs(values: &Values) -> Result<Vec<PathBuf>, ConfigError> {
     if folders.is_empty() || (values.is_set(key) && values.given(key).is_none()) {
         return Err(values.expected(key, "a folder"));
     }
-    Ok(folders.into_iter().map(PathBuf::from).collect())
+    let folders: Vec<_> = folders.into_iter().map(PathBuf::from).collect();
+    if let Some(inner) = folders.iter().find(|it| folders.iter().filter(|other| it.starts_with(other)).count() > 1) {
+        let accepted = format!("separate folders, but {inner:?} comes twice or lies in another");
+        return Err(values.expected(key, accepted));
+    }
+    Ok(folders)
 }
 
 fn live(values: &Values) -> LiveConfig {
     let mut config = LiveConfig::default();
     for name in TOPIC_KEYS.iter().filter_map(|key| key.node_key).chain(LIVE_KEYS.iter().map(|key| key.name)) {
-        if let Some(text) = values.given(name) {
-            config.set(name, text).expect("the value has its key's form");
+        let mut synonyms = SYNONYMS.iter().filter(|synonym| synonym.of == name);
+        let converted = synonyms.find_map(|synonym| synonym.millis(values.given(synonym.name)?).ok());
+        if let Some(text) = values.given(name).map(str::to_owned).or(converted.map(|millis| millis.to_string())) {
+            config.set(name, &text).expect("the value has its key's form");
         }
     }
     config

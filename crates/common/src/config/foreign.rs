@@ -19,7 +19,7 @@ const CLASSES: &[(Treatment, &str)] = &[
          *.buffer.max.bytes *.buffer.load.factor *.append.linger.ms queued.max.requests socket.listen.backlog.size
          log.flush.offset.checkpoint.interval.ms log.flush.start.offset.checkpoint.interval.ms log.preallocate
          log.index.size.max.bytes metric.reporters metrics.* kafka.metrics.* auto.include.jmx.reporter
-         controller.performance.*",
+         controller.performance.* log.segment.delete.delay.ms log.initial.task.delay.ms",
     ),
     (Treatment::Refused("TLS"), "ssl.* ssl.keystore.location ssl.truststore.location"),
     (
@@ -33,19 +33,17 @@ const CLASSES: &[(Treatment, &str)] = &[
          alter.config.policy.class.name",
     ),
     (Treatment::Refused("reading secrets through providers"), "config.providers config.providers.*"),
-    (
-        Treatment::Refused("syncing records to disk on a schedule"),
-        "log.flush.interval.messages log.flush.interval.ms log.flush.scheduler.interval.ms flush.messages flush.ms",
-    ),
     (Treatment::Refused("tiered storage"), "remote.log.storage.system.enable"),
+    (Treatment::Refused("leaving compacted topics uncompacted"), "log.cleaner.enable"),
+    (Treatment::NoEffect("Highwater's lz4 has one level"), "compression.lz4.level"),
     (
-        Treatment::NoEffect("records are kept until their topic is deleted"),
-        "log.retention.hours log.retention.minutes log.retention.ms log.retention.bytes log.retention.check.interval.ms
-         log.cleanup.policy log.cleaner.* log.segment.delete.delay.ms log.initial.task.delay.ms",
+        Treatment::NoEffect("log.message.timestamp.before.max.ms and .after.max.ms have replaced it"),
+        "log.message.timestamp.difference.max.ms",
     ),
-    (Treatment::NoEffect("segments roll by size alone"), "log.roll.hours log.roll.ms log.roll.*"),
-    (Treatment::NoEffect("batches keep the producer's codec"), "compression.*"),
-    (Treatment::NoEffect("records keep the producer's timestamps"), "log.message.timestamp.*"),
+    (
+        Treatment::NoEffect("replicas do not move between the folders of a broker"),
+        "replica.alter.log.dirs.io.max.bytes.per.second",
+    ),
     (
         Treatment::NoEffect("transactions are not implemented"),
         "transaction.* transactional.id.expiration.ms add.partitions.to.txn.*",
@@ -55,7 +53,7 @@ const CLASSES: &[(Treatment, &str)] = &[
         "share.* group.share.* group.streams.* errors.deadletterqueue.*",
     ),
     (
-        Treatment::NoEffect("quotas and connection limits are not implemented"),
+        Treatment::NoEffect("clients' quotas and connection limits are not implemented"),
         "max.connections max.connections.per.ip max.connections.per.ip.overrides max.connection.creation.rate
          client.quota.callback.class *quota.window.num *quota.window.size.seconds",
     ),
@@ -93,9 +91,7 @@ const ALREADY_SO: &[(&str, &str)] = &[
     ("ssl.client.auth", "none"),
     ("connections.max.reauth.ms", "0"),
     ("allow.everyone.if.no.acl.found", "true"),
-    ("log.flush.interval.messages", "9223372036854775807"),
-    ("log.flush.interval.ms", "9223372036854775807"),
-    ("log.flush.scheduler.interval.ms", "9223372036854775807"),
+    ("log.cleaner.enable", "true"),
     ("remote.log.storage.system.enable", "false"),
 ];
 

@@ -2,7 +2,7 @@
 //!
 //! Checking values, `NodeConfig::settings` and the table in `docs/configuration.md` all come from it.
 
-use super::{LIVE_KEYS, LiveConfig, LiveKey, TOPIC_KEYS, TopicConfig, TopicKey, ValueType};
+use super::{LIVE_KEYS, LiveConfig, LiveKey, SYNONYMS, Synonym, TOPIC_KEYS, TopicConfig, TopicKey, ValueType};
 
 #[derive(Clone, Copy)]
 pub(super) struct Key {
@@ -34,6 +34,7 @@ pub(super) enum Form {
     /// The default of a topic's setting.
     Topic(&'static TopicKey),
     Live(&'static LiveKey),
+    Synonym(&'static Synonym),
 }
 
 impl Form {
@@ -43,7 +44,8 @@ impl Form {
             Self::Boolean if text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false") => return Ok(()),
             Self::Boolean => return Err("true or false".into()),
             Self::Text | Self::List => return Ok(()),
-            Self::Topic(key) => return key.set(&mut TopicConfig::default(), text),
+            Self::Topic(key) => return key.set_default(&mut TopicConfig::default(), text),
+            Self::Synonym(key) => return key.millis(text).map(drop),
             Self::Live(key) => return key.set(&mut LiveConfig::default(), text),
             Self::Short(least) => (least, i16::MAX.into()),
             Self::Int(least) => (least, i32::MAX.into()),
@@ -63,6 +65,7 @@ impl Form {
             Self::List => ValueType::List,
             Self::Topic(key) => key.value_type,
             Self::Live(key) => key.value_type,
+            Self::Synonym(key) => key.value_type,
         }
     }
 }
@@ -85,7 +88,14 @@ pub(super) fn all() -> impl Iterator<Item = Key> {
         default: Some(key.default),
         doc: key.doc,
     });
-    NODE_KEYS.iter().copied().chain(topic_defaults).chain(live)
+    let synonyms = SYNONYMS.iter().map(|key| Key {
+        name: key.name,
+        role: if key.of == "log.retention.ms" { Role::Any } else { Role::Broker },
+        form: Form::Synonym(key),
+        default: key.default,
+        doc: key.doc,
+    });
+    NODE_KEYS.iter().copied().chain(topic_defaults).chain(live).chain(synonyms)
 }
 
 pub(super) fn find(name: &str) -> Option<Key> {
@@ -130,8 +140,12 @@ const NODE_KEYS: &[Key] = keys! {
         "Where the node serves HTTP, as HOST:PORT. If the default port is taken, the node warns and runs without.";
     "admin.advertised.listener": Any, Text, _,
         "Where other nodes and the command line reach admin.listener, as HOST:PORT.";
+    "admin.allowed.hosts": Any, List, _,
+        "Further host names by which admin.listener is reached, such as a proxy's. * is any name.";
     "peer.address.overrides": Any, List, _,
         "Addresses that this node dials in place of other nodes' own, as HOST:PORT=HOST:PORT: for a proxy, or after a move.";
+    "drill.disk.faults": Any, Boolean, "false",
+        "For drills only: the node obeys a file in its data folder that makes its disk stall, fail or fill.";
     "auto.leader.rebalance.enable": Controller, Boolean, "true", "Whether leadership returns to preferred leaders.";
     "leader.imbalance.check.interval.seconds": Controller, Long(1), "300", "The time between those returns.";
     "controlled.shutdown.enable": Broker, Boolean, "true", "Whether a stopping broker first hands over its partitions.";

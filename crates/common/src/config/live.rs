@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::keys::Role;
 use super::setter::{MAX_INT, Setter, choice, limit, number};
-use super::{TOPIC_KEYS, TopicConfig, ValueType};
+use super::{SYNONYMS, TOPIC_KEYS, TopicConfig, ValueType};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct LiveConfig {
@@ -139,6 +139,19 @@ fn hours(text: &str) -> Result<u32, String> {
     hours.ok_or_else(|| "spans of whole hours, such as 22-6,12-13".into())
 }
 
+/// Whether a broker's key can change while it runs.
+pub fn is_live(name: &str) -> bool {
+    LIVE_KEYS.iter().any(|key| key.name == name) || TOPIC_KEYS.iter().any(|key| key.node_key == Some(name))
+}
+
+/// Whether a topic's or a broker's live setting is a list, whose items can be added and removed one by one.
+pub fn is_list(name: &str) -> bool {
+    LIVE_KEYS.iter().any(|key| key.name == name && key.value_type == ValueType::List)
+        || TOPIC_KEYS
+            .iter()
+            .any(|key| (key.name == name || key.node_key == Some(name)) && key.value_type == ValueType::List)
+}
+
 impl LiveKey {
     /// Stores `text` in `config`, or gives the accepted form.
     pub fn set(&self, config: &mut LiveConfig, text: &str) -> Result<(), String> {
@@ -185,7 +198,9 @@ impl LiveConfig {
         let stored = if let Some(key) = LIVE_KEYS.iter().find(|key| key.name == name) {
             key.set(self, text)
         } else if let Some(key) = TOPIC_KEYS.iter().find(|key| key.node_key == Some(name)) {
-            key.set(&mut self.topic_defaults, text)
+            key.set_default(&mut self.topic_defaults, text)
+        } else if let Some(key) = SYNONYMS.iter().find(|key| key.name == name) {
+            return Err(format!("{name} cannot change while a broker runs; set {} instead", key.of));
         } else {
             return Err(format!("{name:?} is not a setting that can change while a broker runs"));
         };

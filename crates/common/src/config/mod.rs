@@ -12,17 +12,19 @@ mod node;
 mod properties;
 mod setter;
 mod sources;
+mod synonyms;
 #[cfg(test)]
 mod tests;
 mod topic;
 mod values;
 
 pub use build::Loaded;
-pub use live::{AutomaticBalance, BalanceConfig, LIVE_KEYS, LiveConfig, LiveKey};
+pub use live::{AutomaticBalance, BalanceConfig, LIVE_KEYS, LiveConfig, LiveKey, is_list, is_live};
 pub use network::{is_loopback, is_wildcard};
 pub use node::{
     AdminConfig, BrokerConfig, ControllerConfig, GroupConfig, NodeConfig, Setting, Source, ValueType, Voter,
 };
 pub use properties::decode;
 pub use sources::{ConfigError, Sources, VARIABLE_PREFIX};
+pub use synonyms::{SYNONYMS, Synonym};
 pub use topic::{Compression, TOPIC_KEYS, Throttled, TopicConfig, TopicKey};

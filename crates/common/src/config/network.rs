@@ -254,5 +254,11 @@ pub(super) fn admin(values: &Values, listeners: &Listeners) -> Result<AdminConfi
         let address = text.parse().ok().filter(|address: &Address| !is_wildcard(&address.host));
         address.ok_or_else(|| values.expected(ADVERTISED, "HOST:PORT, with a host that others can reach"))
     };
-    Ok(AdminConfig { listener, required, advertised: values.given(ADVERTISED).map(reachable).transpose()? })
+    let allowed_hosts = values.list("admin.allowed.hosts").into_iter().map(str::to_ascii_lowercase).collect();
+    Ok(AdminConfig {
+        allowed_hosts,
+        listener,
+        required,
+        advertised: values.given(ADVERTISED).map(reachable).transpose()?,
+    })
 }

@@ -19,6 +19,8 @@ pub struct NodeConfig {
     pub admin: AdminConfig,
     /// `peer.address.overrides`: an address of another node, and what to dial instead.
     pub address_overrides: Vec<(Address, Address)>,
+    /// `drill.disk.faults`.
+    pub disk_faults: bool,
     /// As the node was started. See [`Image::live_config`](crate::metadata::Image::live_config).
     pub live: LiveConfig,
     /// Every key that the node knows, by name, as DescribeConfigs lists them.
@@ -33,7 +35,7 @@ pub struct Voter {
 
 #[derive(Clone, Debug)]
 pub struct BrokerConfig {
-    /// `log.dirs`. There is at least one.
+    /// `log.dirs`. There is at least one, and none lies in another.
     pub log_dirs: Vec<PathBuf>,
     /// `listeners`, without the controller's.
     pub listeners: Vec<Endpoint>,
@@ -131,7 +133,7 @@ impl Default for GroupConfig {
 
 #[derive(Clone, Debug)]
 pub struct ControllerConfig {
-    /// `metadata.log.dir`, else `log.dirs`. The controller keeps its files in `__cluster_metadata` under it.
+    /// `metadata.log.dir`, else the first of `log.dirs`. The controller keeps its files in `__cluster_metadata` under it.
     pub metadata_dir: PathBuf,
     /// The one of `listeners` that `controller.listener.names` names.
     pub listener: Endpoint,
@@ -163,6 +165,8 @@ pub struct AdminConfig {
     pub required: bool,
     /// `admin.advertised.listener`, if it is set.
     pub advertised: Option<Address>,
+    /// `admin.allowed.hosts`, in lower case.
+    pub allowed_hosts: Vec<String>,
 }
 
 /// One key's value on this node.

@@ -59,11 +59,11 @@ fn every_number_and_boolean_has_an_effect_up_to_its_limits() {
     let effect = |more: &str| file(more).load().map(|it| format!("{:?}", NodeConfig { settings: vec![], ..it.config }));
     for key in keys::all().filter(|key| !key.name.ends_with(".id")) {
         let values = match key.form {
-            Form::Boolean => vec!["FALSE".to_owned()],
+            Form::Boolean => vec!["FALSE".to_owned(), "true".to_owned()],
             Form::Short(least) => vec![least.to_string(), i16::MAX.to_string()],
             Form::Int(least) => vec![least.to_string(), (i32::MAX - 1).to_string()],
             Form::Long(least) => vec![least.to_string(), i64::MAX.to_string()],
-            Form::Topic(_) | Form::Live(_) => {
+            Form::Topic(_) | Form::Live(_) | Form::Synonym(_) => {
                 ["2000000", "True", "5", "0.1", "compact", "zstd", "LogAppendTime", "all", "1-2"]
                     .map(str::to_owned)
                     .into()
@@ -165,11 +165,49 @@ fn an_unknown_key_warns_with_the_nearest_known_one() {
 
 #[test]
 fn tuning_is_ignored_in_one_line_and_harmless_keys_warn() {
-    let loaded = load("num.io.threads=8\nsocket.send.buffer.bytes=1\nlog.retention.ms=5\nlog.cleanup.policy=delete");
+    let loaded = load("num.io.threads=8\nsocket.send.buffer.bytes=1\nmax.connections=5\nlog.cleaner.enable=true");
     assert_eq!(loaded.notes, ["ignoring JVM and thread tuning: num.io.threads, socket.send.buffer.bytes"]);
-    assert!(matches!(&loaded.warnings[..], [only] if only.contains("log.retention.ms has no effect")));
-    let retention = loaded.config.settings.iter().find(|setting| setting.key == "log.retention.ms").unwrap();
-    assert_eq!((retention.value.as_deref(), retention.source), (Some("-1"), Source::Default));
+    assert!(matches!(&loaded.warnings[..], [only] if only.contains("max.connections has no effect")));
+}
+
+#[test]
+fn of_the_keys_for_one_time_the_finest_unit_counts() {
+    let retention = |more| load(more).config.live.topic_defaults.retention_ms;
+    assert_eq!(retention("log.retention.hours=2"), Some(7_200_000));
+    assert_eq!(retention("log.retention.minutes=3\nlog.retention.hours=2"), Some(180_000));
+    assert_eq!(retention("log.retention.ms=4\nlog.retention.minutes=3\nlog.retention.hours=2"), Some(4));
+    assert_eq!((retention("log.retention.hours=-1"), retention("log.retention.ms=-5")), (None, None));
+    let rolls = load("log.roll.hours=2\nlog.roll.jitter.hours=1\nlog.flush.scheduler.interval.ms=9");
+    let rolls = rolls.config.live.topic_defaults;
+    assert_eq!((rolls.segment_ms, rolls.segment_jitter_ms, rolls.flush_ms), (7_200_000, 3_600_000, 9));
+    assert!(LiveConfig::default().set("log.retention.hours", "1").unwrap_err().contains("set log.retention.ms"));
+    for synonym in SYNONYMS {
+        let Some(default) = synonym.default else { continue };
+        assert_eq!(synonym.millis(default).unwrap().to_string(), keys::find(synonym.of).unwrap().default.unwrap());
+    }
+}
+
+#[test]
+fn no_slip_in_a_default_empties_every_topic() {
+    refused("log.retention.hours=0", "or -1 for no limit");
+    refused("log.retention.ms=0", "or -1 for no limit");
+    assert!(LiveConfig::default().set("log.retention.ms", "0").is_err());
+    assert!(!load("log.cleanup.policy=").config.live.topic_defaults.deletes);
+}
+
+#[test]
+fn a_topics_key_in_the_file_names_the_brokers() {
+    assert!(load("retention.ms=-1").warnings[0].ends_with("has no effect here; write log.retention.ms"));
+    refused("flush.messages=1", "write log.flush.interval.messages");
+}
+
+#[test]
+fn log_dirs_are_separate_folders_and_the_first_holds_the_metadata() {
+    let config = load("log.dirs=/b, /a ,/ab").config;
+    assert_eq!(config.broker.unwrap().log_dirs, ["/b", "/a", "/ab"].map(Path::new));
+    assert_eq!(config.controller.unwrap().metadata_dir, Path::new("/b"));
+    refused("log.dirs=/a,/b,/a/", "\"/a\" comes twice");
+    refused("log.dirs=/a,/a/b", "\"/a/b\" comes twice or lies in another");
 }
 
 #[test]
@@ -180,8 +218,7 @@ fn security_and_durability_settings_stop_the_start_without_showing_secrets() {
         "listener.name.internal.plain.sasl.jaas.config=hunter2",
         "authorizer.class.name=org.example.Authorizer",
         "security.inter.broker.protocol=SSL",
-        "log.flush.interval.messages=1",
-        "log.dirs=/a,/b",
+        "log.cleaner.enable=false",
         "listeners=SSL://:9092,CONTROLLER://:9093",
         "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:SASL_SSL",
     ] {
@@ -245,13 +282,13 @@ fn a_key_of_the_other_role_is_noted() {
     assert_eq!(loaded.notes, ["ignoring what only brokers read: broker.rack"]);
 }
 
-/// `UPDATE_DOCS=1 cargo test -p highwater-common config` rewrites the table.
+/// `UPDATE_DOCS=1 cargo test -p highwater-common config` rewrites the tables.
 #[test]
 fn the_documented_keys_are_current() {
     const MARK: &str = "<!-- keys -->\n";
     let mut keys: Vec<_> = keys::all().collect();
     keys.sort_by_key(|key| key.name);
-    let mut table = "| Key | Read by | Default | Meaning |\n|---|---|---|---|\n".to_owned();
+    let mut table = "| Key | Read by | Live | Default | Meaning |\n|---|---|---|---|---|\n".to_owned();
     for key in keys {
         let role = match key.role {
             Role::Any => "both",
@@ -259,19 +296,24 @@ fn the_documented_keys_are_current() {
             Role::Controller => "controller",
         };
         let default = key.default.map_or(String::new(), |text| format!("`{}`", text.replace(',', ", ")));
-        let topic = match key.form {
-            Form::Live(_) => " It can change while the node runs.".to_owned(),
-            Form::Topic(key) => format!(" A topic overrides it with `{}`.", key.name),
-            _ => String::new(),
-        };
-        table += &format!("| `{}` | {role} | {default} | {}{topic} |\n", key.name, key.doc);
+        let live = if is_live(key.name) { "yes" } else { "" };
+        table += &format!("| `{}` | {role} | {live} | {default} | {} |\n", key.name, key.doc);
+    }
+    let mut topics = "| Setting | Default | Broker's key | Meaning |\n|---|---|---|---|\n".to_owned();
+    for key in TOPIC_KEYS {
+        let code = |text: &str| if text.is_empty() { String::new() } else { format!("`{text}`") };
+        let (default, node_key) = (code(key.default), code(key.node_key.unwrap_or_default()));
+        topics += &format!("| `{}` | {default} | {node_key} | {} |\n", key.name, key.doc);
     }
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/configuration.md");
     let page = std::fs::read_to_string(&path).unwrap();
-    let [before, listed, after] = page.split(MARK).collect::<Vec<_>>()[..] else { panic!("two marks hold the table") };
+    let [before, _, between, _, after] = page.split(MARK).collect::<Vec<_>>()[..] else {
+        panic!("marks hold two tables")
+    };
+    let current = [before, &topics, between, &table, after].join(MARK);
     if std::env::var_os("UPDATE_DOCS").is_some() {
-        std::fs::write(path, [before, &table, after].join(MARK)).unwrap();
+        std::fs::write(path, current).unwrap();
     } else {
-        assert!(listed == table, "docs/configuration.md is out of date: run this test with UPDATE_DOCS=1");
+        assert!(page == current, "docs/configuration.md is out of date: run this test with UPDATE_DOCS=1");
     }
 }

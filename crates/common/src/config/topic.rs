@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::ValueType;
 use super::setter::{MAX_INT, Setter, boolean, choice, limit, number};
+use super::values::nearest;
 use crate::NodeId;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -113,7 +114,7 @@ macro_rules! topic_keys {
     };
 }
 
-/// By name.
+/// By name. Those that store nothing tune what Highwater does not have: tools send them, and expect to read them back.
 pub const TOPIC_KEYS: &[TopicKey] = topic_keys! {
     "cleanup.policy", "log.cleanup.policy", List, "delete",
         "delete drops old segments, and compact keeps the last record of each key. It may list both, or neither.",
@@ -123,6 +124,8 @@ pub const TOPIC_KEYS: &[TopicKey] = topic_keys! {
             Ok(0) | Err(_) => Err("a whole number from 1 to 9, or -1 for the default".into()),
             Ok(level) => Ok(level),
         }.map(|level| config.gzip_level = level);
+    "compression.lz4.level", _, Int, "9", "No effect: Highwater's lz4 has one level.",
+        |_, text| number(text, 1..=17).map(drop);
     "compression.type", "compression.type", String, "producer",
         "The codec of stored batches: uncompressed, gzip, snappy, lz4, zstd, or producer to keep them as they come.",
         |config, text| choice(text, COMPRESSIONS).map(|value| config.compression = value);
@@ -131,6 +134,8 @@ pub const TOPIC_KEYS: &[TopicKey] = topic_keys! {
     "delete.retention.ms", "log.cleaner.delete.retention.ms", Long, "86400000",
         "How long a tombstone stays after compaction has first passed it.",
         |config, text| number(text, 0..=i64::MAX).map(|value| config.delete_retention_ms = value);
+    "file.delete.delay.ms", _, Long, "60000", "No effect: a deleted segment's file stays open for those who read it.",
+        |_, text| number(text, 0..=i64::MAX).map(drop);
     "flush.messages", "log.flush.interval.messages", Long, "9223372036854775807",
         "A replica syncs its log once this many records are unsynced. With 1, only synced records commit.",
         |config, text| number(text, 1..=i64::MAX).map(|value| config.flush_messages = value);
@@ -146,6 +151,10 @@ pub const TOPIC_KEYS: &[TopicKey] = topic_keys! {
     "leader.replication.throttled.replicas", _, List, "",
         "The replicas that leader.replication.throttled.rate holds back, as PARTITION:BROKER or *.",
         |config, text| Throttled::parse(text).map(|value| config.throttled_leaders = value);
+    "local.retention.bytes", _, Long, "-2", "No effect without tiered storage, as in Kafka.",
+        |_, text| number(text, -2..=i64::MAX).map(drop);
+    "local.retention.ms", _, Long, "-2", "No effect without tiered storage, as in Kafka.",
+        |_, text| number(text, -2..=i64::MAX).map(drop);
     "max.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms", Long, "9223372036854775807",
         "The age at which a record is compacted however little of the log is dirty.",
         |config, text| number(text, 1..=i64::MAX).map(|value| config.max_compaction_lag_ms = value);
@@ -172,6 +181,18 @@ pub const TOPIC_KEYS: &[TopicKey] = topic_keys! {
         "The fewest in-sync replicas with which records commit. Unset, it is 2 with three or more replicas.",
         |config, text| number(text, 1..=MAX_INT)
             .map(|value| config.min_isr = Some(u16::try_from(value).unwrap_or(u16::MAX)));
+    "preallocate", _, Boolean, "false", "No effect: a segment's file grows as it is written.",
+        |_, text| boolean(text).map(drop);
+    "remote.copy.lag.bytes", _, Long, "-1", "No effect without tiered storage, as in Kafka.",
+        |_, text| number(text, -1..=i64::MAX).map(drop);
+    "remote.copy.lag.ms", _, Long, "0", "No effect without tiered storage, as in Kafka.",
+        |_, text| number(text, -1..=i64::MAX).map(drop);
+    "remote.log.copy.disable", _, Boolean, "false", "No effect without tiered storage, as in Kafka.",
+        |_, text| boolean(text).map(drop);
+    "remote.log.delete.on.disable", _, Boolean, "false", "No effect without tiered storage, as in Kafka.",
+        |_, text| boolean(text).map(drop);
+    "remote.storage.enable", _, Boolean, "false", "Only false: Highwater has no tiered storage.",
+        |_, text| (boolean(text) == Ok(false)).then_some(()).ok_or("false, since Highwater has no tiered storage".into());
     "retention.bytes", "log.retention.bytes", Long, "-1",
         "A partition's oldest segment is deleted while the rest is at least this large. -1 is without limit.",
         |config, text| limit(text).map(|value| config.retention_bytes = value);
@@ -180,6 +201,8 @@ pub const TOPIC_KEYS: &[TopicKey] = topic_keys! {
         |config, text| number(text, -1..=i64::MAX).map(|value| config.retention_ms = (value >= 0).then_some(value));
     "segment.bytes", "log.segment.bytes", Int, "1073741824", "The size at which a new segment file starts.",
         |config, text| number(text, 1 << 20..=MAX_INT).map(|value| config.segment_bytes = value);
+    "segment.index.bytes", _, Int, "10485760", "No effect: an index grows with its segment, and never ends one.",
+        |_, text| number(text, 4..=MAX_INT).map(drop);
     "segment.jitter.ms", "log.roll.jitter.ms", Long, "0",
         "Up to this much is taken off segment.ms, so that partitions do not all roll together.",
         |config, text| number(text, 0..=i64::MAX).map(|value| config.segment_jitter_ms = value);
@@ -216,6 +239,15 @@ impl TopicKey {
     /// Stores `text` in `config`, or gives the accepted form.
     pub fn set(&self, config: &mut TopicConfig, text: &str) -> Result<(), String> {
         (self.set)(config, text.trim())
+    }
+
+    /// The same for a value under the broker's key. A slip there would empty every topic, so retention cannot be 0.
+    pub(super) fn set_default(&self, config: &mut TopicConfig, text: &str) -> Result<(), String> {
+        match (self.name, text.trim().parse::<i64>()) {
+            ("retention.ms", Ok(..0)) => self.set(config, "-1"),
+            ("retention.ms", Ok(0) | Err(_)) => Err("a whole number of at least 1, or -1 for no limit".into()),
+            _ => self.set(config, text),
+        }
     }
 }
 
@@ -258,10 +290,20 @@ impl TopicConfig {
         let mut config = self.clone();
         for (name, text) in settings {
             let key = TOPIC_KEYS.iter().find(|key| key.name == name).ok_or_else(|| {
-                let known: Vec<_> = TOPIC_KEYS.iter().map(|key| key.name).collect();
-                format!("{name:?} is not a topic setting that Highwater implements; those are {}", known.join(", "))
+                let meant = TOPIC_KEYS.iter().find(|key| key.node_key == Some(name));
+                let meant = meant.map_or_else(|| nearest(name, TOPIC_KEYS.iter().map(|key| key.name)), |key| key.name);
+                format!("{name:?} is not a topic setting that Highwater knows; the nearest is {meant}")
             })?;
             key.set(&mut config, text).map_err(|accepted| format!("{name} is {text:?}; expected {accepted}"))?;
+        }
+        // Only among the topic's own settings, so that no later change of a default makes them invalid.
+        let (least, most) = (config.min_compaction_lag_ms, config.max_compaction_lag_ms);
+        if least > most
+            && ["min.compaction.lag.ms", "max.compaction.lag.ms"].iter().all(|it| settings.contains_key(*it))
+        {
+            return Err(format!(
+                "min.compaction.lag.ms is {least}; expected at most max.compaction.lag.ms, which is {most}"
+            ));
         }
         Ok(config)
     }
@@ -289,8 +331,22 @@ mod tests {
     }
 
     #[test]
-    fn a_setting_without_an_effect_is_refused() {
-        assert!(with("no.such.key", "1").unwrap_err().contains("segment.bytes"));
+    fn an_unknown_setting_is_refused_with_the_nearest() {
+        assert!(with("segmnt.bytes", "1").unwrap_err().ends_with("the nearest is segment.bytes"));
+        assert!(with("log.roll.ms", "1").unwrap_err().ends_with("the nearest is segment.ms"));
+    }
+
+    #[test]
+    fn tuning_is_accepted_in_its_form_and_tiered_storage_is_not() {
+        assert_eq!(with("segment.index.bytes", "52428800"), Ok(TopicConfig::default()));
+        assert!(with("preallocate", "yes").is_err());
+        assert!(with("remote.storage.enable", "true").unwrap_err().contains("no tiered storage"));
+    }
+
+    #[test]
+    fn the_compaction_lags_must_be_in_order() {
+        let lags = [("min.compaction.lag.ms".into(), "5".into()), ("max.compaction.lag.ms".into(), "4".into())];
+        assert!(TopicConfig::default().overridden(&lags.into()).unwrap_err().contains("which is 4"));
     }
 
     #[test]

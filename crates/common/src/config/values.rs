@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::foreign::{self, Treatment};
 use super::keys::{self, Form, Key};
 use super::sources::{Given, Origin};
-use super::{ConfigError, Setting, Source, Sources};
+use super::{ConfigError, Setting, Source, Sources, TOPIC_KEYS};
 
 /// Settings whose keys are implemented, and whose numbers and booleans have their key's form.
 pub(super) struct Values {
@@ -53,6 +53,15 @@ impl Values {
     /// Never prints the value, which may be a secret.
     fn set_aside(&mut self, name: &str, Given { value, origin }: &Given) -> Result<(), ConfigError> {
         let (lower, shown) = (name.to_ascii_lowercase(), name.escape_debug());
+        if let Some(right) = TOPIC_KEYS.iter().find(|key| key.name == name).and_then(|key| key.node_key) {
+            let message = format!("{origin}{shown} is a topic's setting, and has no effect here; write {right}");
+            // A durability setting is never ignored.
+            if name.starts_with("flush.") {
+                return Err(ConfigError(message));
+            }
+            self.warnings.push(message);
+            return Ok(());
+        }
         match foreign::treatment(&lower) {
             Some(Treatment::Tuning) => self.tuning.push(shown.to_string()),
             Some(Treatment::NoEffect(why)) => self.warnings.push(format!("{origin}{shown} has no effect: {why}")),
@@ -64,7 +73,7 @@ impl Values {
                 )));
             }
             None => {
-                let nearest = nearest_key(&lower);
+                let nearest = nearest(&lower, keys::all().map(|key| key.name).chain(foreign::names()));
                 self.warnings.push(format!("{origin}{shown} is not a known key; the nearest is {nearest}"));
             }
         }
@@ -75,9 +84,11 @@ impl Values {
         self.given.contains_key(name)
     }
 
-    /// The value that was given, unless it is empty.
+    /// The value that was given, unless it is empty. An empty cleanup policy counts: it keeps every record.
     pub fn given(&self, name: &str) -> Option<&str> {
-        self.given.get(key(name).name).map(|given| given.value.as_str()).filter(|value| !value.is_empty())
+        let key = key(name);
+        let counts = |value: &&str| !value.is_empty() || matches!(key.form, Form::Topic(_));
+        self.given.get(key.name).map(|given| given.value.as_str()).filter(counts)
     }
 
     /// The value that was given, else the default, else nothing.
@@ -170,10 +181,9 @@ fn key(name: &str) -> Key {
     keys::find(name).unwrap_or_else(|| panic!("{name} is in the table of keys"))
 }
 
-fn nearest_key(name: &str) -> &'static str {
+pub(super) fn nearest(name: &str, known: impl Iterator<Item = &'static str>) -> &'static str {
     // The cost of a comparison grows with the length, and no key is this long.
     let name: String = name.chars().take(100).collect();
-    let known = keys::all().map(|key| key.name).chain(foreign::names());
     let scored = known.map(|known| (strsim::normalized_damerau_levenshtein(&name, known), known));
     scored.max_by(|a, b| a.0.total_cmp(&b.0)).expect("there are keys").1
 }

@@ -110,8 +110,9 @@ impl Rig {
             voters: node.listed.clone().unwrap_or_else(|| self.voters()),
             broker: None,
             controller: Some(controller),
-            admin: AdminConfig { listener: admin_of(id), required: false, advertised: None },
+            admin: AdminConfig { listener: admin_of(id), required: false, advertised: None, allowed_hosts: Vec::new() },
             address_overrides: Vec::new(),
+            disk_faults: false,
             live: Default::default(),
             settings: Vec::new(),
         }
