@@ -166,14 +166,9 @@ impl Write<'_> {
         if is_internal_topic(&hosted.topic) {
             return Err(refusal(ResponseError::InvalidTopicException, "clients cannot write to an internal topic"));
         }
-        let rules = Rules {
-            max_batch_bytes: hosted.config.max_message_bytes,
-            now: self.wall,
-            timestamp_before_max_ms: hosted.config.timestamp_before_max_ms,
-            timestamp_after_max_ms: hosted.config.timestamp_after_max_ms,
-            allow_zstd: self.call.head.version >= FIRST_ZSTD_VERSION,
-        };
-        let batch = off_thread_if(self.now.elapsed() > MAX_INLINE_WORK, || batch::validate(records, &rules))?;
+        let rules = Rules::of_topic(&hosted.config, self.wall, self.call.head.version >= FIRST_ZSTD_VERSION);
+        let is_heavy = rules.recompresses(&records) || self.now.elapsed() > MAX_INLINE_WORK;
+        let batch = off_thread_if(is_heavy, || batch::validate(records, &rules))?;
         if batch.header().is_transactional() {
             return Err(match self.request.transactional_id {
                 None => refusal(ResponseError::TransactionalIdAuthorizationFailed, ""),

@@ -3,6 +3,7 @@
 use bytes::{Bytes, BytesMut};
 use highwater_common::{LeaderEpoch, Offset, ProducerId, Timestamp};
 
+use super::compress::Compressor;
 use super::{BatchHeader, Codec, HEADER_BYTES, Header};
 
 /// What makes a batch idempotent: who wrote it, and the sequence number of its first record.
@@ -96,7 +97,10 @@ impl BatchBuilder {
         let Self { mut header, mut bytes } = self;
         if header.codec() != Codec::None {
             let plain = std::mem::replace(&mut bytes, vec![0; HEADER_BYTES]);
-            header.codec().compress(&plain[HEADER_BYTES..], &mut bytes).expect("a Vec takes any write");
+            let records = &plain[HEADER_BYTES..];
+            let mut compressor = Compressor::new(header.codec().into(), records.len(), &mut bytes);
+            compressor.put(records);
+            compressor.finish();
         }
         header.size = i32::try_from(bytes.len()).expect("callers keep a batch under 2 GiB") as u32;
         write_header(header, &mut bytes);
@@ -113,10 +117,12 @@ pub fn restamp(batch: Bytes, sequence: Sequence) -> Bytes {
     bytes.freeze()
 }
 
-fn write_header(mut header: BatchHeader, batch: &mut [u8]) {
+/// Gives `header` with its CRC.
+pub(super) fn write_header(mut header: BatchHeader, batch: &mut [u8]) -> BatchHeader {
     let (head, records) = batch.split_at_mut(HEADER_BYTES);
     header.seal(records);
     head.copy_from_slice(&header.to_bytes());
+    header
 }
 
 fn content_bytes(key: Option<&[u8]>, value: Option<&[u8]>, headers: &[Header<'_>]) -> usize {
@@ -129,11 +135,11 @@ fn zigzag(value: i64) -> u64 {
     ((value << 1) ^ (value >> 63)) as u64
 }
 
-fn varint_bytes(value: i64) -> usize {
+pub(super) fn varint_bytes(value: i64) -> usize {
     (zigzag(value) | 1).ilog2() as usize / 7 + 1
 }
 
-fn put_varint(out: &mut Vec<u8>, value: i64) {
+pub(super) fn put_varint(out: &mut Vec<u8>, value: i64) {
     crate::put_unsigned_varint(out, zigzag(value));
 }
 

@@ -1,15 +1,11 @@
-//! The compression types, and compressing with them. Reading them back is in `decompress`.
+//! The compression types. Their streams are written in `compress`, and read in `decompress`.
 
 use std::fmt;
-use std::io::{self, Write};
 use std::str::FromStr;
-
-use lz4_flex::frame::{BlockSize, FrameEncoder, FrameInfo};
 
 /// Opens the Snappy stream that Java clients write. Two version numbers follow it.
 pub(super) const SNAPPY_JAVA_MAGIC: &[u8] = b"\x82SNAPPY\0";
 pub(super) const SNAPPY_JAVA_VERSIONS: [u8; 8] = [0, 0, 0, 1, 0, 0, 0, 1];
-const SNAPPY_BLOCK_BYTES: usize = 32 << 10;
 
 /// The discriminants are the ids in a batch's attributes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -37,36 +33,6 @@ impl Codec {
 
     pub fn name(self) -> &'static str {
         ["none", "gzip", "snappy", "lz4", "zstd"][self as usize]
-    }
-
-    /// Appends `records` to `out`, in the framing and at the level of the Java client.
-    pub(super) fn compress(self, records: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
-        match self {
-            Self::None => out.extend_from_slice(records),
-            Self::Gzip => {
-                let mut encoder = flate2::write::GzEncoder::new(out, flate2::Compression::default());
-                encoder.write_all(records)?;
-                encoder.finish()?;
-            }
-            Self::Snappy => {
-                out.extend_from_slice(SNAPPY_JAVA_MAGIC);
-                out.extend_from_slice(&SNAPPY_JAVA_VERSIONS);
-                let mut encoder = snap::raw::Encoder::new();
-                let mut block = vec![0; snap::raw::max_compress_len(records.len().min(SNAPPY_BLOCK_BYTES))];
-                for chunk in records.chunks(SNAPPY_BLOCK_BYTES) {
-                    let length = encoder.compress(chunk, &mut block)?;
-                    out.extend_from_slice(&(length as u32).to_be_bytes());
-                    out.extend_from_slice(&block[..length]);
-                }
-            }
-            Self::Lz4 => {
-                let mut encoder = FrameEncoder::with_frame_info(FrameInfo::new().block_size(BlockSize::Max64KB), out);
-                encoder.write_all(records)?;
-                encoder.finish()?;
-            }
-            Self::Zstd => out.extend_from_slice(&zstd::bulk::compress(records, zstd::DEFAULT_COMPRESSION_LEVEL)?),
-        }
-        Ok(())
     }
 }
 

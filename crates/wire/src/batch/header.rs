@@ -14,10 +14,13 @@ pub(super) const MAGIC: i8 = 2;
 /// The CRC starts at the attributes, so a leader sets the offset and epoch without computing it again.
 pub(super) const CHECKED_FROM: usize = 21;
 
-const CODEC_BITS: i16 = 0b111;
+pub(super) const CODEC_BITS: i16 = 0b111;
 pub(super) const LOG_APPEND_TIME: i16 = 1 << 3;
 const TRANSACTIONAL: i16 = 1 << 4;
 const CONTROL: i16 = 1 << 5;
+pub(super) const DELETE_HORIZON: i16 = 1 << 6;
+
+pub(super) const NO_TIMESTAMP: Timestamp = Timestamp(-1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BatchHeader {
@@ -134,5 +137,10 @@ impl BatchHeader {
     /// Whether `max_timestamp` stands for the timestamp of every record.
     pub fn is_log_append_time(&self) -> bool {
         self.attributes & LOG_APPEND_TIME != 0
+    }
+
+    /// When compaction may remove the batch's tombstones. As in KIP-534, it takes the place of the base timestamp.
+    pub fn delete_horizon(&self) -> Option<Timestamp> {
+        (self.attributes & DELETE_HORIZON != 0).then_some(self.base_timestamp)
     }
 }

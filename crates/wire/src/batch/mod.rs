@@ -1,12 +1,14 @@
-//! Record batches in Kafka's format v2: reading, validating and building them.
+//! Record batches in Kafka's format v2: reading, validating, filtering and building them.
 //!
 //! A batch stays the bytes its producer sent. Nothing here copies a record into an object, and nothing knows of
-//! files, producer state or topics. The record codec of `kafka-protocol` is not used: it allocates from unchecked
+//! files or producer state. The record codec of `kafka-protocol` is not used: it allocates from unchecked
 //! lengths, decompresses without a bound and drops repeated header keys.
 
 mod builder;
 mod codec;
+mod compress;
 mod decompress;
+mod filter;
 mod header;
 mod record;
 mod validate;
@@ -15,7 +17,9 @@ use std::ops::ControlFlow;
 
 pub use builder::{BatchBuilder, Sequence, restamp};
 pub use codec::{Codec, UnknownCodec};
+pub use compress::Packing;
 pub use decompress::{MAX_ZSTD_HISTORY_BYTES, max_decompressed_bytes};
+pub use filter::{Filter, Kept};
 pub use header::{BatchHeader, HEADER_BYTES, sequence_after};
 use highwater_common::{Offset, Timestamp};
 pub use record::{Header, Headers, Record};
@@ -75,15 +79,18 @@ impl Batch<'_> {
     }
 
     /// Shows each record to `visit` until it breaks. At most one record is held in memory.
-    pub fn for_each_record<B>(&self, visit: impl FnMut(Record<'_>) -> ControlFlow<B>) -> Result<Option<B>, BatchError> {
-        record::read(&self.header, &self.bytes[HEADER_BYTES..], visit)
+    pub fn for_each_record<B>(
+        &self,
+        mut visit: impl FnMut(Record<'_>) -> ControlFlow<B>,
+    ) -> Result<Option<B>, BatchError> {
+        record::read(&self.header, &self.bytes[HEADER_BYTES..], |record, _| visit(record))
     }
 
     /// Shows each record's offset and timestamp to `visit` until it breaks. No record is held in memory.
     pub fn for_each_timestamp<B>(
         &self,
-        visit: impl FnMut(Offset, Timestamp) -> ControlFlow<B>,
+        mut visit: impl FnMut(Offset, Timestamp) -> ControlFlow<B>,
     ) -> Result<Option<B>, BatchError> {
-        record::skim(&self.header, &self.bytes[HEADER_BYTES..], visit)
+        record::skim(&self.header, &self.bytes[HEADER_BYTES..], |record| visit(record.offset, record.timestamp))
     }
 }

@@ -208,33 +208,48 @@ fn walk<I: Input, B>(
     if input.is_done()? { Ok(None) } else { Err(BatchError::Records("bytes follow the last that the batch counts")) }
 }
 
+/// What is known of a record whose fields are skipped.
+#[derive(Clone, Copy)]
+pub(super) struct Outline {
+    pub offset: Offset,
+    pub timestamp: Timestamp,
+    pub has_key: bool,
+}
+
+impl<F> From<Parsed<F>> for Outline {
+    #[inline(always)]
+    fn from(record: Parsed<F>) -> Self {
+        Self { offset: record.offset, timestamp: record.timestamp, has_key: record.key.is_some() }
+    }
+}
+
 pub(super) fn skim<B>(
     batch: &BatchHeader,
     records: &[u8],
-    mut visit: impl FnMut(Offset, Timestamp) -> ControlFlow<B>,
+    mut visit: impl FnMut(Outline) -> ControlFlow<B>,
 ) -> Result<Option<B>, BatchError> {
     let Some(stream) = Stream::open(batch.codec(), records) else {
-        return walk(batch, records, |input, bytes| parse(batch, input, bytes).map(|r| visit(r.offset, r.timestamp)));
+        return walk(batch, records, |input, bytes| parse(batch, input, bytes).map(|r| visit(r.into())));
     };
     walk(batch, stream, |stream, bytes| {
         // Most records lie within one chunk, and a slice parses faster than a stream.
         if stream.fill()?.len() >= bytes {
-            parse(batch, &mut stream.consume(bytes), bytes).map(|r| visit(r.offset, r.timestamp))
+            parse(batch, &mut stream.consume(bytes), bytes).map(|r| visit(r.into()))
         } else {
-            parse(batch, stream, bytes).map(|r| visit(r.offset, r.timestamp))
+            parse(batch, stream, bytes).map(|r| visit(r.into()))
         }
     })
 }
 
+/// Shows each record, with the bytes that follow its length.
 pub(super) fn read<B>(
     batch: &BatchHeader,
     records: &[u8],
-    mut visit: impl FnMut(Record<'_>) -> ControlFlow<B>,
+    mut visit: impl FnMut(Record<'_>, &[u8]) -> ControlFlow<B>,
 ) -> Result<Option<B>, BatchError> {
-    let mut show = |mut whole: &[u8]| {
-        let bytes = whole.len();
-        let Parsed { offset, timestamp, key, value, headers } = parse(batch, &mut whole, bytes)?;
-        Ok(visit(Record { offset, timestamp, key, value, headers: Headers(headers) }))
+    let mut show = |whole: &[u8]| {
+        let Parsed { offset, timestamp, key, value, headers } = parse(batch, &mut { whole }, whole.len())?;
+        Ok(visit(Record { offset, timestamp, key, value, headers: Headers(headers) }, whole))
     };
     let Some(stream) = Stream::open(batch.codec(), records) else {
         return walk(batch, records, |input, bytes| show(input.field(bytes)?));

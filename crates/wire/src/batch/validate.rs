@@ -4,23 +4,26 @@
 //!
 //! - offset deltas that do not count up from zero;
 //! - a key or value whose length is below -1;
+//! - a delete horizon on a compacted topic, which only compaction may set;
 //! - bytes after the end of a gzip or lz4 stream;
 //! - records that decompress past [`max_decompressed_bytes`](super::max_decompressed_bytes).
 
 use std::ops::ControlFlow;
 
 use bytes::{Buf, Bytes};
+use highwater_common::config::{Compression, TopicConfig};
 use highwater_common::{LeaderEpoch, Offset, Timestamp};
 use kafka_protocol::ResponseError;
 
-use super::header::{LOG_APPEND_TIME, MAGIC, MAGIC_AT, PREFIX_BYTES};
-use super::{Batch, BatchError, BatchHeader, Codec, HEADER_BYTES, record};
+use super::compress::{Packing, repack};
+use super::header::{CODEC_BITS, LOG_APPEND_TIME, MAGIC, MAGIC_AT, NO_TIMESTAMP, PREFIX_BYTES};
+use super::record::{self, Outline};
+use super::{Batch, BatchError, BatchHeader, Codec, HEADER_BYTES};
 
-const NO_TIMESTAMP: Timestamp = Timestamp(-1);
 /// The length of the smallest entry in any of Kafka's formats.
 const MIN_ENTRY_LENGTH: i32 = 14;
 
-/// What the topic and the request's version allow.
+/// What the topic and the request's version allow, and how the topic stores a batch.
 #[derive(Clone, Copy, Debug)]
 pub struct Rules {
     pub max_batch_bytes: u32,
@@ -29,6 +32,11 @@ pub struct Rules {
     pub timestamp_after_max_ms: i64,
     /// False before Produce v7.
     pub allow_zstd: bool,
+    pub requires_keys: bool,
+    /// Whether `now` becomes the time of every record. The limits on timestamps then do not apply.
+    pub stamps_append_time: bool,
+    /// `None` keeps the producer's codec.
+    pub packing: Option<Packing>,
 }
 
 impl Rules {
@@ -39,7 +47,36 @@ impl Rules {
         timestamp_before_max_ms: i64::MAX,
         timestamp_after_max_ms: i64::MAX,
         allow_zstd: true,
+        requires_keys: false,
+        stamps_append_time: false,
+        packing: None,
     };
+
+    pub fn of_topic(config: &TopicConfig, now: Timestamp, allow_zstd: bool) -> Self {
+        let packing = match config.compression {
+            Compression::Producer => None,
+            Compression::Uncompressed => Some(Codec::None.into()),
+            Compression::Gzip => Some(Packing { codec: Codec::Gzip, level: Some(config.gzip_level) }),
+            Compression::Snappy => Some(Codec::Snappy.into()),
+            Compression::Lz4 => Some(Codec::Lz4.into()),
+            Compression::Zstd => Some(Packing { codec: Codec::Zstd, level: Some(config.zstd_level) }),
+        };
+        Self {
+            max_batch_bytes: config.max_message_bytes,
+            now,
+            timestamp_before_max_ms: config.timestamp_before_max_ms,
+            timestamp_after_max_ms: config.timestamp_after_max_ms,
+            allow_zstd,
+            requires_keys: config.compacts,
+            stamps_append_time: config.stamps_append_time,
+            packing,
+        }
+    }
+
+    /// Whether [`validate`] would change the codec of `records`, which is too much work for a network thread.
+    pub fn recompresses(&self, records: &[u8]) -> bool {
+        self.packing.is_some_and(|packing| BatchHeader::parse(records).is_ok_and(|sent| sent.codec() != packing.codec))
+    }
 }
 
 /// Why produced data is refused.
@@ -48,7 +85,7 @@ impl Rules {
 pub struct Invalid {
     pub error: ResponseError,
     pub message: String,
-    /// The index of the record at fault, if its timestamp or its offset is what is wrong.
+    /// The index of the record at fault, if its key, its timestamp or its offset is what is wrong.
     pub record: Option<i32>,
 }
 
@@ -83,6 +120,11 @@ pub struct ValidBatch {
 impl ValidBatch {
     pub fn header(&self) -> &BatchHeader {
         &self.header
+    }
+
+    /// The time that the batch was stamped with, for the producer's reply.
+    pub fn append_time(&self) -> Option<Timestamp> {
+        self.header.is_log_append_time().then_some(self.header.max_timestamp)
     }
 
     /// Gives the batch its place in the log. The CRC covers neither field.
@@ -123,7 +165,7 @@ pub fn validate(mut records: Bytes, rules: &Rules) -> Result<ValidBatch, Invalid
         return refuse(ResponseError::MessageTooLarge, message);
     }
     Batch { header, bytes }.verify_crc()?;
-    check_header(&header)?;
+    check_header(&header, rules)?;
 
     records.truncate(size);
     records.advance(HEADER_BYTES);
@@ -131,6 +173,20 @@ pub fn validate(mut records: Bytes, rules: &Rules) -> Result<ValidBatch, Invalid
     let sent = header;
     header.attributes &= !LOG_APPEND_TIME;
     header.max_timestamp = check_records(&header, &records, rules)?;
+    if rules.stamps_append_time {
+        (header.attributes, header.max_timestamp) = (header.attributes | LOG_APPEND_TIME, rules.now);
+    }
+    if let Some(packing) = rules.packing.filter(|packing| packing.codec != sent.codec()) {
+        let allowed = rules.max_batch_bytes.min(i32::MAX as u32);
+        let Some(repacked) = repack(sent.codec(), &records, packing, allowed as usize - HEADER_BYTES)? else {
+            let stored = if packing.codec == Codec::None { "uncompressed" } else { packing.codec.name() };
+            let message = format!("with compression.type={stored}, the batch passes the topic's {allowed} bytes");
+            return refuse(ResponseError::MessageTooLarge, message);
+        };
+        records = repacked.into();
+        header.attributes = header.attributes & !CODEC_BITS | packing.codec as i16;
+        header.size = (HEADER_BYTES + records.len()) as u32;
+    }
     if header != sent {
         header.seal(&records);
     }
@@ -151,7 +207,7 @@ fn whole_entry(bytes: &[u8]) -> Result<Option<usize>, BatchError> {
     }
 }
 
-fn check_header(header: &BatchHeader) -> Result<(), Invalid> {
+fn check_header(header: &BatchHeader, rules: &Rules) -> Result<(), Invalid> {
     let BatchHeader { record_count, last_offset_delta, base_sequence, producer_id, .. } = *header;
     if record_count <= 0 || record_count - 1 != last_offset_delta {
         let message = format!("the batch counts {record_count} records, and its last offset is {last_offset_delta}");
@@ -163,7 +219,11 @@ fn check_header(header: &BatchHeader) -> Result<(), Invalid> {
     if header.is_idempotent() && base_sequence < 0 {
         return refuse(ResponseError::InvalidRecord, format!("producer {producer_id} sent sequence {base_sequence}"));
     }
-    if header.is_log_append_time() && header.max_timestamp == NO_TIMESTAMP {
+    // A horizon of the client's choosing would let its tombstones go before consumers have seen them.
+    if header.delete_horizon().is_some() && rules.requires_keys {
+        return refuse(ResponseError::InvalidRecord, "clients may not set a delete horizon");
+    }
+    if header.is_log_append_time() && (header.max_timestamp == NO_TIMESTAMP || rules.stamps_append_time) {
         let message = "clients may not set the timestamp type to LogAppendTime".to_owned();
         return Err(Invalid { error: ResponseError::InvalidTimestamp, message, record: Some(0) });
     }
@@ -172,12 +232,20 @@ fn check_header(header: &BatchHeader) -> Result<(), Invalid> {
 
 /// Returns the greatest timestamp.
 fn check_records(header: &BatchHeader, records: &[u8], rules: &Rules) -> Result<Timestamp, Invalid> {
-    let earliest = Timestamp(rules.now.0.saturating_sub(rules.timestamp_before_max_ms));
-    let latest = Timestamp(rules.now.0.saturating_add(rules.timestamp_after_max_ms));
+    let (earliest, latest) = match rules.stamps_append_time {
+        true => (Timestamp(i64::MIN), Timestamp(i64::MAX)),
+        false => (
+            Timestamp(rules.now.0.saturating_sub(rules.timestamp_before_max_ms)),
+            Timestamp(rules.now.0.saturating_add(rules.timestamp_after_max_ms)),
+        ),
+    };
     let (mut index, mut greatest) = (0, NO_TIMESTAMP);
-    let fault = record::skim(header, records, |offset, timestamp| {
-        if offset.0 != i64::from(index) || ((timestamp < earliest || timestamp > latest) && timestamp != NO_TIMESTAMP) {
-            return ControlFlow::Break((offset, timestamp));
+    let fault = record::skim(header, records, |record @ Outline { offset, timestamp, has_key }| {
+        if offset.0 != i64::from(index)
+            || (rules.requires_keys && !has_key)
+            || ((timestamp < earliest || timestamp > latest) && timestamp != NO_TIMESTAMP)
+        {
+            return ControlFlow::Break(record);
         }
         index += 1;
         greatest = greatest.max(timestamp);
@@ -185,10 +253,13 @@ fn check_records(header: &BatchHeader, records: &[u8], rules: &Rules) -> Result<
     })?;
     let (error, message) = match fault {
         None => return Ok(greatest),
-        Some((offset, _)) if offset.0 != i64::from(index) => {
+        Some(Outline { offset, .. }) if offset.0 != i64::from(index) => {
             (ResponseError::InvalidRecord, format!("record {index} has offset delta {offset}"))
         }
-        Some((_, timestamp)) => (
+        Some(Outline { has_key: false, .. }) if rules.requires_keys => {
+            (ResponseError::InvalidRecord, format!("record {index} has no key, and the topic is compacted"))
+        }
+        Some(Outline { timestamp, .. }) => (
             ResponseError::InvalidTimestamp,
             format!("record {index} has timestamp {timestamp}, outside the topic's range of {earliest} to {latest}"),
         ),

@@ -2,8 +2,10 @@
 
 mod batches;
 mod fetch_reply;
+mod filtering;
 mod frames;
 mod shapes;
+mod topic_rules;
 mod validation;
 
 use std::alloc::{GlobalAlloc, Layout, System};

@@ -17,7 +17,7 @@ const RULES: Rules = Rules {
     now: Timestamp(1000),
     timestamp_before_max_ms: 100,
     timestamp_after_max_ms: 10,
-    allow_zstd: true,
+    ..Rules::UNLIMITED
 };
 
 fn sound() -> Bytes {
