@@ -1,22 +1,22 @@
-//! Creating, deleting and describing. Any broker takes these, and passes on what the controller must decide.
+//! Creates, grows and deletes topics, deletes records, and describes the cluster.
 
 use highwater_common::{NodeId, TopicId};
+use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_topics_request::{
     CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig,
 };
+use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
-use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::{
-    BrokerId, CreateTopicsRequest, DeleteTopicsRequest, DescribeClusterRequest, DescribeConfigsRequest,
+    BrokerId, CreatePartitionsRequest, CreateTopicsRequest, DeleteRecordsRequest, DeleteTopicsRequest,
+    DescribeClusterRequest,
 };
 use tokio::time::Instant;
 
-use crate::backoff::server_timeout_ms;
+use crate::backoff::{Backoff, server_timeout_ms};
 use crate::cluster::CREATION_GRACE;
 use crate::error::Asked;
 use crate::{Broker, Cluster, Error, text};
-
-const TOPIC_RESOURCE: i8 = 2;
 
 /// What is left out takes the cluster's default.
 #[derive(Clone, Debug, Default)]
@@ -34,23 +34,6 @@ pub struct CreatedTopic {
     pub id: TopicId,
     pub partitions: i32,
     pub replication_factor: i16,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ConfigEntry {
-    pub name: String,
-    /// `None` if it is unset or secret.
-    pub value: Option<String>,
-    pub source: ConfigSource,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ConfigSource {
-    /// Set on the topic itself.
-    Topic,
-    /// Set for one broker or for all, in a file or while running.
-    Broker,
-    Default,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -115,31 +98,63 @@ impl Cluster {
         .await
     }
 
-    /// Every setting of a topic, by name.
-    pub async fn topic_configs(&self, name: &str, deadline: impl Into<Instant>) -> Result<Vec<ConfigEntry>, Error> {
-        let resource = DescribeConfigsResource::default()
-            .with_resource_type(TOPIC_RESOURCE)
-            .with_resource_name(text(name))
-            .with_configuration_keys(None);
-        let build = |_| DescribeConfigsRequest::default().with_resources(vec![resource.clone()]);
-        self.ask_any::<DescribeConfigsRequest, _, _>(deadline.into(), build, |address, response| {
-            let asked = Asked(address, format_args!("describe the settings of topic {name:?}"));
+    /// Grows a topic to `total` partitions. If an answer is lost, the retry can find that it already has as many.
+    pub async fn create_partitions(
+        &self,
+        topic: &str,
+        total: i32,
+        validate_only: bool,
+        deadline: impl Into<Instant>,
+    ) -> Result<(), Error> {
+        let deadline = deadline.into();
+        let wanted = CreatePartitionsTopic::default().with_name(text(topic)).with_count(total).with_assignments(None);
+        let build = |_| {
+            CreatePartitionsRequest::default()
+                .with_topics(vec![wanted.clone()])
+                .with_validate_only(validate_only)
+                .with_timeout_ms(server_timeout_ms(deadline))
+        };
+        self.ask_any::<CreatePartitionsRequest, _, _>(deadline, build, |address, response| {
+            let asked = Asked(address, format_args!("add partitions to topic {topic:?}"));
             let result = asked.answer(response.results.first())?;
-            asked.check(result.error_code, result.error_message.as_deref())?;
-            let entries = result.configs.iter().map(|entry| ConfigEntry {
-                name: entry.name.to_string(),
-                value: entry.value.as_deref().map(str::to_owned),
-                source: match entry.config_source {
-                    1 => ConfigSource::Topic,
-                    2..=4 => ConfigSource::Broker,
-                    _ => ConfigSource::Default,
-                },
-            });
-            let mut entries: Vec<_> = entries.collect();
-            entries.sort_by(|a, b| a.name.cmp(&b.name));
-            Ok(entries)
+            asked.check(result.error_code, result.error_message.as_deref())
         })
         .await
+    }
+
+    /// Deletes a partition's records below `before`, or with -1 below the high watermark, and gives the log's start.
+    pub async fn delete_records(
+        &self,
+        topic: &str,
+        index: i32,
+        before: i64,
+        deadline: impl Into<Instant>,
+    ) -> Result<i64, Error> {
+        let deadline = deadline.into();
+        self.topic(topic, deadline).await?;
+        let partition = DeleteRecordsPartition::default().with_partition_index(index).with_offset(before);
+        let wanted = DeleteRecordsTopic::default().with_name(text(topic)).with_partitions(vec![partition]);
+        let build = |_| {
+            DeleteRecordsRequest::default()
+                .with_topics(vec![wanted.clone()])
+                .with_timeout_ms(server_timeout_ms(deadline))
+        };
+        let (mut failed, mut backoff) = (None, Backoff::until(deadline));
+        loop {
+            let attempt = async {
+                let address = self.address_of(self.route(topic, failed, deadline).await?.leader(index)?)?;
+                let response = self.call_at::<DeleteRecordsRequest, _>(&address, deadline, &build).await?;
+                let asked = Asked(&address, format_args!("delete records of partition {index} of {topic:?}"));
+                let result = asked.answer(response.topics.first().and_then(|topic| topic.partitions.first()))?;
+                asked.check(result.error_code, None).map(|()| result.low_watermark)
+            };
+            let error = match attempt.await {
+                Ok(start) => return Ok(start),
+                Err(error) => error,
+            };
+            failed = Some(Instant::now());
+            backoff.after(error).await?;
+        }
     }
 
     pub async fn describe_cluster(&self, deadline: impl Into<Instant>) -> Result<ClusterDescription, Error> {

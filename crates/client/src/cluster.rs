@@ -105,13 +105,23 @@ impl Cluster {
         request: &R,
         deadline: impl Into<Instant>,
     ) -> Result<R::Response, Error> {
-        let deadline = deadline.into();
+        self.ask_node::<R, _, _>(node, deadline.into(), |_| request, |_, response| Ok(response)).await
+    }
+
+    /// Calls one broker, until `read` accepts the answer. `build` is told the version.
+    pub(crate) async fn ask_node<R: Request, B: Borrow<R>, T>(
+        &self,
+        node: NodeId,
+        deadline: Instant,
+        build: impl Fn(i16) -> B,
+        read: impl Fn(&Address, R::Response) -> Result<T, Error>,
+    ) -> Result<T, Error> {
         let mut backoff = Backoff::until(deadline);
         let mut found = self.address_of(node);
         loop {
             if let Ok(address) = found {
-                match self.call_at::<R, _>(&address, deadline, |_| request).await {
-                    Ok(response) => return Ok(response),
+                match self.call_at::<R, _>(&address, deadline, &build).await.and_then(|answer| read(&address, answer)) {
+                    Ok(value) => return Ok(value),
                     Err(error) => backoff.after(error).await?,
                 }
             }

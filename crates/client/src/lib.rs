@@ -21,10 +21,12 @@ mod partitioner;
 mod peek;
 mod pool;
 mod producer;
+mod replicas;
+mod settings;
 #[cfg(test)]
 mod tests;
 
-pub use admin::{ClusterDescription, ConfigEntry, ConfigSource, CreatedTopic, NewTopic};
+pub use admin::{ClusterDescription, CreatedTopic, NewTopic};
 pub use cluster::Cluster;
 pub use connection::{Connection, MAX_RESPONSE_BYTES, Pending};
 pub use consumer::{ConsumedRecord, Consumer, ConsumerOptions};
@@ -38,6 +40,8 @@ pub use offsets::{ListedOffset, OffsetQuery};
 pub use partitioner::partition_for_key;
 pub use peek::Peek;
 pub use producer::{Acks, Delivery, Message, Outcome, Producer, ProducerOptions, Totals};
+pub use replicas::{LogDir, Move, Reassignment};
+pub use settings::{ConfigEntry, ConfigResource, ConfigSource};
 
 /// A Kafka string, or one of the types that wrap one.
 fn text<T: From<kafka_protocol::protocol::StrBytes>>(text: &str) -> T {

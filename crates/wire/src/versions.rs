@@ -9,6 +9,7 @@ use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiKey, ApiVersionsResponse};
 
 use crate::shape::Shape;
+use crate::shape::admin::*;
 use crate::shape::cluster::*;
 use crate::shape::data::*;
 use crate::shape::groups::*;
@@ -43,12 +44,23 @@ pub static SERVED: &[Api] = &[
     api(ApiKey::ApiVersions, 0..=4, &API_VERSIONS_REQUEST, &API_VERSIONS_RESPONSE),
     api(ApiKey::CreateTopics, 2..=7, &CREATE_TOPICS_REQUEST, &CREATE_TOPICS_RESPONSE),
     api(ApiKey::DeleteTopics, 1..=6, &DELETE_TOPICS_REQUEST, &DELETE_TOPICS_RESPONSE),
+    api(ApiKey::DeleteRecords, 0..=2, &DELETE_RECORDS_REQUEST, &DELETE_RECORDS_RESPONSE),
     api(ApiKey::InitProducerId, 0..=5, &INIT_PRODUCER_ID_REQUEST, &INIT_PRODUCER_ID_RESPONSE),
     api(ApiKey::OffsetForLeaderEpoch, 2..=4, &OFFSET_FOR_LEADER_EPOCH_REQUEST, &OFFSET_FOR_LEADER_EPOCH_RESPONSE),
     api(ApiKey::DescribeConfigs, 1..=4, &DESCRIBE_CONFIGS_REQUEST, &DESCRIBE_CONFIGS_RESPONSE),
+    api(ApiKey::AlterConfigs, 0..=2, &ALTER_CONFIGS_REQUEST, &ALTER_CONFIGS_RESPONSE),
+    api(ApiKey::AlterReplicaLogDirs, 1..=2, &ALTER_REPLICA_LOG_DIRS_REQUEST, &ALTER_REPLICA_LOG_DIRS_RESPONSE),
     api(ApiKey::DescribeLogDirs, 1..=4, &DESCRIBE_LOG_DIRS_REQUEST, &DESCRIBE_LOG_DIRS_RESPONSE),
+    api(ApiKey::CreatePartitions, 0..=3, &CREATE_PARTITIONS_REQUEST, &CREATE_PARTITIONS_RESPONSE),
     api(ApiKey::DeleteGroups, 0..=2, &DELETE_GROUPS_REQUEST, &DELETE_GROUPS_RESPONSE),
     api(ApiKey::ElectLeaders, 0..=2, &ELECT_LEADERS_REQUEST, &ELECT_LEADERS_RESPONSE),
+    api(ApiKey::IncrementalAlterConfigs, 0..=1, &INCREMENTAL_ALTER_CONFIGS_REQUEST, &ALTER_CONFIGS_RESPONSE),
+    api(
+        ApiKey::AlterPartitionReassignments,
+        0..=1,
+        &ALTER_PARTITION_REASSIGNMENTS_REQUEST,
+        &ALTER_PARTITION_REASSIGNMENTS_RESPONSE,
+    ),
     api(
         ApiKey::ListPartitionReassignments,
         0..=0,
@@ -58,8 +70,10 @@ pub static SERVED: &[Api] = &[
     api(ApiKey::OffsetDelete, 0..=0, &OFFSET_DELETE_REQUEST, &OFFSET_DELETE_RESPONSE),
     api(ApiKey::DescribeQuorum, 0..=2, &DESCRIBE_QUORUM_REQUEST, &DESCRIBE_QUORUM_RESPONSE),
     api(ApiKey::DescribeCluster, 0..=2, &DESCRIBE_CLUSTER_REQUEST, &DESCRIBE_CLUSTER_RESPONSE),
+    api(ApiKey::UnregisterBroker, 0..=0, &UNREGISTER_BROKER_REQUEST, &UNREGISTER_BROKER_RESPONSE),
     api(ApiKey::ConsumerGroupHeartbeat, 0..=1, &CONSUMER_GROUP_HEARTBEAT_REQUEST, &CONSUMER_GROUP_HEARTBEAT_RESPONSE),
     api(ApiKey::ConsumerGroupDescribe, 0..=1, &CONSUMER_GROUP_DESCRIBE_REQUEST, &CONSUMER_GROUP_DESCRIBE_RESPONSE),
+    api(ApiKey::ListConfigResources, 0..=1, &LIST_CONFIG_RESOURCES_REQUEST, &LIST_CONFIG_RESOURCES_RESPONSE),
     api(
         ApiKey::DescribeTopicPartitions,
         0..=0,

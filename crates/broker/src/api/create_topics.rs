@@ -92,7 +92,7 @@ fn failed(name: &str, Failure(error, message): Failure) -> CreatableTopicResult 
 }
 
 fn created(node: &Node, topic: &NewTopic, shape: CreatedTopic) -> CreatableTopicResult {
-    let configs = topic_settings(node, &topic.settings, shape.min_isr).map(|setting| {
+    let configs = topic_settings(node, &node.image.read(), &topic.settings, shape.min_isr).into_iter().map(|setting| {
         let config = CreatableTopicConfigs::default().with_name(text(setting.name)).with_read_only(setting.read_only);
         config.with_value(setting.value().map(text)).with_config_source(setting.source())
     });

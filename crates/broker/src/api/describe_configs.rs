@@ -1,9 +1,10 @@
-//! DescribeConfigs, for topics and for this broker: each setting's value, and where it comes from.
+//! DescribeConfigs, for topics, this broker and all brokers: each setting's value, and where it comes from.
 
 use std::collections::{BTreeMap, HashSet};
 
-use highwater_common::config::{Setting, Source, TOPIC_KEYS, ValueType};
-use highwater_common::metadata::check_topic_name;
+use highwater_common::NodeId;
+use highwater_common::config::{SYNONYMS, Setting, Source, TOPIC_KEYS, ValueType, is_live};
+use highwater_common::metadata::{Image, check_topic_name};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::{
@@ -15,37 +16,68 @@ use super::Call;
 use super::translate::{Failure, text};
 use crate::node::Node;
 
-const TOPIC: i8 = 2;
-const BROKER: i8 = 4;
+pub const TOPIC: i8 = 2;
+pub const BROKER: i8 = 4;
 const MIN_ISR: &str = "min.insync.replicas";
 /// Carries the address that the admin listener really has, by which commands find the HTTP API.
 const ADMIN_ADDRESS: &str = "admin.advertised.listener";
 
 /// Numbered as Kafka numbers them.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Origin {
     Topic = 1,
+    Broker = 2,
+    AllBrokers = 3,
     Node = 4,
     Default = 5,
+}
+
+/// A value that could apply, under the key that it was given with.
+struct Layer {
+    key: &'static str,
+    value: Option<String>,
+    origin: Origin,
+}
+
+impl Layer {
+    fn new(key: &'static str, value: impl ToString, origin: Origin) -> Self {
+        Self { key, value: Some(value.to_string()), origin }
+    }
 }
 
 pub struct Described {
     pub name: &'static str,
     pub read_only: bool,
-    /// Every value that could apply, under its own key. The first does.
-    layers: Vec<(&'static str, Option<String>, Origin)>,
+    /// The first applies.
+    layers: Vec<Layer>,
     value_type: ValueType,
     doc: &'static str,
 }
 
 impl Described {
-    pub fn value(&self) -> Option<&str> {
-        self.layers[0].1.as_deref()
+    /// In the setting's own unit, and spelt as Kafka spells it.
+    pub fn value(&self) -> Option<String> {
+        let Layer { key, value, .. } = &self.layers[0];
+        let value = value.as_deref()?.trim();
+        if let Some(coarse) = SYNONYMS.iter().find(|synonym| synonym.name == *key && *key != self.name) {
+            return coarse.millis(value).ok().map(|millis| millis.to_string());
+        }
+        Some(match self.value_type {
+            ValueType::Boolean => value.to_ascii_lowercase(),
+            ValueType::List => {
+                value.split(',').map(str::trim).filter(|item| !item.is_empty()).collect::<Vec<_>>().join(",")
+            }
+            _ => value.to_owned(),
+        })
     }
 
     pub fn source(&self) -> i8 {
-        self.layers[0].2 as i8
+        self.layers[0].origin as i8
     }
+}
+
+pub fn has_no_settings(kind: i8) -> Failure {
+    Failure::invalid(format!("resource type {kind} has no settings; topics and brokers do"))
 }
 
 pub fn handle(call: &Call<'_>, request: DescribeConfigsRequest) -> DescribeConfigsResponse {
@@ -71,64 +103,82 @@ pub fn handle(call: &Call<'_>, request: DescribeConfigsRequest) -> DescribeConfi
 }
 
 fn describe(node: &Node, asked: &DescribeConfigsResource) -> Result<Vec<Described>, Failure> {
-    let name = asked.resource_name.as_str();
+    let (name, image) = (asked.resource_name.as_str(), node.image.read());
+    let settings = node.node_config.settings.iter();
     match asked.resource_type {
         TOPIC => {
             check_topic_name(name).map_err(|why| Failure(ResponseError::InvalidTopicException, why))?;
-            let image = node.image.read();
             let unknown = || Failure(ResponseError::UnknownTopicOrPartition, format!("there is no topic {name}"));
             let topic = image.topic_named(name).ok_or_else(unknown)?;
-            Ok(topic_settings(node, &topic.settings, topic.partitions[0].min_isr).collect())
+            Ok(topic_settings(node, &image, &topic.settings, topic.partitions[0].min_isr))
         }
-        // The settings that were changed for all brokers while they ran, which none can be.
-        BROKER if name.is_empty() => Ok(Vec::new()),
+        // As in Kafka, all brokers together have only what was changed for them while they ran.
+        BROKER if name.is_empty() => {
+            let changed = settings.filter(|setting| image.broker_settings(None).contains_key(setting.key));
+            Ok(changed.map(|setting| of_broker(node, &image, None, setting)).collect())
+        }
         BROKER if name.parse() == Ok(node.id.0) => {
-            Ok(node.node_config.settings.iter().map(|s| of_node(node, s)).collect())
+            Ok(settings.map(|setting| of_broker(node, &image, Some(node.id), setting)).collect())
         }
         BROKER => Err(Failure::invalid(format!("this is broker {}, and describes no other", node.id))),
-        other => Err(Failure::invalid(format!("resource type {other} has no settings; topics and brokers do"))),
+        other => Err(has_no_settings(other)),
     }
 }
 
-fn of_node(node: &Node, setting: &Setting) -> Described {
-    let mut layers = Vec::new();
-    let value = match setting.key {
-        ADMIN_ADDRESS => node.admin.as_ref().map(ToString::to_string),
-        _ => setting.value.clone(),
-    };
-    match setting.source {
-        Source::Default => layers.push((setting.key, value, Origin::Default)),
-        Source::Node => {
-            layers.push((setting.key, value, Origin::Node));
-            layers.extend(setting.default.map(|default| (setting.key, Some(default.to_owned()), Origin::Default)));
-        }
+fn of_broker(node: &Node, image: &Image, broker: Option<NodeId>, setting: &Setting) -> Described {
+    let mut layers = broker_layers(node, image, broker, setting.key);
+    if setting.key == ADMIN_ADDRESS {
+        layers[0].value = node.admin.as_ref().map(ToString::to_string);
     }
-    Described { name: setting.key, read_only: true, layers, value_type: setting.value_type, doc: setting.doc }
+    let Setting { key: name, value_type, doc, .. } = *setting;
+    Described { name, read_only: !is_live(name), layers, value_type, doc }
+}
+
+/// What could apply for a broker's key, on one broker or on all. There is at least one.
+fn broker_layers(node: &Node, image: &Image, broker: Option<NodeId>, key: &'static str) -> Vec<Layer> {
+    let settings = &node.node_config.settings;
+    let setting = |key| settings.binary_search_by_key(&key, |setting| setting.key).ok().map(|at| &settings[at]);
+    let changed = |broker, origin| image.broker_settings(broker).get(key).map(|value| Layer::new(key, value, origin));
+    let mut layers = Vec::from_iter(broker.and_then(|_| changed(broker, Origin::Broker)));
+    layers.extend(changed(None, Origin::AllBrokers));
+    let names = [key].into_iter().chain(SYNONYMS.iter().filter(|it| it.of == key).map(|it| it.name));
+    let given = names.filter_map(setting).filter(|setting| setting.source == Source::Node);
+    layers.extend(given.map(|setting| Layer { key: setting.key, value: setting.value.clone(), origin: Origin::Node }));
+    let default = setting(key).and_then(|setting| setting.default);
+    if default.is_some() || layers.is_empty() {
+        layers.push(Layer { key, value: default.map(str::to_owned), origin: Origin::Default });
+    }
+    layers
 }
 
 /// Every setting of a topic with these overrides, whose partitions have this minimum ISR.
-pub fn topic_settings<'a>(
-    node: &'a Node,
-    overrides: &'a BTreeMap<String, String>,
+pub fn topic_settings(
+    node: &Node,
+    image: &Image,
+    overrides: &BTreeMap<String, String>,
     min_isr: u16,
-) -> impl Iterator<Item = Described> + 'a {
-    TOPIC_KEYS.iter().map(move |key| {
-        let (mut layers, node_key) = (Vec::new(), key.node_key.unwrap_or(key.name));
-        layers.extend(overrides.get(key.name).map(|value| (key.name, Some(value.trim().to_owned()), Origin::Topic)));
-        let is_ours = |setting: &&Setting| setting.key == node_key && setting.source == Source::Node;
-        let on_node = node.node_config.settings.iter().find(is_ours);
-        layers.extend(on_node.map(|setting| (node_key, setting.value.clone(), Origin::Node)));
-        layers.push((node_key, Some(key.default.to_owned()), Origin::Default));
-        // The controller works this default out from every node's setting and the topic's replica count.
-        if key.name == MIN_ISR && !overrides.contains_key(MIN_ISR) {
-            layers[0].1 = Some(min_isr.to_string());
+) -> Vec<Described> {
+    let described = TOPIC_KEYS.iter().map(|key| {
+        let mut layers = Vec::from_iter(overrides.get(key.name).map(|it| Layer::new(key.name, it, Origin::Topic)));
+        match key.node_key {
+            Some(node_key) => layers.extend(broker_layers(node, image, Some(node.id), node_key)),
+            None => layers.push(Layer::new(key.name, key.default, Origin::Default)),
+        }
+        // Of the nodes' files the strictest counts, and without any the controller goes by the replica count.
+        if key.name == MIN_ISR && matches!(layers[0].origin, Origin::Node | Origin::Default) {
+            layers.retain(|layer| layer.origin == Origin::Default);
+            match image.default_min_isr() {
+                Some(strictest) => layers.insert(0, Layer::new(MIN_ISR, strictest, Origin::Node)),
+                None => layers[0].value = Some(min_isr.to_string()),
+            }
         }
         Described { name: key.name, read_only: false, layers, value_type: key.value_type, doc: key.doc }
-    })
+    });
+    described.collect()
 }
 
 fn entry(request: &DescribeConfigsRequest, setting: Described) -> DescribeConfigsResourceResult {
-    let synonyms = setting.layers.iter().filter(|_| request.include_synonyms).map(|(key, value, origin)| {
+    let synonyms = setting.layers.iter().filter(|_| request.include_synonyms).map(|Layer { key, value, origin }| {
         let synonym = DescribeConfigsSynonym::default().with_name(text(key));
         synonym.with_value(value.as_ref().map(text)).with_source(*origin as i8)
     });

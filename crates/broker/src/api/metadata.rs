@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
+use highwater_common::NodeId;
 use highwater_common::TopicId;
 use highwater_common::authorize::Resource;
 use highwater_common::metadata::{Image, Partition, Topic, check_topic_name, is_internal_topic};
@@ -105,9 +106,10 @@ fn describe_partition(call: &Call<'_>, image: &Image, partition: &Partition) -> 
         .with_isr_nodes(broker_ids(&partition.isr))
         .with_offline_replicas(call.offline_replicas(image, partition));
     // Version 0 clients expect an address for every replica that is listed.
-    if version == 0 && !answer.offline_replicas.is_empty() {
-        answer.replica_nodes.retain(|id| !answer.offline_replicas.contains(id));
-        answer.isr_nodes.retain(|id| !answer.offline_replicas.contains(id));
+    let has_address = |id: &BrokerId| call.reachable(image, NodeId(id.0)).is_some();
+    if version == 0 && !answer.replica_nodes.iter().all(has_address) {
+        answer.replica_nodes.retain(has_address);
+        answer.isr_nodes.retain(has_address);
         answer.error_code = ResponseError::ReplicaNotAvailable.code();
     }
     match call.leader(image, partition) {

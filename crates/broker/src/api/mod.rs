@@ -2,8 +2,11 @@
 //!
 //! Produce and Fetch are called by the connection itself, since their replies are not one buffer sent in turn.
 
+mod alter_configs;
+mod alter_partition_reassignments;
 mod api_versions;
 mod auto_create;
+mod create_partitions;
 mod create_topics;
 mod delete_topics;
 mod describe_cluster;
@@ -16,12 +19,14 @@ pub mod fetch;
 mod find_coordinator;
 mod groups;
 mod init_producer_id;
+mod list_config_resources;
 mod list_offsets;
 mod list_partition_reassignments;
 mod metadata;
 mod offset_for_leader_epoch;
 pub mod produce;
 mod translate;
+mod unregister_broker;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -68,6 +73,12 @@ pub async fn dispatch(call: &Call<'_>, body: Bytes) -> Result<Bytes, Closed> {
         ApiKey::DeleteTopics => answer!(delete_topics::handle, await),
         ApiKey::ElectLeaders => answer!(elect_leaders::handle, await),
         ApiKey::DescribeConfigs => answer!(describe_configs::handle),
+        ApiKey::AlterConfigs => answer!(alter_configs::replace, await),
+        ApiKey::IncrementalAlterConfigs => answer!(alter_configs::edit, await),
+        ApiKey::ListConfigResources => answer!(list_config_resources::handle),
+        ApiKey::CreatePartitions => answer!(create_partitions::handle, await),
+        ApiKey::AlterPartitionReassignments => answer!(alter_partition_reassignments::handle, await),
+        ApiKey::UnregisterBroker => answer!(unregister_broker::handle, await),
         ApiKey::DescribeCluster => answer!(describe_cluster::handle),
         ApiKey::DescribeTopicPartitions => answer!(describe_topic_partitions::handle),
         ApiKey::DescribeQuorum => answer!(describe_quorum::handle, await),

@@ -5,7 +5,7 @@ use std::hash::Hash;
 use std::time::{Duration, Instant};
 
 use highwater_common::authorize::Resource;
-use highwater_common::control::{Reason, Refusal};
+use highwater_common::control::{Decided, Reason, Refusal};
 use highwater_common::metadata::{Image, Partition};
 use highwater_common::{Address, LeaderEpoch, NodeId, PartitionId};
 use highwater_net::CallError;
@@ -30,6 +30,10 @@ pub fn topic_name(name: &str) -> TopicName {
 
 pub fn broker_ids(nodes: &[NodeId]) -> Vec<BrokerId> {
     nodes.iter().map(|node| BrokerId(node.0)).collect()
+}
+
+pub fn node_ids(brokers: &[BrokerId]) -> Vec<NodeId> {
+    brokers.iter().map(|broker| NodeId(broker.0)).collect()
 }
 
 /// The protocol says "none" with -1.
@@ -59,6 +63,11 @@ impl Failure {
     pub fn invalid(message: impl Into<String>) -> Self {
         Self(ResponseError::InvalidRequest, message.into())
     }
+}
+
+/// The error code and the message that a reply carries.
+pub fn outcome(result: Result<(), Failure>) -> (i16, Option<StrBytes>) {
+    result.map_or_else(|Failure(error, why)| (error.code(), Some(text(why))), |()| (0, None))
 }
 
 impl From<CallError> for Failure {
@@ -112,14 +121,47 @@ pub struct Reachable<'a> {
 }
 
 impl Call<'_> {
+    /// Has the controller decide, and waits until this broker acts on the decision.
+    pub async fn decide<T, C>(&self, asked: &C, deadline: Instant) -> Result<T, Failure>
+    where
+        C: highwater_net::Call<Reply = Decided<T>>,
+    {
+        let decided = self.node.controller.call(asked, deadline).await?;
+        self.node.catch_up(decided.visible_at, deadline).await;
+        Ok(decided.value)
+    }
+
+    /// Has the controller decide on those of `items` that have not already failed. The results are in their order.
+    pub async fn decide_each<T, C>(
+        &self,
+        items: Vec<Result<T, Failure>>,
+        ask: impl FnOnce(Vec<T>) -> C,
+        deadline: Instant,
+    ) -> Vec<Result<(), Failure>>
+    where
+        C: highwater_net::Call<Reply = Decided<Vec<Result<(), Refusal>>>>,
+    {
+        let mut sound = Vec::new();
+        let mut results: Vec<_> = items.into_iter().map(|item| item.map(|item| sound.push(item))).collect();
+        if !sound.is_empty() {
+            let open = results.iter_mut().filter(|result| result.is_ok());
+            match self.decide(&ask(sound), deadline).await {
+                Ok(decided) => open.zip(decided).for_each(|(result, it)| *result = it.map_err(Failure::from)),
+                Err(failure) => open.for_each(|result| *result = Err(failure.clone())),
+            }
+        }
+        results
+    }
+
     /// The broker on the caller's listener, if it is unfenced and has that listener.
     pub fn reachable<'i>(&self, image: &'i Image, id: NodeId) -> Option<Reachable<'i>> {
         reachable(image, &self.caller.listener, id)
     }
 
+    /// The replicas whose broker is down, or whose folder has failed.
     pub fn offline_replicas(&self, image: &Image, partition: &Partition) -> Vec<BrokerId> {
-        let offline = partition.replicas.iter().filter(|&&id| self.reachable(image, id).is_none());
-        offline.map(|id| BrokerId(id.0)).collect()
+        let is_offline = |id: &&NodeId| partition.offline.contains(id) || self.reachable(image, **id).is_none();
+        partition.replicas.iter().filter(is_offline).map(|id| BrokerId(id.0)).collect()
     }
 
     /// The partition's leader, or why the caller cannot be sent to one.

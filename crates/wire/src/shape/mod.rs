@@ -3,6 +3,7 @@
 //! A field names its versions when they are fewer than its parent's, and its tag if it has one. A shape lists every
 //! tag that `kafka-protocol` knows, since the crate decodes those with the same unchecked lengths as the rest.
 
+pub mod admin;
 pub mod cluster;
 pub mod data;
 pub mod groups;

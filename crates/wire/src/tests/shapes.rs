@@ -154,10 +154,12 @@ fn cases() -> Vec<Case> {
         ProduceRequest, FetchRequest, ListOffsetsRequest, MetadataRequest, OffsetCommitRequest, OffsetFetchRequest,
         FindCoordinatorRequest, JoinGroupRequest, HeartbeatRequest, LeaveGroupRequest, SyncGroupRequest,
         DescribeGroupsRequest, ListGroupsRequest, ApiVersionsRequest, CreateTopicsRequest, DeleteTopicsRequest,
-        InitProducerIdRequest, OffsetForLeaderEpochRequest, DescribeConfigsRequest, DescribeLogDirsRequest,
-        DeleteGroupsRequest, ElectLeadersRequest, ListPartitionReassignmentsRequest, OffsetDeleteRequest, DescribeQuorumRequest,
-        DescribeClusterRequest, ConsumerGroupHeartbeatRequest, ConsumerGroupDescribeRequest,
-        DescribeTopicPartitionsRequest
+        DeleteRecordsRequest, InitProducerIdRequest, OffsetForLeaderEpochRequest, DescribeConfigsRequest,
+        AlterConfigsRequest, AlterReplicaLogDirsRequest, DescribeLogDirsRequest, CreatePartitionsRequest,
+        DeleteGroupsRequest, ElectLeadersRequest, IncrementalAlterConfigsRequest, AlterPartitionReassignmentsRequest,
+        ListPartitionReassignmentsRequest, OffsetDeleteRequest, DescribeQuorumRequest, DescribeClusterRequest,
+        UnregisterBrokerRequest, ConsumerGroupHeartbeatRequest, ConsumerGroupDescribeRequest,
+        ListConfigResourcesRequest, DescribeTopicPartitionsRequest
     }
     assert_eq!(keys, SERVED.iter().map(|api| api.key).collect::<Vec<_>>());
     cases

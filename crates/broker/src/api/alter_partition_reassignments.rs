@@ -1,0 +1,43 @@
+//! AlterPartitionReassignments: starts, replaces or cancels moves. The reply waits until this broker knows of them.
+
+use highwater_common::control::Reassign;
+use kafka_protocol::messages::alter_partition_reassignments_response::{
+    ReassignablePartitionResponse, ReassignableTopicResponse,
+};
+use kafka_protocol::messages::{AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse};
+use tracing::info;
+use uuid::Uuid;
+
+use super::translate::{Failure, control_deadline, node_ids, outcome, text};
+use super::{Call, Caller};
+
+pub async fn handle(
+    call: &Call<'_>,
+    request: AlterPartitionReassignmentsRequest,
+) -> AlterPartitionReassignmentsResponse {
+    let (deadline, may_change) = (control_deadline(request.timeout_ms), request.allow_replication_factor_change);
+    let moves = request.topics.iter().flat_map(|topic| {
+        let partitions = topic.partitions.iter();
+        partitions.map(|it| (topic.name.to_string(), it.partition_index, it.replicas.as_deref().map(node_ids)))
+    });
+    let asked = Reassign { request: Uuid::new_v4(), moves: moves.collect(), may_change_replication_factor: may_change };
+    let response = AlterPartitionReassignmentsResponse::default().with_allow_replication_factor_change(may_change);
+    let results = match call.decide(&asked, deadline).await {
+        Ok(results) => results,
+        Err(Failure(error, why)) => return response.with_error_code(error.code()).with_error_message(Some(text(why))),
+    };
+    if let accepted @ 1.. = results.iter().flatten().count() {
+        let Caller { principal, peer, .. } = call.caller;
+        info!("{principal} at {peer} started or cancelled the reassignment of {accepted} partitions");
+    }
+    let mut results = results.into_iter();
+    let topics = request.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.iter().zip(&mut results).map(|(partition, result)| {
+            let (code, message) = outcome(result.map_err(Failure::from));
+            let answer = ReassignablePartitionResponse::default().with_partition_index(partition.partition_index);
+            answer.with_error_code(code).with_error_message(message)
+        });
+        ReassignableTopicResponse::default().with_partitions(partitions.collect()).with_name(topic.name)
+    });
+    response.with_error_message(None).with_responses(topics.collect())
+}
