@@ -243,6 +243,11 @@ impl Image {
         self.facts.departed.get(&id).is_some_and(|brokers| brokers.contains(&broker))
     }
 
+    /// Each partition that brokers have [departed](Self::has_departed) from, and those brokers.
+    pub fn departures(&self) -> impl Iterator<Item = (PartitionId, &Nodes)> {
+        self.facts.departed.iter().map(|(id, brokers)| (*id, brokers))
+    }
+
     /// The latest plan, and how it ended if it has.
     pub fn plan(&self) -> Option<(&Arc<Plan>, Option<PlanEnd>)> {
         self.facts.plan.as_ref().map(|(plan, end)| (plan, *end))

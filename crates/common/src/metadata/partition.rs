@@ -36,15 +36,25 @@ pub struct Partition {
 /// A change of replicas that is under way.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reassignment {
+    /// The replicas to be that are not among the original ones.
     pub adding: Nodes,
+    /// The replicas that go. One that a cancelled or overridden move added is here while it is still needed.
     pub removing: Nodes,
     /// The replicas before it began, in their order: what cancelling goes back to.
     pub original: Nodes,
     /// What a broker sends, and what it receives, for all copies that carry a rate. It ends with the move.
     pub bytes_per_second: Option<u64>,
+    /// The first replica takes over when it ends, if that one is in sync. Otherwise a leader that stays keeps leading.
+    pub elects_first: bool,
 }
 
 impl Partition {
+    /// The replicas that it has once its reassignment, if any, has ended.
+    pub fn target(&self) -> Nodes {
+        let goes = |replica: &NodeId| self.reassignment.as_ref().is_some_and(|it| it.removing.contains(replica));
+        self.replicas.iter().copied().filter(|replica| !goes(replica)).collect()
+    }
+
     pub fn is_under_min_isr(&self) -> bool {
         self.isr.len() < usize::from(self.min_isr)
     }

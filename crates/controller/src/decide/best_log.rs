@@ -5,17 +5,22 @@
 //! hold a divergent tail under a higher epoch. They win only with proof that their log continues that best one, and are
 //! waited for no longer than a session timeout.
 //!
+//! A replica whose folder has failed cannot win. If it is a last known one that had not reported, the election waits
+//! for its broker to come back with the folder.
+//!
 //! Anything less is an unclean election: the best log among the replicas that are alive.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 use std::time::Instant;
 
 use highwater_common::control::{Heartbeat, MAX_EPOCHS_IN_REPORT, MAX_LOG_REPORTS, Reason, Refusal};
 use highwater_common::metadata::{Cause, Image, Nodes, Partition, Record};
-use highwater_common::{BrokerEpoch, EpochEnd, NodeId, Offset, PartitionId};
+use highwater_common::{BrokerEpoch, EpochEnd, NodeId, Offset, PartitionId, TopicId};
 
 use super::Decider;
 use super::partition::Event;
+use super::settings::UNCLEAN_ELECTIONS;
 
 /// The reports so far, for partitions without a leader. A ballot lasts for one leaderless epoch.
 #[derive(Default)]
@@ -55,7 +60,11 @@ impl Ballots {
     /// Drops the ballots that `record` settles. `image` is the one before it.
     pub(super) fn follow(&mut self, image: &Image, record: &Record) {
         match record {
-            Record::ChangePartition { id, state, .. } if state.leader.is_some() => drop(self.open.remove(id)),
+            Record::ChangePartition { id, state, .. }
+                if image.partition(*id).is_some_and(|before| before.leader_epoch != state.leader_epoch) =>
+            {
+                self.open.remove(id);
+            }
             Record::DeleteTopic { id } => {
                 for (partition, _) in image.topic(*id).into_iter().flat_map(|topic| topic.indexed_partitions()) {
                     self.open.remove(&partition);
@@ -84,9 +93,14 @@ impl Ballot {
         for replica in &partition.last_known {
             best = best.max(self.report(image, *replica)?.end());
         }
-        let reports = partition.replicas.iter().filter_map(|replica| Some((*replica, self.report(image, *replica)?)));
+        let reports = readable(partition).filter_map(|replica| Some((replica, self.report(image, replica)?)));
         Some(reports.filter(|(_, report)| report.contains(best)).map(|(id, report)| (id, report.end())).collect())
     }
+}
+
+/// The replicas that are not in a failed folder.
+fn readable(partition: &Partition) -> impl DoubleEndedIterator<Item = NodeId> {
+    partition.replicas.iter().copied().filter(|replica| !partition.offline.contains(replica))
 }
 
 impl Decider {
@@ -95,7 +109,7 @@ impl Decider {
             let awaited = self.image.partition(log.partition).is_some_and(|partition| {
                 partition.leader.is_none()
                     && partition.leader_epoch == log.leader_epoch
-                    && partition.replicas.contains(&heartbeat.broker)
+                    && readable(partition).any(|replica| replica == heartbeat.broker)
             });
             if awaited {
                 let epochs = log.epochs[log.epochs.len().saturating_sub(MAX_EPOCHS_IN_REPORT)..].to_vec();
@@ -115,19 +129,30 @@ impl Decider {
         }
     }
 
+    /// Counts the ballots of one topic, or of all.
+    pub(super) fn count_ballots(&mut self, now: Instant, topic: Option<TopicId>) {
+        let from = topic.map_or(Bound::Unbounded, |topic| Bound::Included(PartitionId { topic, index: 0 }));
+        let open = self.ballots.open.range((from, Bound::Unbounded)).map(|(id, _)| *id);
+        let open: Vec<_> = open.take_while(|id| topic.is_none_or(|topic| topic == id.topic)).collect();
+        open.into_iter().for_each(|id| self.count_ballot(now, id));
+    }
+
     /// Elects by best log, if the partition has a ballot and it is ready.
     pub(super) fn count_ballot(&mut self, now: Instant, id: PartitionId) {
         self.elect_best(now, id, false);
         let Self { image, ballots, settings, .. } = self;
         let Some(ballot) = ballots.open.get_mut(&id) else { return };
         let topic = image.topic(id.topic).expect("a ballot ends with its topic");
-        let own = topic.settings.get("unclean.leader.election.enable").map(|text| text.eq_ignore_ascii_case("true"));
+        let set = topic.settings.get(UNCLEAN_ELECTIONS).or_else(|| image.broker_settings(None).get(UNCLEAN_ELECTIONS));
+        let is_allowed = set.map_or(settings.unclean_elections, |text| text.eq_ignore_ascii_case("true"));
+        // After a crash everywhere, the first broker back is rarely the only one.
+        let patience = *ballot.patience.get_or_insert(now + settings.session_timeout);
         // After a forced recovery the brokers are on their way, and giving up on them is the operator's decision.
-        if own.unwrap_or(settings.unclean_elections) && !topic.partitions[id.index as usize].recovering {
-            // After a crash everywhere, the first broker back is rarely the only one.
-            match *ballot.patience.get_or_insert(now + settings.session_timeout) {
-                patience if now < patience => drop(ballots.deadlines.insert((patience, id))),
-                _ => drop(self.elect_any(now, id)),
+        if is_allowed && !topic.partitions[id.index as usize].recovering {
+            if now < patience {
+                ballots.deadlines.insert((patience, id));
+            } else {
+                let _ = self.elect_any(now, id);
             }
         }
     }
@@ -145,7 +170,7 @@ impl Decider {
         }
         let unavailable = |why: String| Refusal::new(Reason::EligibleLeadersNotAvailable, why);
         let mut best = None;
-        for &replica in partition.replicas.iter().rev().filter(|&&replica| image.is_unfenced(replica)) {
+        for replica in readable(partition).rev().filter(|&replica| image.is_unfenced(replica)) {
             let report = ballot.and_then(|ballot| ballot.report(image, replica));
             let end =
                 report.ok_or_else(|| unavailable(format!("broker {replica} has not reported its log yet")))?.end();
@@ -171,7 +196,7 @@ impl Decider {
         // Of equals `max_by_key` takes the last, and replica order asks for the first.
         let unfenced = candidates.iter().rev().filter(|(replica, _)| image.is_unfenced(*replica));
         let winner = unfenced.max_by_key(|(_, end)| *end).copied();
-        let all_reported = partition.replicas.iter().all(|replica| ballot.report(image, *replica).is_some());
+        let all_reported = readable(partition).all(|replica| ballot.report(image, replica).is_some());
         let unbeatable = |end| all_reported && candidates.iter().all(|(_, other)| *other <= end);
         match winner {
             Some((winner, end)) if hurry || now >= deadline || unbeatable(end) => {

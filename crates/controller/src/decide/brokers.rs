@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use highwater_common::control::{
-    AllocateProducerIds, Heartbeat, PRODUCER_ID_BLOCK, ProducerIdBlock, Reason, Refusal, Register,
+    AllocateProducerIds, Heartbeat, MAX_LOG_REPORTS, PRODUCER_ID_BLOCK, ProducerIdBlock, Reason, Refusal, Register,
+    UnregisterBroker,
 };
 use highwater_common::metadata::{Broker, Cause, Image, Record};
 use highwater_common::{BrokerEpoch, NodeId, ProducerId};
@@ -79,12 +80,9 @@ impl Decider {
         let epoch = BrokerEpoch(self.image.last_broker_epoch().0 + 1);
         self.sessions.heard.insert(id, now);
         self.emit(Record::RegisterBroker { registration: Box::new(registration.clone()), epoch, clean });
+        let cause = if clean { Cause::Restarted(id) } else { Cause::RestartedUncleanly(id) };
         for partition in self.hosted_on(id) {
-            if clean {
-                self.change(partition, Event::Review, Cause::Restarted(id));
-            } else {
-                self.change(partition, Event::StoppedUncleanly(id), Cause::RestartedUncleanly(id));
-            }
+            self.change(partition, Event::Restarted { replica: id, clean }, cause);
         }
         for &partition in holdings {
             if self.image.partition(partition).is_some_and(|it| it.recovering && !it.replicas.contains(&id)) {
@@ -95,17 +93,42 @@ impl Decider {
         Ok(epoch)
     }
 
-    /// Renews the session, fences or unfences the broker as it asks, and takes in its log reports.
+    /// Renews the session, fences or unfences the broker as it asks, and takes in what it says of its logs.
     pub fn heartbeat(&mut self, now: Instant, heartbeat: &Heartbeat) -> Result<(), Refusal> {
         let id = heartbeat.broker;
         let fenced = self.current_broker(id, heartbeat.epoch)?.fenced;
         self.sessions.heard.insert(id, now);
+        // Before it is unfenced, or it could be elected for a log that it cannot read.
+        for &partition in heartbeat.offline.iter().take(MAX_LOG_REPORTS) {
+            if self.image.partition(partition).is_some_and(|it| it.replicas.contains(&id) && !it.offline.contains(&id))
+            {
+                self.change(partition, Event::FolderFailed(id), Cause::FolderFailed(id));
+                self.count_ballot(now, partition);
+            }
+        }
         if !heartbeat.serving {
             self.fence(&[id], Cause::NotServing);
         } else if fenced {
             self.unfence(now, id);
         }
         self.take_log_reports(now, heartbeat);
+        Ok(())
+    }
+
+    /// Forgets a broker. Its replicas stay assigned to it, and one that still runs registers again.
+    pub fn unregister_broker(&mut self, now: Instant, request: &UnregisterBroker) -> Result<(), Refusal> {
+        let id = request.broker;
+        if self.image.broker(id).is_none() && !self.image.awaited_brokers().any(|awaited| awaited == id) {
+            return Err(Refusal::new(Reason::BrokerIdNotRegistered, format!("broker {id} is not registered")));
+        }
+        self.sessions.heard.remove(&id);
+        self.emit(Record::UnregisterBroker { broker: id });
+        for partition in self.hosted_on(id) {
+            self.change(partition, Event::Forgotten(id), Cause::NotServing(id));
+        }
+        self.update_default_min_isr();
+        // After a forced recovery, every election may have been waiting for it.
+        self.count_ballots(now, None);
         Ok(())
     }
 

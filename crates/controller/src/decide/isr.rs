@@ -51,6 +51,9 @@ impl Decider {
             isr.push(*member);
         }
         for (replica, epoch) in admit {
+            if partition.offline.contains(replica) {
+                return refuse(Reason::IneligibleReplica, format!("the folder of its replica on {replica} has failed"));
+            }
             // Under another epoch the broker may have another disk than the one that was seen to catch up.
             match self.current_broker(*replica, *epoch) {
                 Ok(broker) if !broker.fenced => {}

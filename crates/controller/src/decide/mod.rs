@@ -1,8 +1,9 @@
-//! Every decision of the active controller: registration, fencing, elections, ISR changes, topics and placement.
+//! Every decision of the active controller: registration, fencing, elections, ISR changes, topics, settings and moves.
 //!
 //! A request or the time goes in, and records come out. Committing them, and holding each answer back until they are
 //! committed, is the driver's job. Nothing here does I/O or reads a clock.
 
+mod answered;
 mod best_log;
 mod brokers;
 mod elections;
@@ -10,6 +11,8 @@ mod isr;
 mod offsets_topic;
 mod partition;
 mod placement;
+mod reassign;
+mod settings;
 #[cfg(test)]
 mod tests;
 mod topics;
@@ -17,16 +20,19 @@ mod topics;
 use std::time::{Duration, Instant};
 
 use highwater_common::config::ControllerConfig;
+use highwater_common::control::DeletedTopic;
 use highwater_common::metadata::{Cause, FEATURE_LEVEL, Image, Record};
 use highwater_common::{NodeId, PartitionId};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
+use self::answered::Answered;
 use self::best_log::Ballots;
 use self::brokers::Sessions;
 use self::partition::Event;
 use self::placement::Load;
-use self::topics::{Deletions, Lookalikes};
+use self::settings::MIN_ISR;
+use self::topics::Lookalikes;
 pub use self::topics::{MAX_PARTITIONS_IN_CLUSTER, MAX_PARTITIONS_IN_REQUEST, MAX_PARTITIONS_IN_TOPIC};
 
 /// The part of a controller's configuration that decisions depend on.
@@ -71,7 +77,10 @@ pub struct Decider {
     ballots: Ballots,
     load: Load,
     lookalikes: Lookalikes,
-    deletions: Deletions,
+    deletions: Answered<DeletedTopic>,
+    changes: Answered<()>,
+    /// The offsets topic is short of replicas, and a move or a plan was in the way.
+    offsets_growth_waits: bool,
     last_rebalance: Instant,
 }
 
@@ -84,7 +93,9 @@ impl Decider {
             ballots: Ballots::default(),
             load: Load::of(&image),
             lookalikes: Lookalikes::of(&image),
-            deletions: Deletions::default(),
+            deletions: Answered::new(),
+            changes: Answered::new(),
+            offsets_growth_waits: false,
             last_rebalance: now,
             random: ChaCha8Rng::seed_from_u64(seed),
             records: Vec::new(),
@@ -113,6 +124,9 @@ impl Decider {
         self.expire_sessions(now);
         self.close_overdue_ballots(now);
         self.return_to_preferred_leaders(now);
+        if self.offsets_growth_waits {
+            self.provide_offsets_topic();
+        }
     }
 
     /// The only way in which the image changes.
@@ -135,10 +149,12 @@ impl Decider {
         self.image.hosted_on(broker).collect()
     }
 
-    /// Takes the greatest value that any node is configured with, so that no node's promise is weakened by another's.
+    /// Takes what is set for all brokers. Failing that, it takes the greatest value that any node is configured with, so
+    /// that no node's promise is weakened by another's.
     fn update_default_min_isr(&mut self) {
         let brokers = self.image.brokers().map(|broker| broker.registration.min_isr);
-        let min_isr = brokers.fold(self.settings.min_isr, Option::max);
+        let set = self.image.broker_settings(None).get(MIN_ISR).map(|text| text.parse().unwrap_or(u16::MAX));
+        let min_isr = set.or_else(|| brokers.fold(self.settings.min_isr, Option::max));
         if min_isr == self.image.default_min_isr() {
             return;
         }

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use highwater_common::NodeId;
-use highwater_common::metadata::{Broker, Image, Nodes, Record};
+use highwater_common::metadata::{Broker, Image, Nodes, Partition, Record};
 use rand::Rng;
 
 /// How replicas are spread. It goes by replica order and not by who leads now, which a restart changes.
@@ -32,7 +32,9 @@ impl Load {
     /// `image` is the one before `record`.
     pub(super) fn follow(&mut self, image: &Image, record: &Record) {
         match record {
-            Record::CreateTopic { partitions, .. } => partitions.iter().for_each(|new| self.add(&new.replicas, 1)),
+            Record::CreateTopic { partitions, .. } | Record::AddPartitions { partitions, .. } => {
+                partitions.iter().for_each(|new| self.add(&new.replicas, 1));
+            }
             Record::DeleteTopic { id } => {
                 let partitions = image.topic(*id).into_iter().flat_map(|topic| &topic.partitions);
                 partitions.for_each(|old| self.add(&old.replicas, -1));
@@ -62,24 +64,32 @@ pub(super) fn rack_mates(image: &Image, replicas: &[NodeId], broker: &Broker) ->
     brokers.filter(|other| other.registration.rack == broker.registration.rack).count()
 }
 
-/// The replicas of each partition of a new topic. At least `factor` brokers are registered, and one is unfenced.
+/// The brokers that may be given new replicas.
+pub(super) fn open_brokers(image: &Image) -> impl Iterator<Item = &Broker> {
+    image.brokers().filter(|broker| !image.is_cordoned(broker.registration.id))
+}
+
+/// The replicas of the partitions that follow a topic's `present` ones. At least `factor` brokers are
+/// [open](open_brokers), and one of those is unfenced.
 pub(super) fn place(
     image: &Image,
     cluster: &Load,
+    present: &[Partition],
     partitions: usize,
     factor: usize,
     random: &mut impl Rng,
 ) -> Vec<Nodes> {
     let mut topic = Load::default();
+    present.iter().for_each(|partition| topic.add(&partition.target(), 1));
     let place_one = |_| {
-        let unfenced = image.brokers().filter(|broker| !broker.fenced).map(|broker| broker.registration.id);
+        let unfenced = open_brokers(image).filter(|broker| !broker.fenced).map(|broker| broker.registration.id);
         let leader = unfenced
             .min_by_key(|&id| (count(&topic.first, id), count(&cluster.first, id), random.next_u32()))
             .expect("a broker is unfenced");
 
         let mut replicas = Nodes::from_slice(&[leader]);
         while replicas.len() < factor {
-            let free = image.brokers().filter(|broker| !replicas.contains(&broker.registration.id));
+            let free = open_brokers(image).filter(|broker| !replicas.contains(&broker.registration.id));
             let follower = free.min_by_key(|broker| {
                 let id = broker.registration.id;
                 let usage = |load: &Load| (count(&load.following, id), count(&load.heirs, (leader, id)));

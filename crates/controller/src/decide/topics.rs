@@ -1,32 +1,28 @@
-//! Creates and deletes topics, with Kafka's checks. Where replicas go is left to `placement`.
+//! Creates, grows and deletes topics, with Kafka's checks. Where replicas go is left to `placement`.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use highwater_common::config::TopicConfig;
 use highwater_common::control::{
-    CreateTopics, CreatedTopic, DeleteTopics, DeletedTopic, Layout, NewTopic, Reason, Refusal, TopicRef,
+    CreatePartitions, CreateTopics, CreatedTopic, DeleteTopics, DeletedTopic, Layout, MorePartitions, NewTopic, Reason,
+    Refusal, TopicRef,
 };
 use highwater_common::metadata::{Image, Nodes, Partition, Record, Topic, check_topic_name, is_internal_topic};
 use highwater_common::{NodeId, TopicId};
-use uuid::Uuid;
 
 use super::Decider;
 use super::partition::first_state;
-use super::placement::place;
+use super::placement::{open_brokers, place};
 
 pub const MAX_PARTITIONS_IN_TOPIC: usize = 100_000;
 /// A request commits as one entry, which this keeps to a few megabytes.
 pub const MAX_PARTITIONS_IN_REQUEST: usize = 200_000;
 pub const MAX_PARTITIONS_IN_CLUSTER: usize = 2_000_000;
 
-/// How many answers to deletions are kept for repeated requests. The latest request's are kept whatever their number.
-const ANSWERS_REMEMBERED: usize = 10_000;
-
 /// The name of the controller's folder, which shares a parent with the partitions' folders.
 const METADATA_FOLDER: &str = "__cluster_metadata";
 
-fn refuse<T>(reason: Reason, message: impl Into<String>) -> Result<T, Refusal> {
+pub(super) fn refuse<T>(reason: Reason, message: impl Into<String>) -> Result<T, Refusal> {
     Err(Refusal::new(reason, message))
 }
 
@@ -56,30 +52,7 @@ impl Lookalikes {
     }
 }
 
-type DeletionAnswers = Vec<Result<DeletedTopic, Refusal>>;
-
-/// The answers to recent deletions, so that a repeat neither fails nor deletes a new topic of the same name.
-#[derive(Default)]
-pub(super) struct Deletions {
-    answers: BTreeMap<Uuid, DeletionAnswers>,
-    order: VecDeque<Uuid>,
-    total: usize,
-}
-
-impl Deletions {
-    fn remember(&mut self, request: Uuid, answers: DeletionAnswers) {
-        self.total += answers.len();
-        while self.total > ANSWERS_REMEMBERED
-            && let Some(oldest) = self.order.pop_front()
-        {
-            self.total -= self.answers.remove(&oldest).map_or(0, |answers| answers.len());
-        }
-        self.order.push_back(request);
-        self.answers.insert(request, answers);
-    }
-}
-
-fn occurrences<T: Ord>(items: impl Iterator<Item = T>) -> BTreeMap<T, usize> {
+pub(super) fn occurrences<T: Ord>(items: impl Iterator<Item = T>) -> BTreeMap<T, usize> {
     let mut counts = BTreeMap::new();
     items.for_each(|item| *counts.entry(item).or_default() += 1);
     counts
@@ -104,16 +77,16 @@ impl Decider {
                 return Ok(summary(topic.partitions.len(), &topic.partitions[0]));
             }
             self.check_identity(new)?;
-            TopicConfig::default().overridden(&new.settings).or_else(|why| refuse(Reason::InvalidConfig, why))?;
+            self.check_topic_settings(&new.name, &new.settings)?;
             let replicas = match &new.layout {
                 Layout::Placed { partitions, replication_factor } => {
                     let partitions = partitions.unwrap_or(self.settings.default_partitions);
-                    let partitions = check_partition_count(partitions.into(), planned, existing)?;
+                    let partitions = check_partition_count(partitions.into(), 0, planned, existing)?;
                     let factor = self.replication_factor(*replication_factor)?;
-                    place(&self.image, &self.load, partitions, factor, &mut self.random)
+                    place(&self.image, &self.load, &[], partitions, factor, &mut self.random)
                 }
                 Layout::Assigned(assignments) => {
-                    check_partition_count(assignments.len() as i64, planned, existing)?;
+                    check_partition_count(assignments.len() as i64, 0, planned, existing)?;
                     self.check_assignments(assignments)?
                 }
             };
@@ -131,11 +104,11 @@ impl Decider {
 
     /// Answers each topic, in order.
     pub fn delete_topics(&mut self, request: &DeleteTopics) -> Vec<Result<DeletedTopic, Refusal>> {
-        if let Some(answers) = self.deletions.answers.get(&request.request) {
-            return answers.clone();
+        if let Some(answers) = self.deletions.recall(request.request) {
+            return answers;
         }
         let found = request.topics.iter().map(|topic| self.find_deletable(topic));
-        let mut answers: DeletionAnswers =
+        let mut answers: Vec<_> =
             found.map(|topic| topic.map(|topic| DeletedTopic { id: topic.id, name: topic.name.to_string() })).collect();
         let named = occurrences(answers.iter().flatten().map(|topic| topic.id));
         for answer in &mut answers {
@@ -147,10 +120,70 @@ impl Decider {
                 Err(_) => {}
             }
         }
-        if !answers.is_empty() {
-            self.deletions.remember(request.request, answers.clone());
+        self.deletions.remember(request.request, answers)
+    }
+
+    /// Answers each topic, in order.
+    pub fn create_partitions(&mut self, request: &CreatePartitions) -> Vec<Result<(), Refusal>> {
+        if let Some(answers) = self.changes.recall(request.request) {
+            return answers;
         }
-        answers
+        let named = occurrences(request.topics.iter().map(|more| &more.topic));
+        let existing = self.image.partition_count();
+        let mut planned = 0;
+        let grow = |more: &MorePartitions| {
+            if named[&more.topic] > 1 {
+                return refuse(Reason::InvalidRequest, "the request names this topic more than once");
+            }
+            let (topic, partitions) = self.further_partitions(more, planned, existing)?;
+            planned += partitions.len();
+            if !request.validate_only {
+                self.emit(Record::AddPartitions { topic, partitions });
+            }
+            Ok(())
+        };
+        let answers = request.topics.iter().map(grow).collect();
+        if request.validate_only { answers } else { self.changes.remember(request.request, answers) }
+    }
+
+    fn further_partitions(
+        &mut self,
+        more: &MorePartitions,
+        planned: usize,
+        existing: usize,
+    ) -> Result<(TopicId, Vec<Partition>), Refusal> {
+        let MorePartitions { topic: name, count, assignments } = more;
+        let topic = named_topic(&self.image, name)?;
+        if is_internal_topic(name) {
+            let message = format!("'{name}' is internal: with more partitions, what it holds would no longer be found");
+            return refuse(Reason::InvalidRequest, message);
+        }
+        let present = topic.partitions.len();
+        let added = i64::from(*count) - present as i64;
+        // Tools match on Kafka's wording here.
+        if added == 0 {
+            return refuse(Reason::InvalidPartitions, format!("Topic already has {present} partition(s)."));
+        } else if added < 0 {
+            let message = format!("topic '{name}' has {present} partitions, and cannot go down to {count}");
+            return refuse(Reason::InvalidPartitions, message);
+        }
+        let added = check_partition_count(added, present, planned, existing)?;
+        let factor = topic.partitions[0].target().len();
+        let replicas = match assignments {
+            None => {
+                self.replication_factor(Some(factor as i16))?;
+                place(&self.image, &self.load, &topic.partitions, added, factor, &mut self.random)
+            }
+            Some(lists) if lists.len() != added => {
+                let message = format!("{added} partitions are to be added, and {} are assigned", lists.len());
+                return refuse(Reason::InvalidReplicaAssignment, message);
+            }
+            Some(lists) => {
+                let checked = (present..).zip(lists).map(|(index, list)| self.check_new_replicas(index, list, factor));
+                checked.collect::<Result<_, _>>()?
+            }
+        };
+        Ok((topic.id, replicas.into_iter().map(|it| first_state(&self.image, &topic.settings, it)).collect()))
     }
 
     pub(super) fn create_topic(
@@ -188,7 +221,7 @@ impl Decider {
     }
 
     fn replication_factor(&self, asked: Option<i16>) -> Result<usize, Refusal> {
-        let registered = self.image.brokers().count();
+        let registered = open_brokers(&self.image).count();
         let (factor, shortage) = match asked.or(self.settings.default_replication_factor) {
             Some(factor @ ..=0) => {
                 let message = format!("the replication factor is {factor}; expected 1 or more, or -1 for the default");
@@ -200,11 +233,13 @@ impl Decider {
             None => (registered.clamp(1, 3), Reason::AwaitingBrokers),
         };
         if factor > registered {
-            let message =
-                format!("a replication factor of {factor} needs {factor} brokers, and {registered} are registered");
+            let cordoned = if registered < self.image.brokers().count() { " and not being emptied" } else { "" };
+            let message = format!(
+                "a replication factor of {factor} needs {factor} brokers, and {registered} are registered{cordoned}"
+            );
             return refuse(shortage, message);
         }
-        if self.image.brokers().all(|broker| broker.fenced) {
+        if open_brokers(&self.image).all(|broker| broker.fenced) {
             return refuse(shortage, "every broker is fenced, so none could lead the topic");
         }
         Ok(factor)
@@ -222,30 +257,44 @@ impl Decider {
             if !replicas.is_empty() {
                 return invalid("is assigned more than once".into());
             }
-            if brokers.len() != factor {
-                return invalid(format!("has {} replicas, and the first one listed has {factor}", brokers.len()));
-            }
-            for broker in brokers {
-                if self.image.broker(*broker).is_none() {
-                    return invalid(format!("names broker {broker}, which is not registered"));
-                }
-                if replicas.contains(broker) {
-                    return invalid(format!("names broker {broker} more than once"));
-                }
-                replicas.push(*broker);
-            }
-            if !replicas.iter().any(|replica| self.image.is_unfenced(*replica)) {
-                return invalid("names no unfenced broker that could lead it".into());
-            }
+            *replicas = self.check_new_replicas(*index as usize, brokers, factor)?;
         }
         Ok(ordered)
     }
 
+    fn check_new_replicas(&self, index: usize, brokers: &[NodeId], factor: usize) -> Result<Nodes, Refusal> {
+        let invalid = |why: String| refuse(Reason::InvalidReplicaAssignment, format!("partition {index} {why}"));
+        if brokers.len() != factor {
+            return invalid(format!("has {} replicas, and the topic's first has {factor}", brokers.len()));
+        }
+        let replicas = self.check_replicas(brokers, &[]).or_else(invalid)?;
+        if !replicas.iter().any(|replica| self.image.is_unfenced(*replica)) {
+            return invalid("names no unfenced broker that could lead it".into());
+        }
+        Ok(replicas)
+    }
+
+    /// Checks a list of replicas for a partition that is on `present` now. The error follows the partition's name.
+    pub(super) fn check_replicas(&self, brokers: &[NodeId], present: &[NodeId]) -> Result<Nodes, String> {
+        let mut replicas = Nodes::new();
+        for broker in brokers {
+            if self.image.broker(*broker).is_none() {
+                return Err(format!("names broker {broker}, which is not registered"));
+            }
+            if self.image.is_cordoned(*broker) && !present.contains(broker) {
+                return Err(format!("names broker {broker}, which is being emptied and takes no new replica"));
+            }
+            if replicas.contains(broker) {
+                return Err(format!("names broker {broker} more than once"));
+            }
+            replicas.push(*broker);
+        }
+        if replicas.is_empty() { Err("names no broker".into()) } else { Ok(replicas) }
+    }
+
     fn find_deletable(&self, topic: &TopicRef) -> Result<&Topic, Refusal> {
         let found = match topic {
-            TopicRef::Name(name) => self.image.topic_named(name).ok_or_else(|| {
-                Refusal::new(Reason::UnknownTopicOrPartition, format!("no topic has the name {name:?}"))
-            })?,
+            TopicRef::Name(name) => named_topic(&self.image, name)?,
             TopicRef::Id(id) => self
                 .image
                 .topic(*id)
@@ -258,15 +307,20 @@ impl Decider {
     }
 }
 
-/// `planned` partitions come before these in the request, and the cluster had `existing` before it.
-fn check_partition_count(count: i64, planned: usize, existing: usize) -> Result<usize, Refusal> {
+pub(super) fn named_topic<'a>(image: &'a Image, name: &str) -> Result<&'a Topic, Refusal> {
+    let unknown = || Refusal::new(Reason::UnknownTopicOrPartition, format!("no topic has the name {name:?}"));
+    image.topic_named(name).ok_or_else(unknown)
+}
+
+/// The topic has `present` partitions, `planned` come before these in the request, and the cluster had `existing`.
+fn check_partition_count(count: i64, present: usize, planned: usize, existing: usize) -> Result<usize, Refusal> {
     if count <= 0 {
         let message = format!("the number of partitions is {count}; expected 1 or more, or -1 for the default");
         return refuse(Reason::InvalidPartitions, message);
     }
     let count = count as usize;
     for (whole, total, limit) in [
-        ("a topic", count, MAX_PARTITIONS_IN_TOPIC),
+        ("a topic", present + count, MAX_PARTITIONS_IN_TOPIC),
         ("one request", planned + count, MAX_PARTITIONS_IN_REQUEST),
         ("a cluster", existing + planned + count, MAX_PARTITIONS_IN_CLUSTER),
     ] {

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::time::Instant;
 
 use highwater_common::control::{
-    AllocateProducerIds, AlterIsr, CreateTopics, Decided, DeleteTopics, ElectLeaders, Heartbeat, Refusal, Register,
-    Registered,
+    AllocateProducerIds, AlterIsr, AlterSettings, CreatePartitions, CreateTopics, Decided, DeleteTopics, ElectLeaders,
+    Heartbeat, Reassign, Refusal, Register, Registered, UnregisterBroker,
 };
 use highwater_common::{BrokerEpoch, MetadataOffset, NodeId, QuorumId, Timestamp};
 use highwater_net::Call;
@@ -86,6 +86,24 @@ impl Job {
 
     pub fn elect_leaders(request: ElectLeaders) -> Self {
         let decide = |decider: &mut Decider, request: &_| Ok(decider.elect_leaders(Instant::now(), request));
+        Self::new(Kind::Deferrable, request, decide, decided)
+    }
+
+    pub fn alter_settings(request: AlterSettings) -> Self {
+        let decide = |decider: &mut Decider, request: &_| Ok(decider.alter_settings(Instant::now(), request));
+        Self::new(Kind::Deferrable, request, decide, decided)
+    }
+
+    pub fn create_partitions(request: CreatePartitions) -> Self {
+        Self::new(Kind::Deferrable, request, |decider, request| Ok(decider.create_partitions(request)), decided)
+    }
+
+    pub fn reassign(request: Reassign) -> Self {
+        Self::new(Kind::Deferrable, request, |decider, request| Ok(decider.reassign(request)), decided)
+    }
+
+    pub fn unregister_broker(request: UnregisterBroker) -> Self {
+        let decide = |decider: &mut Decider, request: &_| decider.unregister_broker(Instant::now(), request);
         Self::new(Kind::Deferrable, request, decide, decided)
     }
 

@@ -147,11 +147,7 @@ impl Service {
                 let status = self.quorum.describe(&self.config.listener.listener, self.active()?.observers());
                 Response::to::<DescribeQuorum>(&status.ok_or_else(|| self.deposed()))
             }
-            Request::AlterSettings(_)
-            | Request::CreatePartitions(_)
-            | Request::Reassign(_)
-            | Request::UnregisterBroker(_)
-            | Request::ReportLoad(_) => {
+            Request::ReportLoad(_) => {
                 return Err(Declined::Refused(Refusal::new(
                     Reason::InvalidRequest,
                     "this controller does not serve it",
@@ -176,6 +172,10 @@ impl Service {
             Request::CreateTopics(request) => self.decide(desk::Job::create_topics(request)).await?,
             Request::ElectLeaders(request) => self.decide(desk::Job::elect_leaders(request)).await?,
             Request::DeleteTopics(request) => self.decide(desk::Job::delete_topics(request)).await?,
+            Request::AlterSettings(request) => self.decide(desk::Job::alter_settings(request)).await?,
+            Request::CreatePartitions(request) => self.decide(desk::Job::create_partitions(request)).await?,
+            Request::Reassign(request) => self.decide(desk::Job::reassign(request)).await?,
+            Request::UnregisterBroker(request) => self.decide(desk::Job::unregister_broker(request)).await?,
         })
     }
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 use highwater_common::TopicId;
-use highwater_common::metadata::{Image, Partition, Record, Registration};
+use highwater_common::metadata::{Image, Partition, Plan, PlanEnd, Purpose, Record, Registration};
 use highwater_controller::{LoggedChange, LoggedEntry, Remains, Seat};
 use serde_json::{Value, json};
 
@@ -102,13 +102,56 @@ impl Lines {
             "next_producer_id": image.next_producer_id(),
             "default_min_isr": image.default_min_isr(),
             "awaited_brokers": Vec::from_iter(image.awaited_brokers()),
+            "unclean_elections": image.unclean_elections(),
+            "broker_settings": image.broker_settings(None),
         });
         self.print("cluster", fields)?;
         for broker in image.brokers() {
-            let state = json!({ "broker_epoch": broker.epoch, "fenced": broker.fenced });
+            let id = broker.registration.id;
+            let state = json!({
+                "broker_epoch": broker.epoch,
+                "fenced": broker.fenced,
+                "cordoned": image.is_cordoned(id),
+                "settings": image.broker_settings(Some(id)),
+            });
             self.print("broker", merged(registered(&broker.registration), state))?;
         }
-        image.topics().try_for_each(|it| self.topic("topic", it.id, &it.name, json!(it.settings), &it.partitions))
+        for topic in image.topics() {
+            self.topic("topic", topic.id, &topic.name, json!(topic.settings), &topic.partitions)?;
+        }
+        for (id, brokers) in image.departures() {
+            self.print(
+                "departed",
+                json!({ "topic_id": id.topic.to_string(), "index": id.index, "node_ids": brokers }),
+            )?;
+        }
+        let Some((plan, end)) = image.plan() else { return Ok(()) };
+        self.plan("plan", plan)?;
+        end.map_or(Ok(()), |end| self.print("plan_end", ended(end)))
+    }
+
+    fn plan(&self, kind: &str, plan: &Plan) -> Result<()> {
+        let purpose = match plan.purpose {
+            Purpose::Balance => "balance".into(),
+            Purpose::AutomaticBalance => "automatic-balance".into(),
+            Purpose::Decommission(broker) => format!("decommission:{broker}"),
+            Purpose::ReplicationFactor(topic) => format!("replication-factor:{topic}"),
+        };
+        let fields = json!({
+            "plan_id": plan.id,
+            "purpose": purpose,
+            "started_ms": plan.started,
+            "bytes_per_second": plan.bytes_per_second,
+            "concurrent_moves": plan.concurrent_moves,
+        });
+        self.print(kind, fields)?;
+        plan.moves.iter().try_for_each(|it| {
+            let (topic, index) = (it.partition.topic.to_string(), it.partition.index);
+            self.print(
+                "move",
+                json!({ "topic_id": topic, "index": index, "from": it.from, "to": it.to, "bytes": it.bytes }),
+            )
+        })
     }
 
     fn topic(&self, kind: &str, id: TopicId, name: &str, settings: Value, partitions: &[Partition]) -> Result<()> {
@@ -152,8 +195,8 @@ impl Lines {
             Record::CordonBroker { broker, cordoned } => {
                 ("cordon_broker", json!({ "node_id": broker, "cordoned": cordoned }))
             }
-            Record::StartPlan { plan } => ("start_plan", json!({ "plan_id": plan.id, "moves": plan.moves.len() })),
-            Record::EndPlan { end } => ("end_plan", json!({ "cancelled": end.cancelled })),
+            Record::StartPlan { plan } => return self.plan("start_plan", plan),
+            Record::EndPlan { end } => ("end_plan", ended(*end)),
         };
         self.print(kind, fields)
     }
@@ -171,6 +214,10 @@ fn registered(broker: &Registration) -> Value {
 
 fn partition(topic: TopicId, index: i32, state: &Partition) -> Value {
     merged(json!({ "topic_id": topic.to_string(), "index": index }), json!(state))
+}
+
+fn ended(end: PlanEnd) -> Value {
+    json!({ "ended_ms": end.at, "cancelled": end.cancelled })
 }
 
 fn texts(items: impl IntoIterator<Item = impl Display>) -> Vec<String> {

@@ -5,7 +5,10 @@ use std::fmt::Debug;
 
 use bytes::Bytes;
 use highwater_common::control::*;
-use highwater_common::metadata::{Cause, Commit, Endpoint, Image, Partition, Reassignment, Record, Registration};
+use highwater_common::load::{BrokerLoad, CopyProgress, Health, PartitionLoad, Weight};
+use highwater_common::metadata::{
+    Cause, Commit, Endpoint, Image, Move, Partition, Plan, PlanEnd, Purpose, Reassignment, Record, Registration,
+};
 use highwater_common::*;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -80,9 +83,25 @@ fn partition(partition_epoch: i32) -> Partition {
             removing: nodes(&[3]),
             original: nodes(&[1, 2, 3]),
             bytes_per_second: Some(1000),
+            elects_first: true,
         })),
         recovering: true,
-        offline: Default::default(),
+        offline: nodes(&[3]),
+    }
+}
+
+fn plan() -> Plan {
+    let weight = |n| Weight { outbound_bytes_per_sec: n, inbound_bytes_per_sec: n + 1, disk_bytes: n + 2 };
+    let partition = PartitionId { topic: id('T'), index: 1 };
+    Plan {
+        id: id::<TopicId>('R').0,
+        purpose: Purpose::Decommission(NodeId(3)),
+        started: Timestamp(11),
+        bytes_per_second: Some(1000),
+        concurrent_moves: 8,
+        moves: vec![Move { partition, from: nodes(&[1, 3]), to: nodes(&[1, 4]), bytes: 500 }],
+        forecast: vec![(NodeId(3), weight(10), weight(20))],
+        health_before: Health { produce_p99_micros: Some(30), consumer_lag: Some(40) },
     }
 }
 
@@ -93,6 +112,7 @@ fn records() -> Vec<Record> {
         Record::CreateTopic { id, name: name.into(), settings, partitions: vec![partition(6)] }
     };
     let changed = PartitionId { topic: id('T'), index: 0 };
+    let moved = Partition { replicas: nodes(&[1, 2, 4]), reassignment: None, ..partition(9) };
     vec![
         Record::RegisterBroker { registration: Box::new(registration()), epoch: BrokerEpoch(7), clean: true },
         Record::FenceBroker { broker: NodeId(1), cause: Cause::SessionExpired(NodeId(1)) },
@@ -104,6 +124,14 @@ fn records() -> Vec<Record> {
         Record::AllocateProducerIds { broker: NodeId(1), next: ProducerId(1_000_000) },
         Record::SetDefaultMinIsr { min_isr: Some(2) },
         Record::SetFeatureLevel { level: 1 },
+        Record::AddPartitions { topic: id('T'), partitions: vec![partition(0)] },
+        Record::ChangePartition { id: changed, state: moved, cause: Cause::Reassignment },
+        Record::SetTopicSettings { topic: id('T'), settings: [("retention.ms".into(), "5".into())].into() },
+        Record::SetBrokerSettings { broker: Some(NodeId(1)), settings: [("log.roll.ms".into(), "6".into())].into() },
+        Record::UnregisterBroker { broker: NodeId(2) },
+        Record::CordonBroker { broker: NodeId(1), cordoned: true },
+        Record::StartPlan { plan: Box::new(plan()) },
+        Record::EndPlan { end: PlanEnd { at: Timestamp(12), cancelled: true } },
     ]
 }
 
@@ -139,10 +167,19 @@ fn list_metadata(listing: &mut Listing) {
         Cause::RestartedUncleanly,
         Cause::Unfenced,
         Cause::FoundOn,
+        Cause::FolderFailed,
     ];
     listing.value("Cause.of_a_broker", of_a_broker.map(|cause| cause(NodeId(1))));
     listing.value("Cause.others", [Cause::LeaderProposed, Cause::BestLog, Cause::MinIsrChanged, Cause::Reassignment]);
     listing.value("Cause.elections", [Cause::Preferred, Cause::UncleanElection { lost_from: Offset(5) }]);
+    listing.value("Cause.ReassignmentCancelled", Cause::ReassignmentCancelled);
+    let purposes = [
+        Purpose::Balance,
+        Purpose::AutomaticBalance,
+        Purpose::Decommission(NodeId(1)),
+        Purpose::ReplicationFactor(id('T')),
+    ];
+    listing.value("Purpose", purposes);
 
     let mut image = Image::default();
     image.apply_commit(&Commit { offset: MetadataOffset(9), at: Timestamp(10), records: records() });
@@ -164,7 +201,7 @@ fn list_decisions(listing: &mut Listing) {
     let logs = vec![LogReport { partition, leader_epoch: LeaderEpoch(5), epochs }];
     listing.call(
         "Heartbeat",
-        Heartbeat { broker, epoch, applied: visible_at, serving: true, logs, offline: Vec::new() },
+        Heartbeat { broker, epoch, applied: visible_at, serving: true, logs, offline: vec![partition] },
         (),
     );
 
@@ -198,6 +235,45 @@ fn list_decisions(listing: &mut Listing) {
 
     let block = ProducerIdBlock(ProducerId(1)..ProducerId(2));
     listing.call("AllocateProducerIds", AllocateProducerIds { broker, epoch }, block);
+}
+
+fn list_administration(listing: &mut Listing) {
+    let (broker, request, visible_at) = (NodeId(1), id::<TopicId>('R').0, MetadataOffset(9));
+    let answers = Decided { value: vec![Ok(()), Err(Refusal::new(Reason::InvalidConfig, "no"))], visible_at };
+
+    let edits = [Edit::Set("a".into()), Edit::Delete, Edit::Append("b".into()), Edit::Subtract("c".into())];
+    let change = |of| SettingsChange { of, replace: true, edits: edits.clone().map(|edit| ("k".into(), edit)).into() };
+    let changes =
+        [Configured::Topic("t".into()), Configured::Broker(broker), Configured::AllBrokers].map(change).into();
+    listing.call("AlterSettings", AlterSettings { changes, validate_only: false }, answers.clone());
+
+    let topics = vec![MorePartitions { topic: "t".into(), count: 5, assignments: Some(vec![vec![broker]]) }];
+    listing.call("CreatePartitions", CreatePartitions { request, topics, validate_only: true }, answers.clone());
+
+    let moves = vec![("t".into(), 3, Some(vec![broker])), ("t".into(), 4, None)];
+    listing.call("Reassign", Reassign { request, moves, may_change_replication_factor: true }, answers);
+    listing.call("UnregisterBroker", UnregisterBroker { broker }, Decided { value: (), visible_at });
+
+    let partition = PartitionId { topic: id('T'), index: 3 };
+    let load = BrokerLoad {
+        measured_ms: 1,
+        disk_capacity_bytes: 2,
+        disk_free_bytes: 3,
+        busy_permille: 4,
+        disk_busy_permille: 5,
+        produce_p99_micros: Some(6),
+        partitions: vec![PartitionLoad {
+            partition,
+            size_bytes: 7,
+            growth_bytes_per_sec: -8,
+            produce_bytes_per_sec: 9,
+            consume_bytes_per_sec: 10,
+            replication_in_bytes_per_sec: 11,
+            replication_out_bytes_per_sec: 12,
+        }],
+        copies: vec![CopyProgress { partition, replica: NodeId(2), behind_bytes: 13, gain_bytes_per_sec: Some(-14) }],
+    };
+    listing.call("ReportLoad", ReportLoad { broker, epoch: BrokerEpoch(7), load }, ());
 }
 
 fn list_reads(listing: &mut Listing) {
@@ -259,6 +335,9 @@ fn list_declines(listing: &mut Listing) {
         ElectionNotNeeded,
         PreferredLeaderNotAvailable,
         EligibleLeadersNotAvailable,
+        NoReassignmentInProgress,
+        ReassignmentInProgress,
+        BrokerIdNotRegistered,
     ];
     listing.value("Reason", reasons);
     for (name, declined) in [
@@ -285,7 +364,7 @@ async fn opening() -> Vec<u8> {
 async fn the_formats_are_as_they_were() {
     let mut listing = Listing::default();
     listing.bytes("opening", &opening().await);
-    for list in [list_metadata, list_decisions, list_reads, list_declines] {
+    for list in [list_metadata, list_decisions, list_administration, list_reads, list_declines] {
         list(&mut listing);
     }
     let found = listing.0.join("\n") + "\n";

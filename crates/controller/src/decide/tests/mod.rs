@@ -3,16 +3,19 @@
 mod brokers;
 mod chosen_elections;
 mod elections;
+mod folders;
+mod moves;
 mod random;
 mod recovery;
+mod settings;
 mod topics;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use highwater_common::control::{
-    AlterIsr, CreateTopics, CreatedTopic, Heartbeat, IsrProposal, Layout, LogReport, NewTopic, Reason, Refusal,
-    Register,
+    AlterIsr, AlterSettings, Configured, CreateTopics, CreatedTopic, Edit, Heartbeat, IsrProposal, Layout, LogReport,
+    NewTopic, Reason, Reassign, Refusal, Register, SettingsChange, UnregisterBroker,
 };
 use highwater_common::metadata::{FEATURE_LEVEL, Image, Partition, Registration};
 use highwater_common::{
@@ -42,6 +45,10 @@ fn settings() -> Settings {
 
 fn ids(nodes: &[NodeId]) -> Vec<i32> {
     nodes.iter().map(|node| node.0).collect()
+}
+
+fn nodes(ids: &[i32]) -> Vec<NodeId> {
+    ids.iter().copied().map(NodeId).collect()
 }
 
 fn reason<T: std::fmt::Debug>(answer: Result<T, Refusal>) -> Reason {
@@ -130,6 +137,37 @@ impl Cluster {
                 &Heartbeat { broker: NodeId(broker), epoch, applied, serving, logs, offline: Vec::new() },
             )
             .unwrap();
+    }
+
+    fn fail_folder(&mut self, broker: i32, partition: PartitionId) {
+        let (epoch, applied, offline) = (self.epoch(broker), MetadataOffset(0), vec![partition]);
+        let heartbeat = Heartbeat { broker: NodeId(broker), epoch, applied, serving: true, logs: Vec::new(), offline };
+        self.decider.heartbeat(self.now, &heartbeat).unwrap();
+    }
+
+    fn unregister(&mut self, broker: i32) -> Result<(), Refusal> {
+        self.decider.unregister_broker(self.now, &UnregisterBroker { broker: NodeId(broker) })
+    }
+
+    fn edit(&mut self, of: Configured, edits: &[(&str, Edit)]) -> Result<(), Refusal> {
+        let edits = edits.iter().map(|(key, edit)| (key.to_string(), edit.clone())).collect();
+        let changes = vec![SettingsChange { of, replace: false, edits }];
+        self.decider.alter_settings(self.now, &AlterSettings { changes, validate_only: false }).remove(0)
+    }
+
+    fn set(&mut self, of: Configured, key: &str, text: &str) -> Result<(), Refusal> {
+        self.edit(of, &[(key, Edit::Set(text.into()))])
+    }
+
+    /// `None` cancels.
+    fn reassign(&mut self, id: PartitionId, to: Option<&[i32]>) -> Result<(), Refusal> {
+        let moves = vec![(self.image().topic(id.topic).unwrap().name.to_string(), id.index, to.map(nodes))];
+        let request = Reassign { request: self.mint(), moves, may_change_replication_factor: true };
+        self.decider.reassign(&request).remove(0)
+    }
+
+    fn replicas(&self, id: PartitionId) -> Vec<i32> {
+        ids(&self.state(id).replicas)
     }
 
     fn kill(&mut self, broker: i32) {

@@ -1,5 +1,5 @@
-use highwater_common::control::{DeleteTopics, TopicRef};
-use highwater_common::metadata::OFFSETS_TOPIC;
+use highwater_common::control::{CreatePartitions, DeleteTopics, MorePartitions, TopicRef};
+use highwater_common::metadata::{OFFSETS_TOPIC, Record};
 
 use super::*;
 use crate::decide::MAX_PARTITIONS_IN_TOPIC;
@@ -156,6 +156,91 @@ fn a_fenced_broker_is_used_only_when_needed_and_starts_outside_the_isr() {
     for id in cluster.partitions("three") {
         assert_eq!((cluster.state(id).replicas[2], cluster.state(id).isr.len()), (NodeId(1), 2));
     }
+}
+
+fn more(cluster: &mut Cluster, topic: &str, count: i32, assignments: Option<&[&[i32]]>) -> CreatePartitions {
+    let assignments = assignments.map(|lists| lists.iter().map(|list| nodes(list)).collect());
+    let topics = vec![MorePartitions { topic: topic.into(), count, assignments }];
+    CreatePartitions { request: cluster.mint(), topics, validate_only: false }
+}
+
+fn grow(cluster: &mut Cluster, topic: &str, count: i32, assignments: Option<&[&[i32]]>) -> Result<(), Refusal> {
+    let request = more(cluster, topic, count, assignments);
+    cluster.decider.create_partitions(&request).remove(0)
+}
+
+#[test]
+fn bad_further_partitions_get_kafkas_errors_and_change_nothing() {
+    let mut cluster = Cluster::of(4);
+    cluster.create("t", placed(2, 2)).unwrap();
+    cluster.kill(3);
+    cluster.kill(4);
+    cluster.decider.take_records();
+    for (topic, count, expected) in [
+        ("u", 3, Reason::UnknownTopicOrPartition),
+        (OFFSETS_TOPIC, 3, Reason::InvalidRequest),
+        ("t", 2, Reason::InvalidPartitions),
+        ("t", i32::MIN, Reason::InvalidPartitions),
+        ("t", MAX_PARTITIONS_IN_TOPIC as i32 + 1, Reason::PolicyViolation),
+    ] {
+        assert_eq!(reason(grow(&mut cluster, topic, count, None)), expected, "{topic} {count}");
+    }
+    let bad: [&[&[i32]]; 6] = [&[], &[&[1, 2], &[1, 2]], &[&[1]], &[&[1, 1]], &[&[1, 9]], &[&[3, 4]]];
+    for lists in bad {
+        assert_eq!(reason(grow(&mut cluster, "t", 3, Some(lists))), Reason::InvalidReplicaAssignment, "{lists:?}");
+    }
+    let mut request = CreatePartitions { validate_only: true, ..more(&mut cluster, "t", 3, None) };
+    assert_eq!(cluster.decider.create_partitions(&request), [Ok(())]);
+    request.topics.push(request.topics[0].clone());
+    assert_eq!(reason(cluster.decider.create_partitions(&request).remove(1)), Reason::InvalidRequest);
+    assert_eq!(cluster.decider.take_records(), []);
+
+    let request = more(&mut cluster, "t", 3, Some(&[&[3, 1]]));
+    for _repeat in 0..2 {
+        assert_eq!(cluster.decider.create_partitions(&request), [Ok(())]);
+    }
+    let added = cluster.partitions("t")[2];
+    assert_eq!((cluster.replicas(added), cluster.leader(added)), (vec![3, 1], Some(1)));
+}
+
+#[test]
+fn further_partitions_even_out_their_topic() {
+    let mut cluster = Cluster::of(4);
+    cluster.create("t", assigned(&[(0, &[1, 2]), (1, &[1, 2]), (2, &[2, 1])])).unwrap();
+    cluster.create("heavy", assigned(&[(0, &[4]), (1, &[4]), (2, &[4]), (3, &[4])])).unwrap();
+    (4..=8).for_each(|count| grow(&mut cluster, "t", count, None).unwrap());
+    assert_eq!(spread(cluster.partitions("t").into_iter().map(|id| cluster.leader(id)), 4), (2, 2));
+}
+
+#[test]
+fn nothing_new_goes_to_a_cordoned_broker() {
+    let mut cluster = growing_cluster(2);
+    let request = cluster.registration(3, false);
+    cluster.register(&request).unwrap();
+    cluster.decider.emit(Record::CordonBroker { broker: NodeId(3), cordoned: true });
+    cluster.beat(3, true, Vec::new());
+
+    assert_eq!(cluster.create("t", DEFAULTS).unwrap().replication_factor, 2);
+    grow(&mut cluster, "t", 9, None).unwrap();
+    assert_eq!(reason(cluster.create("u", placed(1, 3))), Reason::InvalidReplicationFactor);
+    assert_eq!(reason(cluster.create("u", assigned(&[(0, &[3])]))), Reason::InvalidReplicaAssignment);
+    assert_eq!(reason(cluster.reassign(cluster.partitions("t")[0], Some(&[1, 3]))), Reason::InvalidReplicaAssignment);
+    assert_eq!(cluster.image().replica_count_on(NodeId(3)), 0);
+}
+
+#[test]
+fn the_offsets_topic_grows_once_a_move_is_out_of_the_way() {
+    let mut cluster = Cluster::with(Settings { offsets_topic_replication_factor: 2, ..settings() }, 1);
+    let id = cluster.partitions(OFFSETS_TOPIC)[0];
+    let request = cluster.registration(2, false);
+    cluster.register(&request).unwrap();
+    cluster.reassign(id, Some(&[2])).unwrap();
+    cluster.pass(TICK, &[1, 2]);
+    assert_eq!(ids(&cluster.state(id).target()), [2]);
+
+    cluster.propose(id, &[1, 2]).unwrap();
+    cluster.pass(TICK, &[1, 2]);
+    assert_eq!(ids(&cluster.state(id).target()), [2, 1]);
 }
 
 fn growing_cluster(brokers: i32) -> Cluster {
