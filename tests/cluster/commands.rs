@@ -143,7 +143,7 @@ fn write_config(folder: &Path) {
 fn http_status(address: &str, path: &str) -> Option<u16> {
     let (mut stream, mut answer) = (TcpStream::connect(address.trim_start_matches("http://")).ok()?, String::new());
     stream.set_read_timeout(Some(PATIENCE)).unwrap();
-    stream.write_all(format!("GET {path} HTTP/1.1\r\nHost: test\r\n\r\n").as_bytes()).ok()?;
+    stream.write_all(format!("GET {path} HTTP/1.1\r\nHost: test\r\nConnection: close\r\n\r\n").as_bytes()).ok()?;
     stream.read_to_string(&mut answer).ok()?;
     answer.split(' ').nth(1)?.parse().ok()
 }

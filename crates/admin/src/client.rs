@@ -7,31 +7,23 @@ use bytes::Bytes;
 use futures_util::future::select_ok;
 use highwater_common::metadata::check_topic_name;
 use highwater_common::{Address, NodeId, TopicId};
-use http_body_util::{BodyExt, Empty, Limited};
-use hyper::{Request, StatusCode, header};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::http::{HeaderValue, request, response};
+use hyper::{Method, Request, header};
 use hyper_util::rt::TokioIo;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::net::TcpStream;
 
+use crate::AdminError;
 use crate::report::*;
+use crate::routes::{IDENTITY, NOT_A_PAGE};
 use crate::survey::PATIENCE;
 use crate::verify::peer::topic_query;
 
 /// Enough for a topic of 100,000 partitions.
 const MAX_ANSWER_BYTES: usize = 128 << 20;
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum AdminError {
-    #[error("{0}")]
-    NotFound(String),
-    /// A node answered that it cannot tell, or that it is not healthy.
-    #[error("{0}")]
-    Unavailable(String),
-    /// No node answered.
-    #[error("{0}")]
-    Unreachable(String),
-}
 
 #[derive(Clone, Debug)]
 pub struct AdminClient {
@@ -156,6 +148,29 @@ impl AdminClient {
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str, deadline: Instant) -> Result<T, AdminError> {
+        self.call(Method::GET, path, Bytes::new(), deadline).await.map(|(report, _)| report)
+    }
+
+    /// Asks for a change. It goes on to the next node only when it is certain that the last one did nothing.
+    pub async fn send<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: &impl Serialize,
+        deadline: Instant,
+    ) -> Result<T, AdminError> {
+        let body = serde_json::to_vec(body).expect("our requests have strings for keys");
+        self.call(method, path, body.into(), deadline).await.map(|(report, _)| report)
+    }
+
+    /// Gives the answer, and the [`IDENTITY`] of the node that gave it.
+    pub(crate) async fn call<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: Bytes,
+        deadline: Instant,
+    ) -> Result<(T, Option<HeaderValue>), AdminError> {
         #[derive(Deserialize)]
         struct Why {
             #[serde(alias = "reason")]
@@ -166,20 +181,35 @@ impl AdminClient {
         for (tried, address) in self.addresses.iter().enumerate() {
             // A silent node leaves time for those after it.
             let share = deadline.saturating_duration_since(Instant::now()) / (self.addresses.len() - tried) as u32;
-            let trouble = match tokio::time::timeout(share, exchange(address, path, deadline)).await {
-                Err(_) => "no answer in time".to_owned(),
-                Ok(Err(error)) => error.to_string(),
-                Ok(Ok((StatusCode::OK, body))) => match serde_json::from_slice(&body) {
-                    Ok(report) => return Ok(report),
+            let until = if method.is_safe() { Instant::now() + share } else { deadline };
+            let stream = match highwater_net::dial(address, share).await {
+                Ok(stream) => stream,
+                Err(error) => {
+                    troubles.push(format!("http://{address}: {error}"));
+                    continue;
+                }
+            };
+            let request = Request::builder().method(&method).uri(path).header(header::HOST, address.to_string());
+            let request = request.header(NOT_A_PAGE, "1").header(header::CONTENT_TYPE, "application/json");
+            let answer = tokio::time::timeout_at(until.into(), exchange(stream, request, body.clone())).await;
+            let trouble = match answer.unwrap_or_else(|_| Err("no answer in time".into())) {
+                Err(error) if method.is_safe() => error.to_string(),
+                Err(error) => {
+                    return Err(AdminError::Uncertain(format!("the outcome is unknown: http://{address}: {error}")));
+                }
+                Ok((mut head, body)) if head.status.is_success() => match serde_json::from_slice(&body) {
+                    Ok(report) => return Ok((report, head.headers.remove(IDENTITY))),
                     Err(error) => format!("the answer is not Highwater's: {error}"),
                 },
-                Ok(Ok((status, body))) => match serde_json::from_slice(&body) {
-                    Ok(Why { error }) if status == StatusCode::NOT_FOUND => return Err(AdminError::NotFound(error)),
-                    Ok(Why { error }) => {
-                        answered = true;
-                        error
-                    }
-                    Err(_) => format!("the answer is not Highwater's: {status}"),
+                Ok((head, body)) => match serde_json::from_slice(&body) {
+                    Ok(Why { error }) => match AdminError::of(head.status, error) {
+                        AdminError::Unavailable(why) => {
+                            answered = true;
+                            why
+                        }
+                        definite => return Err(definite),
+                    },
+                    Err(_) => format!("the answer is not Highwater's: {}", head.status),
                 },
             };
             troubles.push(format!("http://{address}: {trouble}"));
@@ -189,17 +219,16 @@ impl AdminClient {
 }
 
 async fn exchange(
-    address: &Address,
-    path: &str,
-    deadline: Instant,
-) -> Result<(StatusCode, Bytes), Box<dyn Error + Send + Sync>> {
-    let stream = highwater_net::dial(address, deadline.saturating_duration_since(Instant::now())).await?;
+    stream: TcpStream,
+    request: request::Builder,
+    body: Bytes,
+) -> Result<(response::Parts, Bytes), Box<dyn Error + Send + Sync>> {
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-    let request = Request::get(path).header(header::HOST, address.to_string()).body(Empty::<Bytes>::new())?;
+    let request = request.body(Full::new(body))?;
     let answer = async move {
         let answer = sender.send_request(request).await;
         let (head, body) = answer.map_err(|error| format!("{error}; is it an admin listener?"))?.into_parts();
-        Ok((head.status, Limited::new(body, MAX_ANSWER_BYTES).collect().await?.to_bytes()))
+        Ok((head, Limited::new(body, MAX_ANSWER_BYTES).collect().await?.to_bytes()))
     };
     // The connection ends once the sender is dropped, and a failure of its own reaches the answer.
     tokio::join!(answer, connection).0

@@ -1,14 +1,14 @@
 //! What the admin routes need from the node that serves them.
 
 use std::net::IpAddr;
-use std::time::Instant;
 
 use highwater_common::config::Voter;
-use highwater_common::control::QuorumStatus;
 use highwater_common::metadata::Image;
 use highwater_common::{Offset, PartitionId, Timestamp, TopicId};
 use highwater_coordinator::GroupInsight;
+use highwater_net::ControllerClient;
 
+use crate::Memory;
 use crate::report::{Checksum, Holdings, LocalReplica, Node};
 
 /// A view of one process, from before its roles have started. An error says, for people, why there is no answer.
@@ -39,6 +39,11 @@ pub trait Inspect: Send + Sync + 'static {
     /// A group that this node coordinates, or `None` if it would and there is no such group.
     fn group(&self, id: &str) -> impl Future<Output = Result<Option<GroupInsight>, String>> + Send;
 
-    /// Asks the active controller.
-    fn quorum(&self, deadline: Instant) -> impl Future<Output = Result<QuorumStatus, String>> + Send;
+    /// A client of the active controller, on a connection of its own.
+    fn controller(&self) -> Result<ControllerClient, String>;
+
+    /// The names that the node is configured with, by which a request may address it. `*` stands for any.
+    fn host_names(&self) -> Vec<String>;
+
+    fn memory(&self) -> &Memory;
 }

@@ -18,17 +18,6 @@ use crate::report::*;
 /// How long a report waits for a part that it can do without.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(3);
 
-impl From<client::Error> for AdminError {
-    fn from(error: client::Error) -> Self {
-        let kind = match error.code() {
-            _ if error.is_unknown_topic() => Self::NotFound,
-            Some(_) => Self::Unavailable,
-            None => Self::Unreachable,
-        };
-        kind(error.to_string())
-    }
-}
-
 fn counts<'a>(partitions: impl Iterator<Item = &'a client::Partition>) -> PartitionCounts {
     let mut counts = PartitionCounts::default();
     partitions.for_each(|it| counts.count(it.leader.is_some(), it.replicas.len(), it.isr.len(), None));

@@ -4,10 +4,13 @@
 //! and offers no stable Rust API.
 
 mod client;
+mod error;
 mod groups;
 mod health;
 mod inspect;
 mod kafka;
+mod memory;
+mod peers;
 pub mod report;
 mod reporter;
 mod routes;
@@ -16,7 +19,10 @@ mod survey;
 mod tests;
 mod verify;
 
-pub use client::{AdminClient, AdminError, parse_url};
+pub use client::{AdminClient, parse_url};
+pub use error::AdminError;
+pub use hyper::Method;
 pub use inspect::Inspect;
+pub use memory::Memory;
 pub use reporter::Reporter;
 pub use routes::serve;

@@ -3,22 +3,60 @@
 //! A node that does not answer leaves a gap that the report names. It never fails the report.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::ErrorKind;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
-use highwater_common::control::{self, QuorumStatus};
+use highwater_common::control::{self, DescribeQuorum, QuorumStatus};
 use highwater_common::metadata::{self, Image, Nodes, is_internal_topic};
 use highwater_common::{Address, NodeId, TopicId};
 
 use crate::report::*;
-use crate::{AdminClient, Inspect};
+use crate::{AdminClient, AdminError, Inspect};
 
 /// How long a report waits for other nodes. They are asked at the same time.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(2);
 
+/// An active controller has answered by then, unless something is wrong.
+const SUSPICION: Duration = Duration::from_millis(300);
+
+/// Asks the active controller, and gives up early once most of the voters refuse connections.
+pub(crate) async fn ask_quorum(node: &impl Inspect, patience: Duration) -> Result<QuorumStatus, String> {
+    let (client, deadline) = (node.controller()?, Instant::now() + patience);
+    let majority_gone = async {
+        tokio::time::sleep(SUSPICION).await;
+        let voters = node.voters();
+        let dials = join_all(voters.iter().map(|voter| highwater_net::dial(&voter.address, SUSPICION))).await;
+        let refused = dials.into_iter().map(|it| it.is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused));
+        let gone = voters.iter().zip(refused).filter(|(_, refused)| *refused);
+        let gone = Vec::from_iter(gone.map(|(voter, _)| format!("controller {} at {}", voter.id, voter.address)));
+        (gone.len() * 2 >= voters.len()).then(|| gone.join(" and "))
+    };
+    let status = tokio::select! {
+        answer = client.call(&DescribeQuorum, deadline) => answer.map_err(|error| error.to_string())?,
+        Some(gone) = majority_gone => return Err(format!("no active controller is possible without {gone}")),
+    };
+    *node.memory().controllers.lock() = status.voters.iter().map(|it| (it.member.id, it.admin.clone())).collect();
+    Ok(status)
+}
+
+/// Comes before a change. Without it, a change would wait out its deadline and end with an unknown outcome.
+pub(crate) async fn require_quorum(node: &impl Inspect) -> Result<QuorumStatus, AdminError> {
+    let down = |why| AdminError::Unavailable(format!("nothing was changed, since the quorum is down: {why}"));
+    ask_quorum(node, PATIENCE).await.map_err(down)
+}
+
+/// Comes after a change, so that the next read from this node shows it. The change stands if this gives up.
+pub(crate) async fn catch_up(node: &impl Inspect) {
+    let Ok(QuorumStatus { committed, .. }) = ask_quorum(node, PATIENCE).await else { return };
+    let deadline = Instant::now() + PATIENCE;
+    while node.with_image(|image| image.offset() < committed) == Ok(true) && Instant::now() < deadline {
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+}
+
 pub(crate) async fn quorum(node: &impl Inspect) -> Result<Quorum, String> {
-    let QuorumStatus { quorum, leader, term, committed, voters, observers, .. } =
-        node.quorum(Instant::now() + PATIENCE).await?;
+    let QuorumStatus { quorum, leader, term, committed, voters, observers, .. } = ask_quorum(node, PATIENCE).await?;
     let member = |member: &control::QuorumMember, address| QuorumMember {
         node_id: member.id.0,
         directory_id: member.directory.map(|id| id.to_string()),
@@ -45,7 +83,7 @@ fn address_of(voter: &control::Voter) -> Option<String> {
 pub(crate) async fn cluster(node: &impl Inspect) -> Result<Cluster, String> {
     let mut cluster = node.with_image(cluster_of)?;
     cluster.cluster_id = node.node().cluster_id;
-    match node.quorum(Instant::now() + PATIENCE).await {
+    match ask_quorum(node, PATIENCE).await {
         Ok(status) => {
             cluster.active_controller_id = Some(status.leader.0);
             cluster.controllers.extend(status.voters.iter().map(|voter| Controller {

@@ -5,21 +5,21 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use highwater_common::config::Voter;
-use highwater_common::control::QuorumStatus;
 use highwater_common::metadata::{Image, Nodes, Partition, Record, Registration};
 use highwater_common::{
     Address, BrokerEpoch, DirectoryId, IncarnationId, LeaderEpoch, NodeId, Offset, PartitionEpoch, PartitionId,
     Timestamp, TopicId,
 };
 use highwater_coordinator::GroupInsight;
-use highwater_net::Bound;
+use highwater_net::{Bound, ControllerClient};
 
 use crate::report::{Checksum, Follower, Holdings, LocalReplica, Node, WaitingFor};
-use crate::{AdminClient, AdminError, Inspect, parse_url, serve};
+use crate::{AdminClient, AdminError, Inspect, Memory, parse_url, serve};
 
-struct Fake {
-    id: i32,
-    image: Option<Image>,
+pub(crate) struct Fake {
+    pub id: i32,
+    pub image: Option<Image>,
+    memory: Memory,
 }
 
 impl Inspect for Fake {
@@ -63,24 +63,32 @@ impl Inspect for Fake {
         Err("not the coordinator".into())
     }
 
-    async fn quorum(&self, _: Instant) -> Result<QuorumStatus, String> {
+    fn controller(&self) -> Result<ControllerClient, String> {
         Err("no active controller".into())
+    }
+
+    fn host_names(&self) -> Vec<String> {
+        vec!["Broker-1.example.com".into()]
+    }
+
+    fn memory(&self) -> &Memory {
+        &self.memory
     }
 }
 
-fn soon() -> Instant {
+pub(crate) fn soon() -> Instant {
     Instant::now() + Duration::from_secs(20)
 }
 
-fn bind() -> (Bound, Address) {
+pub(crate) fn bind() -> (Bound, Address) {
     let bound = Bound::new(&"127.0.0.1:0".parse().unwrap()).unwrap();
     let address = Address { host: "127.0.0.1".into(), port: bound.port() };
     (bound, address)
 }
 
-fn start(id: i32, image: Option<Image>) -> Address {
+pub(crate) fn start(id: i32, image: Option<Image>) -> Address {
     let (bound, address) = bind();
-    tokio::spawn(serve(bound.listen().unwrap(), Arc::new(Fake { id, image })));
+    tokio::spawn(serve(bound.listen().unwrap(), Arc::new(Fake { id, image, memory: Memory::default() })));
     address
 }
 
@@ -178,27 +186,6 @@ async fn the_client_passes_over_nodes_that_are_down_silent_or_starting() {
     let client = AdminClient::new(failing[..2].to_vec());
     let error = client.topics(Instant::now() + Duration::from_millis(200)).await.unwrap_err();
     assert!(matches!(&error, AdminError::Unreachable(why) if why.ends_with("no answer in time")), "{error}");
-}
-
-#[tokio::test]
-async fn every_described_route_answers_with_a_status_that_it_describes() {
-    let client = AdminClient::new(vec![start(1, None)]);
-    let description: serde_json::Value = client.get("/api/v1/openapi.json", soon()).await.unwrap();
-    let paths = description["paths"].as_object().unwrap();
-    assert_eq!(paths.len(), 19);
-    for (path, route) in paths {
-        let id = TopicId::random().to_string();
-        let path = path.replace("{name}", "orders").replace("{id}", "a%2Fb");
-        let path = path.replace("{topic_id}", &id).replace("{topic_ids}", &id);
-        let path = path.replace("{node_id}", "1").replace("{partition}", "0?from=0&until=1");
-        let status = match client.get::<serde_json::Value>(&path, soon()).await {
-            Ok(_) => "200",
-            Err(AdminError::Unavailable(_)) => "503",
-            Err(error) => panic!("{path}: {error}"),
-        };
-        assert!(route["get"]["responses"][status].is_object(), "{path}");
-    }
-    assert!(description["components"]["schemas"]["Replica"]["properties"]["log_end_offset"].is_object());
 }
 
 #[test]

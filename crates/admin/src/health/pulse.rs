@@ -12,7 +12,7 @@ use highwater_common::{MetadataOffset, NodeId};
 use crate::Inspect;
 use crate::groups::CLIENT_ID;
 use crate::report::{Node, VoterHealth};
-use crate::survey::{PATIENCE, check_identity, client_of};
+use crate::survey::{self, PATIENCE, check_identity, client_of};
 
 /// Several of the quorum's heartbeats.
 const GRACE: Duration = Duration::from_secs(1);
@@ -71,7 +71,7 @@ async fn ask_quorum(node: &impl Inspect) -> (Result<(NodeId, MetadataOffset), St
 /// Waits for each voter to answer the leader anew, so that one that has only just died does not count. All the times
 /// are the leader's.
 async fn watch_quorum(node: &impl Inspect) -> Result<(QuorumStatus, Vec<VoterHealth>), String> {
-    let first = node.quorum(Instant::now() + PATIENCE).await?;
+    let first = survey::ask_quorum(node, PATIENCE).await?;
     let asked_at = first.voters.iter().filter_map(|voter| voter.member.last_contact).max();
     let judge = |Voter { member, .. }: &Voter| VoterHealth {
         node_id: member.id.0,
@@ -81,7 +81,7 @@ async fn watch_quorum(node: &impl Inspect) -> Result<(QuorumStatus, Vec<VoterHea
     let (mut voters, deadline) = (Vec::from_iter(first.voters.iter().map(judge)), Instant::now() + GRACE);
     while voters.iter().any(|it| !it.reachable || it.caught_up == Some(false)) && Instant::now() < deadline {
         tokio::time::sleep(POLL).await;
-        let latest = node.quorum(Instant::now() + GRACE).await?;
+        let latest = survey::ask_quorum(node, GRACE).await?;
         if latest.term != first.term {
             return Err(format!("controller {} is only just taking over", latest.leader));
         }

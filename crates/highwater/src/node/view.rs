@@ -3,13 +3,11 @@
 use std::fmt;
 use std::net::IpAddr;
 use std::sync::OnceLock;
-use std::time::Instant;
 
-use highwater_admin::Inspect;
 use highwater_admin::report::{self, Follower, Listener, LocalReplica};
+use highwater_admin::{Inspect, Memory};
 use highwater_broker::{Broker, Checksum, Holdings, ReplicaStatus};
 use highwater_common::config::{NodeConfig, Voter};
-use highwater_common::control::{DescribeQuorum, QuorumStatus};
 use highwater_common::metadata::{Endpoint, Image};
 use highwater_common::{Address, ClusterId, MetadataOffset, Offset, PartitionId, Timestamp, TopicId};
 use highwater_controller::{Controller, Role};
@@ -23,7 +21,8 @@ const NO_BROKER: &str = "no broker runs on this node";
 
 /// It exists before the roles do, so that `/health/live` answers while they recover.
 pub struct View {
-    config: NodeConfig,
+    pub config: NodeConfig,
+    memory: Memory,
     cluster: ClusterId,
     started_at: Timestamp,
     pub admin: Option<Address>,
@@ -35,8 +34,8 @@ pub struct View {
 
 impl View {
     pub fn new(config: NodeConfig, cluster: ClusterId, admin: Option<Address>) -> Self {
-        let (controller, voters, broker) = Default::default();
-        Self { config, cluster, started_at: Timestamp::now(), admin, controller, voters, broker }
+        let (memory, controller, voters, broker) = Default::default();
+        Self { config, memory, cluster, started_at: Timestamp::now(), admin, controller, voters, broker }
     }
 
     /// A combined node is ready as its broker is, since that must go on serving through a quorum outage.
@@ -186,14 +185,24 @@ impl Inspect for View {
         self.broker.get().ok_or(NO_BROKER)?.group(id).await.map_err(|error| error.to_string())
     }
 
-    async fn quorum(&self, deadline: Instant) -> Result<QuorumStatus, String> {
-        let client = match self.broker.get() {
+    fn controller(&self) -> Result<ControllerClient, String> {
+        Ok(match self.broker.get() {
             Some(broker) => broker.controller().lane(),
             None => {
                 let quorum = self.controller.get().ok_or(STARTING)?.status().quorum;
                 ControllerClient::new(self.voters(), self.cluster, quorum)
             }
-        };
-        client.call(&DescribeQuorum, deadline).await.map_err(|error| error.to_string())
+        })
+    }
+
+    fn host_names(&self) -> Vec<String> {
+        let advertised = self.config.broker.iter().flat_map(|it| &it.advertised).map(|it| &it.address);
+        let as_voter = self.config.voters.iter().filter(|it| it.id == self.config.id).map(|it| &it.address);
+        let own = self.admin.iter().chain([&self.config.admin.listener]).chain(advertised).chain(as_voter);
+        own.map(|address| address.host.clone()).collect()
+    }
+
+    fn memory(&self) -> &Memory {
+        &self.memory
     }
 }

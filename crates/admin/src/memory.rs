@@ -1,0 +1,12 @@
+//! What the routes keep between requests. It is bounded, and lost at a restart.
+
+use std::collections::BTreeMap;
+
+use highwater_common::{Address, NodeId};
+use parking_lot::Mutex;
+
+#[derive(Default)]
+pub struct Memory {
+    /// The voters' admin listeners, which only an active controller tells.
+    pub(crate) controllers: Mutex<BTreeMap<NodeId, Option<Address>>>,
+}

@@ -1,0 +1,90 @@
+//! Puts one question to many nodes at once. A node that does not answer leaves a gap, and never fails the question.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+use highwater_client as client;
+use highwater_common::{Address, NodeId};
+use hyper::Method;
+use serde::de::DeserializeOwned;
+
+use crate::report::Unreachable;
+use crate::survey::{PATIENCE, ask_quorum, check_identity, client_of};
+use crate::{Inspect, groups};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Peer {
+    pub id: NodeId,
+    pub admin: Option<Address>,
+}
+
+/// The registered brokers, fenced ones too. There are none until this node has metadata.
+pub(crate) fn brokers(node: &impl Inspect) -> Vec<Peer> {
+    let listed = node.with_image(|image| {
+        image.brokers().map(|it| Peer { id: it.registration.id, admin: it.registration.admin.clone() }).collect()
+    });
+    listed.unwrap_or_default()
+}
+
+/// The brokers, the voters and this node, each once and by id. It waits for the quorum only if a voter is new to it.
+pub(crate) async fn nodes(node: &impl Inspect) -> Vec<Peer> {
+    let voters = node.voters();
+    if voters.iter().any(|voter| !node.memory().controllers.lock().contains_key(&voter.id)) {
+        ask_quorum(node, PATIENCE / 2).await.ok();
+    }
+    let known = node.memory().controllers.lock().clone();
+    let mut all = BTreeMap::from_iter(voters.iter().map(|voter| (voter.id, known.get(&voter.id).cloned().flatten())));
+    all.extend(brokers(node).into_iter().map(|peer| (peer.id, peer.admin)));
+    all.entry(NodeId(node.node().node_id)).or_default();
+    all.into_iter().map(|(id, admin)| Peer { id, admin }).collect()
+}
+
+/// A client of the serving brokers.
+pub(crate) fn kafka(node: &impl Inspect) -> Result<client::Cluster, String> {
+    let own = node.node();
+    node.with_image(|image| groups::survey::kafka_client(image, &own))?
+}
+
+/// Gets `path` from each of `peers`, in their order. `local` answers for this node, if it is among them.
+pub(crate) async fn ask<T: DeserializeOwned>(
+    node: &impl Inspect,
+    peers: &[Peer],
+    path: &str,
+    local: impl Future<Output = Result<T, String>>,
+) -> (Vec<(NodeId, T)>, Vec<Unreachable>) {
+    ask_within(node, peers, path, local, PATIENCE).await
+}
+
+pub(crate) async fn ask_within<T: DeserializeOwned>(
+    node: &impl Inspect,
+    peers: &[Peer],
+    path: &str,
+    local: impl Future<Output = Result<T, String>>,
+    patience: Duration,
+) -> (Vec<(NodeId, T)>, Vec<Unreachable>) {
+    let (own, deadline, mut local) = (&node.node(), Instant::now() + patience, Some(local));
+    let questions = Vec::from_iter(peers.iter().map(|peer| {
+        let local = local.take_if(|_| peer.id.0 == own.node_id);
+        async move {
+            if let Some(local) = local {
+                return local.await;
+            }
+            let client = client_of(peer.admin.as_ref())?;
+            let answer = client.call(Method::GET, path, Bytes::new(), deadline).await;
+            let (answer, identity) = answer.map_err(|error| error.to_string())?;
+            let identity = identity.as_ref().and_then(|it| it.to_str().ok()?.split_once('@'));
+            let (id, cluster) = identity.unwrap_or_default();
+            check_identity(own, peer.id, (id.parse().unwrap_or(-1), cluster)).map(|()| answer)
+        }
+    }));
+    let (mut answers, mut gaps) = (Vec::new(), Vec::new());
+    for (peer, answer) in peers.iter().zip(join_all(questions).await) {
+        match answer {
+            Ok(answer) => answers.push((peer.id, answer)),
+            Err(reason) => gaps.push(Unreachable { node_id: Some(peer.id.0), reason }),
+        }
+    }
+    (answers, gaps)
+}

@@ -1,0 +1,114 @@
+//! The HTTP routes and their description. A route is served at the method and path that its description gives.
+
+mod cluster;
+mod extract;
+mod groups;
+mod guard;
+mod node;
+mod probes;
+mod server;
+#[cfg(test)]
+mod tests;
+mod topics;
+
+use std::sync::Arc;
+
+use axum::handler::Handler;
+use axum::routing::{MethodFilter, on};
+use axum::{Json, Router};
+use utoipa::openapi::path::{Operation, PathItem};
+use utoipa::openapi::{Content, Info, OpenApi, Ref, ResponseBuilder};
+
+pub(crate) use self::extract::{Answer, Body, Failure, Path, Query};
+pub(crate) use self::guard::{IDENTITY, NOT_A_PAGE};
+pub use self::server::serve;
+use crate::Inspect;
+
+fn all<I: Inspect>() -> Routes<I> {
+    routes![openapi::<I>].and(probes::all()).and(node::all()).and(cluster::all()).and(topics::all()).and(groups::all())
+}
+
+/// Makes [`Routes`] of handlers that have a `#[utoipa::path]`.
+macro_rules! routes {
+    ($($handler:ident $(::<$node:ty>)?),* $(,)?) => {
+        $crate::routes::Routes::pages(axum::Router::new())$(.with($handler $(::<$node>)?, {
+            #[derive(utoipa::OpenApi)]
+            #[openapi(paths($handler))]
+            struct Described;
+            <Described as utoipa::OpenApi>::openapi
+        }))*
+    };
+}
+pub(crate) use routes;
+
+pub(crate) struct Routes<I> {
+    router: Router<Arc<I>>,
+    /// One for each handler. They are put together on request, so that an idle node does not hold the result.
+    descriptions: Vec<fn() -> OpenApi>,
+}
+
+impl<I: Inspect> Routes<I> {
+    /// Routes that are no part of the API, and so are not described.
+    pub fn pages(router: Router<Arc<I>>) -> Self {
+        Self { router, descriptions: Vec::new() }
+    }
+
+    pub fn with<T: 'static>(mut self, handler: impl Handler<T, Arc<I>>, describe: fn() -> OpenApi) -> Self {
+        for (path, mut item) in describe().paths.paths {
+            for (method, _) in operations(&mut item) {
+                self.router = self.router.route(&path, on(method, handler.clone()));
+            }
+        }
+        self.descriptions.push(describe);
+        self
+    }
+
+    pub fn and(mut self, other: Self) -> Self {
+        self.descriptions.extend(other.descriptions);
+        Self { router: self.router.merge(other.router), ..self }
+    }
+
+    fn description(&self) -> OpenApi {
+        let mut whole = OpenApi::default();
+        whole.info = Info::new("Highwater", env!("CARGO_PKG_VERSION"));
+        whole.info.description = Some("The HTTP API on every node's admin listener.".into());
+        self.descriptions.iter().for_each(|describe| whole.merge(describe()));
+        for (path, item) in &mut whole.paths.paths {
+            operations(item).for_each(|(method, operation)| complete(path, method, operation));
+        }
+        whole
+    }
+}
+
+fn operations(item: &mut PathItem) -> impl Iterator<Item = (MethodFilter, &mut Operation)> {
+    let PathItem { get, post, put, patch, delete, .. } = item;
+    let methods = [MethodFilter::GET, MethodFilter::POST, MethodFilter::PUT, MethodFilter::PATCH, MethodFilter::DELETE];
+    methods.into_iter().zip([get, post, put, patch, delete]).filter_map(|(method, it)| Some((method, it.as_mut()?)))
+}
+
+/// Adds what holds for all routes: a tag by resource, and the answers of the guard and of the extractors.
+fn complete(path: &str, method: MethodFilter, operation: &mut Operation) {
+    let resource = path.trim_start_matches("/api/v1").split(['/', '.']).nth(1);
+    operation.tags = resource.map(|resource| vec![resource.to_owned()]);
+    let (has_body, changes) = (operation.request_body.is_some(), method != MethodFilter::GET);
+    for (applies, status, meaning) in [
+        (has_body || operation.parameters.is_some(), "400", "The request is not valid"),
+        (path.starts_with("/api/"), "403", "It comes from another site's page, or names a host that is not allowed"),
+        (has_body, "413", "The body is too large"),
+        (has_body, "415", "The body is not declared as application/json"),
+        (changes, "503", "Nothing was changed, since a part of the cluster is down"),
+        (changes, "504", "The change may or may not have been made"),
+    ] {
+        let body = Content::new(Some(Ref::from_schema_name("Problem")));
+        let response = ResponseBuilder::new().description(meaning).content("application/json", body);
+        if applies {
+            operation.responses.responses.entry(status.into()).or_insert(response.build().into());
+        }
+    }
+}
+
+/// This description.
+#[utoipa::path(get, path = "/api/v1/openapi.json", responses((status = 200, description = "OpenAPI 3.1", body = Object)))]
+async fn openapi<I: Inspect>() -> Json<OpenApi> {
+    Json(all::<I>().description())
+}
