@@ -65,16 +65,17 @@ impl Decider {
                 self.sessions.heard.insert(id, now);
                 return Ok(*epoch);
             }
-            // A folder is locked while it is in use, so whoever has the same one has outlived the old process.
-            let same_disk = previous.directories == registration.directories;
-            if !same_disk && self.sessions.heard.contains_key(&id) {
+            // A folder is locked while it is in use, so whoever has one of the same has outlived the old process.
+            let is_kept = |directory| registration.directories.contains(directory);
+            if !previous.directories.iter().any(is_kept) && self.sessions.heard.contains_key(&id) {
                 let message = format!(
                     "a running broker already has node.id {id}, with directory {:?}; this one has {:?}",
                     previous.directories, registration.directories
                 );
                 return Err(Refusal::new(Reason::DuplicateBrokerRegistration, message));
             }
-            clean = same_disk && *clean_stop == Some(*epoch);
+            // A folder that is no longer listed has taken its replicas with it.
+            clean = previous.directories.iter().all(is_kept) && *clean_stop == Some(*epoch);
         }
 
         let epoch = BrokerEpoch(self.image.last_broker_epoch().0 + 1);

@@ -66,3 +66,12 @@ fn an_unclean_election_passes_over_a_failed_folder() {
     cluster.decider.elect_leaders(cluster.now, &ElectLeaders { election: Election::Unclean, partitions: None });
     assert_eq!(cluster.leader(id), Some(2));
 }
+
+#[test]
+fn a_clean_stop_counts_if_a_folder_was_added_and_not_if_one_was_dropped() {
+    let (mut cluster, id) = Cluster::with_partition(1);
+    cluster.start_with(1, true, |broker| broker.directories.insert(0, DirectoryId(Uuid::max())));
+    assert_eq!(cluster.lists(id), "[1] [] []");
+    cluster.start(1, true);
+    assert_eq!(cluster.lists(id), "[] [] [1]");
+}
