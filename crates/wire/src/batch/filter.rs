@@ -27,8 +27,8 @@ pub enum Kept<'a> {
     /// It is right as it is.
     All,
     Rewritten(Batch<'a>),
-    /// No record, whether or not it had any. [`Filter::emptied`] gives a batch that holds its place.
-    Nothing,
+    /// No record, whether or not it had any. This is the batch [emptied](Filter::emptied), to hold its place.
+    Nothing(Batch<'a>),
 }
 
 /// A record's attributes, and all that follows its timestamp.
@@ -75,7 +75,7 @@ impl Filter {
         })?;
 
         if header.record_count == 0 {
-            return Ok(Kept::Nothing);
+            return Ok(Kept::Nothing(self.emptied(&batch.header)));
         } else if let Some(horizon) = horizon.filter(|_| has_tombstone) {
             (header.attributes, header.base_timestamp) = (header.attributes | DELETE_HORIZON, horizon);
             plain_bytes = stamped_bytes;

@@ -95,8 +95,8 @@ fn another_implementation_reads_a_filtered_batch() {
 fn an_emptied_batch_still_tells_its_offsets_epoch_and_sequences() {
     let whole = keeping(&stored(Codec::Zstd), Some(HORIZON), &[102]);
     let mut filter = Filter::default();
-    assert!(matches!(filter.apply(first(&whole), None, |_| false), Ok(Kept::Nothing)));
-    let empty = filter.emptied(&first(&whole).header).bytes.to_vec();
+    let Ok(Kept::Nothing(empty)) = filter.apply(first(&whole), None, |_| false) else { panic!("a record stays") };
+    let empty = empty.bytes.to_vec();
     let header = first(&empty).header;
     assert_eq!((empty.len(), first(&empty).verify_crc(), timestamps(&empty)), (HEADER_BYTES, Ok(()), vec![]));
     assert_eq!((header.base_offset, header.next_offset()), (Offset(100), Offset(104)));
