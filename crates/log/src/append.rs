@@ -1,15 +1,17 @@
-//! Adds batches to a log, and starts segments. Nothing here syncs.
+//! Adds batches to a log, and starts segments. Nothing here syncs the records.
 
 use std::collections::VecDeque;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{ErrorKind, IoSlice};
 
 use highwater_common::{LeaderEpoch, Offset, Timestamp};
 use highwater_wire::batch::{self, BatchHeader, ValidBatch};
 
 use crate::epochs;
-use crate::fault::Fault;
+use crate::fault::{Fault, OrFault};
 use crate::files::Kind;
-use crate::log::{Active, Log};
+use crate::index::Index;
+use crate::log::{Active, Fresh, Log};
 use crate::read::Wait;
 use crate::segment::{Extent, Segment};
 use crate::walk::check_offsets;
@@ -35,6 +37,7 @@ pub enum AppendError {
     StaleProducerEpoch { current: i16 },
     #[error("the batch is larger than the topic's segment.bytes")]
     LargerThanSegment,
+    /// If the disk is [full](Fault::is_full), the log is as it was.
     #[error(transparent)]
     Fault(#[from] Fault),
 }
@@ -44,15 +47,56 @@ pub enum ReplicateError {
     /// Nothing was appended.
     #[error("the leader's batches are refused: {0}")]
     Rejected(String),
+    /// If the disk is [full](Fault::is_full), the log has some of the first batches, or none.
     #[error(transparent)]
     Fault(#[from] Fault),
 }
 
 impl Log {
     /// Whether appending this many bytes would create, open or roll a file.
+    pub fn append_may_wait_at(&self, bytes: usize, now: Timestamp) -> bool {
+        self.append_may_wait(bytes) || self.last_is_old(now)
+    }
+
+    /// The same for a follower's batches, which may also bring the log's first gap.
+    pub fn replicate_may_wait(&self, batches: &[u8], now: Timestamp) -> bool {
+        let mut next = self.end();
+        let skips = |header: BatchHeader| std::mem::replace(&mut next, header.next_offset()) != header.base_offset;
+        self.append_may_wait_at(batches.len(), now) || batch::batches(batches).flatten().map(|it| it.header).any(skips)
+    }
+
+    /// Like [`Self::append_may_wait_at`], but blind to `segment.ms`.
     pub fn append_may_wait(&self, bytes: usize) -> bool {
         let ready = |last: &Segment| self.has_room(&last.extent, bytes as u64) && last.open_file().is_some();
         self.active.is_none() || !self.segments.last().is_some_and(ready)
+    }
+
+    /// Closes the last segment. The next append starts another, and upkeep saves this one. It uses memory only.
+    pub fn roll(&mut self) {
+        self.close_last_segment();
+        self.upkeep_wanted |= self.segments.last().is_some_and(|last| !last.is_saved());
+    }
+
+    pub(crate) fn close_last_segment(&mut self) {
+        (self.last_is_closed, self.active) = (true, None);
+    }
+
+    /// Whether the last segment has reached `segment.ms` less its jitter, or `max.compaction.lag.ms`.
+    pub(crate) fn last_is_old(&self, now: Timestamp) -> bool {
+        let (config, Some(last)) = (&self.config, self.segments.last()) else { return false };
+        let age = now.0.saturating_sub(self.last_began_by(now).0);
+        let most_jitter = config.segment_jitter_ms.min(config.segment_ms);
+        // The same on every replica and after every restart, and different for every partition and segment.
+        let hash = || BuildHasherDefault::<DefaultHasher>::new().hash_one((self.id(), last.extent.base));
+        let jitter = || hash().checked_rem(most_jitter as u64).unwrap_or(0) as i64;
+        (age >= config.segment_ms - most_jitter && age >= config.segment_ms - jitter())
+            || (config.compacts && age >= config.max_compaction_lag_ms)
+    }
+
+    /// For a segment from before a restart, its first batch's time has to do. Without one, its age starts anew.
+    pub(crate) fn last_began_by(&self, now: Timestamp) -> Timestamp {
+        let first = self.segments.last().map(|last| last.extent.first_timestamp).filter(|time| time.0 >= 0);
+        self.last_began.unwrap_or_else(|| first.map_or(now, |first| first.min(now)))
     }
 
     pub fn append_as_leader(
@@ -78,7 +122,7 @@ impl Log {
 
     /// Appends what a fetch in the epoch `fetched_in` gave, without an incomplete last batch, and counts the bytes.
     ///
-    /// Segments roll at the batch at which the leader's do. It is one write for each segment.
+    /// It is one write for each segment. The batches may have gaps, and an empty log's first may begin before its start.
     pub fn append_as_follower(
         &mut self,
         batches: &[u8],
@@ -86,19 +130,51 @@ impl Log {
         now: Timestamp,
     ) -> Result<usize, ReplicateError> {
         let headers = self.check_fetched(batches, fetched_in).map_err(ReplicateError::Rejected)?;
+        self.make_way_for(&headers)?;
         let (mut left, mut written) = (&headers[..], 0);
         while let Some(first) = left.first() {
-            let mut extent = self.segment_for(first).map_or(Extent::empty(first.base_offset), |last| last.extent);
+            let mut extent =
+                self.segment_for(first, now).map_or(Extent::empty(self.next_base(first)), |last| last.extent);
             let size_before = extent.size;
-            let fit = |header: &&BatchHeader| {
-                self.has_room(&extent, header.size.into()).then(|| extent.grow(header)).is_some()
-            };
+            let fit = |header: &&BatchHeader| self.takes(&extent, header).then(|| extent.grow(header)).is_some();
             let (run, rest) = left.split_at(left.iter().take_while(fit).count());
             let bytes = &batches[written..][..(extent.size - size_before) as usize];
             self.write(run, &mut [IoSlice::new(bytes)], now)?;
             (left, written) = (rest, written + bytes.len());
         }
         Ok(written)
+    }
+
+    /// Has the label allow for batches that do not simply follow the log's end, before any of them is written.
+    fn make_way_for(&mut self, headers: &[BatchHeader]) -> Result<(), Fault> {
+        let Some(first) = headers.first() else { return Ok(()) };
+        let (base, end) = (self.next_base(first), self.end());
+        let skips = first.base_offset > end || headers.windows(2).any(|two| two[1].base_offset > two[0].next_offset());
+        let moves_floor = self.segments.is_empty() && base != self.folder.state().standing.floor;
+        if !moves_floor && (!skips || self.folder.has_gaps()) {
+            return Ok(());
+        }
+        self.create_folder()?;
+        let _alone = self.folder.hold_jobs();
+        self.folder.dir.change(|| {
+            self.folder.amend(|standing| {
+                standing.has_gaps |= skips;
+                standing.floor = if moves_floor { base } else { standing.floor };
+            })
+        })
+    }
+
+    /// The name of a new segment that starts with `header`.
+    fn next_base(&self, header: &BatchHeader) -> Offset {
+        self.end().min(header.base_offset)
+    }
+
+    pub(crate) fn create_folder(&mut self) -> Result<(), Fault> {
+        if !self.has_folder {
+            self.folder.dir.change(|| self.folder.create())?;
+            self.has_folder = true;
+        }
+        Ok(())
     }
 
     fn check_fetched(&self, batches: &[u8], fetched_in: LeaderEpoch) -> Result<Vec<BatchHeader>, String> {
@@ -108,7 +184,8 @@ impl Log {
             let checked = batch.and_then(|batch| batch.verify_crc().map(|()| batch.header));
             let header = checked.map_err(|error| format!("at offset {end}, {error}"))?;
             let epoch = header.leader_epoch;
-            check_offsets(&header, end)?;
+            let holds_start = headers.is_empty() && self.segments.is_empty() && header.next_offset() > end;
+            check_offsets(&header, if holds_start { Offset(0) } else { end }, true)?;
             epochs::check_order(last_epoch, epoch)?;
             if epoch > fetched_in {
                 return Err(format!(
@@ -127,40 +204,57 @@ impl Log {
         segment.size == 0 || (fits && segment.next - segment.base < MAX_SEGMENT_RECORDS)
     }
 
-    fn segment_for(&self, header: &BatchHeader) -> Option<&Segment> {
-        self.segments.last().filter(|last| self.has_room(&last.extent, header.size.into()))
+    /// A batch after a long gap starts a segment, so that every index entry fits its 32 bits.
+    fn takes(&self, segment: &Extent, header: &BatchHeader) -> bool {
+        let is_near = segment.size == 0 || header.next_offset() - segment.base <= i32::MAX.into();
+        is_near && self.has_room(segment, header.size.into())
+    }
+
+    fn segment_for(&self, header: &BatchHeader, now: Timestamp) -> Option<&Segment> {
+        self.segments
+            .last()
+            .filter(|last| !self.last_is_closed && self.takes(&last.extent, header) && !self.last_is_old(now))
     }
 
     /// Writes batches that belong in one segment. The log shows them only once all their bytes are written.
     fn write(&mut self, headers: &[BatchHeader], bytes: &mut [IoSlice<'_>], now: Timestamp) -> Result<(), Fault> {
-        let folder = &*self.folder;
-        let (new_segment, index) = folder.dir.change(|| {
-            let mut new_segment = None;
-            let segment = match self.segment_for(&headers[0]) {
-                Some(last) => last,
-                None => {
-                    if !self.has_folder {
-                        folder.create()?;
-                    }
-                    new_segment.insert(Segment::create(folder, self.end())?)
-                }
-            };
-            let index = segment.index(folder, folder.read_generation(), Wait::Yes)?;
-            let written = segment.file(folder, Wait::Yes)?.write_at(segment.extent.size, bytes);
-            written.map_err(|error| Fault::io("write", &folder.path_of(Kind::Segment, segment.extent.base), &error))?;
-            Ok((new_segment, index))
+        self.folder.dir.change(|| self.folder.dir.check_room_for_records())?;
+        self.create_folder()?;
+        let first = &headers[0];
+        if self.segments.is_empty() {
+            // A follower that found the disk full may have left a floor for a batch that it never wrote.
+            self.make_way_for(&headers[..1])?;
+        }
+        let (new_segment, index) = self.folder.dir.change(|| match self.segment_for(first, now) {
+            Some(last) => Ok((None, self.write_to(last, bytes)?)),
+            None => {
+                let new = Segment::create(&self.folder, self.next_base(first))?;
+                self.write_to(&new, bytes).map(|index| (Some(new), index))
+            }
         })?;
 
-        let active = self.active.get_or_insert_with(|| Box::new(Active { recent: VecDeque::new(), last_append: now }));
-        active.last_append = now;
+        if first.base_offset < self.end() {
+            // The log takes back the part of the batch that lies below its start.
+            (self.epochs, self.producers) =
+                (self.epochs.below(first.base_offset), self.producers.below(first.base_offset));
+            self.synced.end = first.base_offset;
+        }
+        if self.synced.end >= self.end() || self.synced.is_running {
+            self.synced.waiting_since.get_or_insert(now);
+        }
+        self.last_began = Some(if new_segment.is_some() { now } else { self.last_began_by(now) });
         if let Some(segment) = new_segment {
-            self.has_folder = true;
             self.upkeep_wanted |= !self.segments.is_empty();
             self.segments.reserve_exact(1);
             self.segments.push(segment);
-            active.recent.clear();
+            (self.last_is_closed, self.active) = (false, None);
         }
         let segment = self.segments.last_mut().expect("the batches were written to it");
+        let position = segment.extent.size;
+        let new = || Box::new(Active { recent: VecDeque::new(), last_append: now, fresh: Fresh::new(position, now) });
+        let active = self.active.get_or_insert_with(new);
+        (active.last_append, segment.extent.last_append) = (now, Some(now));
+        active.fresh.note_append(position, now);
         for header in headers {
             if active.recent.len() == RECENT_BATCHES {
                 active.recent.pop_front();
@@ -172,6 +266,24 @@ impl Log {
             self.producers.note(header, Some(now));
         }
         segment.live_index = Some(index);
+        self.folder.add_unsaved_bytes(segment.extent.size - position);
         Ok(())
+    }
+
+    /// What a write leaves before it finds the disk full is taken back durably, so that no crash can show it.
+    fn write_to(&self, segment: &Segment, bytes: &mut [IoSlice<'_>]) -> Result<Index, Fault> {
+        let (folder, Extent { base, size, .. }) = (&self.folder, segment.extent);
+        let (index, file) =
+            (segment.index(folder, folder.read_generation(), Wait::Yes)?, segment.file(folder, Wait::Yes)?);
+        let Err(error) = file.write_at(size, bytes) else { return Ok(index) };
+        let path = folder.path_of(Kind::Segment, base);
+        let fault = Fault::io("write", &path, &error);
+        if fault.is_full() && size == 0 {
+            folder.remove(Kind::Segment, base).and_then(|()| folder.sync()).map_err(Fault::for_good)?;
+        } else if fault.is_full() {
+            file.truncate(size).or_fault("truncate", &path).map_err(Fault::for_good)?;
+            folder.sync_segment(base, &*file)?;
+        }
+        Err(fault)
     }
 }

@@ -2,14 +2,15 @@
 //!
 //! A checkpoint is written only once everything below its end is durable, so its end is a recovery point.
 
-use std::convert::Infallible;
 use std::io::ErrorKind;
+use std::sync::Arc;
 
 use highwater_common::Offset;
+use highwater_wire::batch::BatchHeader;
 use serde::{Deserialize, Serialize};
 
 use crate::epochs::{self, Epochs};
-use crate::fault::{Fault, OrFault};
+use crate::fault::Fault;
 use crate::files::{self, CHECKPOINT, Kind};
 use crate::folder::Folder;
 use crate::producers::Producers;
@@ -44,26 +45,61 @@ pub(crate) enum Depth {
     Checksums,
 }
 
+pub(crate) struct Replay<'a> {
+    pub depth: Depth,
+    /// No crash can have torn what lies below this, so damage there is stepped over.
+    pub synced_end: Offset,
+    /// The sound start of a segment before each such damage.
+    pub skipped: Vec<SegmentFile>,
+    /// Hears of the bytes that are done.
+    pub advance: &'a mut dyn FnMut(u64),
+}
+
 impl Checkpoint {
     pub fn end(&self) -> Option<Offset> {
         self.segments.last().map(|last| last.next)
     }
 
-    /// The newest of `candidates` that describes a leading part of `segments`, or else the empty one.
+    /// The newest of `candidates` that describes a leading part of `segments`, which are those from the label's floor
+    /// on. Without one, what the label has kept of the batches below its floor.
     pub fn best(folder: &Folder, candidates: &[Offset], segments: &[SegmentFile]) -> Result<Self, Fault> {
-        for &end in candidates.iter().rev() {
-            let read = files::read_if_sound(folder.disk(), CHECKPOINT, &folder.path_of(Kind::Checkpoint, end))?;
-            if let Some(checkpoint) = read.filter(|found: &Self| found.end() == Some(end) && found.leads(segments)) {
-                return Ok(checkpoint);
+        let floor = folder.state().standing.floor;
+        for &end in candidates.iter().rev().take_while(|&&end| end > floor) {
+            let path = folder.path_of(Kind::Checkpoint, end);
+            if let Some(mut found) = files::read_if_sound::<Self>(folder.disk(), CHECKPOINT, &path)? {
+                found.segments.retain(|extent| extent.base >= floor);
+                if found.end() == Some(end) && found.segments[0].base == floor && found.leads(segments) {
+                    return Ok(found);
+                }
             }
         }
-        Ok(Self::default())
+        let past = &folder.state().standing;
+        Ok(Self { segments: Vec::new(), epochs: past.epochs.below(floor), producers: past.producers.below(floor) })
     }
 
+    /// Segments before its last may be short or missing. That is damage in the middle, and no reason to give up the rest.
     fn leads(&self, files: &[SegmentFile]) -> bool {
         let Some((last, closed)) = self.segments.split_last() else { return true };
-        files.get(closed.len()).is_some_and(|file| file.base == last.base && file.size >= last.size)
-            && closed.iter().zip(files).all(|(extent, file)| *file == extent.into())
+        let (earlier, later) = files.split_at(files.partition_point(|file| file.base < last.base));
+        let is_listed = |file: &SegmentFile| {
+            closed.binary_search_by_key(&file.base, |extent| extent.base).is_ok_and(|nth| file.size <= closed[nth].size)
+        };
+        later.first().is_some_and(|file| file.base == last.base && file.size >= last.size)
+            && earlier.iter().all(is_listed)
+    }
+
+    /// Gives the segments before its last their full size in `files`, and lists those that lack it, as they are.
+    pub fn fill_in(&self, files: &mut Vec<SegmentFile>) -> Vec<SegmentFile> {
+        let mut short = Vec::new();
+        for (nth, extent) in self.segments.iter().enumerate() {
+            if files[nth].base != extent.base {
+                files.insert(nth, SegmentFile { base: extent.base, size: 0 });
+            }
+            if files[nth].size < extent.size {
+                short.push(std::mem::replace(&mut files[nth], extent.into()));
+            }
+        }
+        short
     }
 
     /// Those of `files` with bytes that this does not cover, and the last if it is empty.
@@ -72,37 +108,59 @@ impl Checkpoint {
         &files[covered..]
     }
 
-    /// Takes in the batches of `files` that follow it. After damage it covers all that lies before the damage.
-    pub fn replay(&mut self, folder: &Folder, start: Offset, files: &[SegmentFile], depth: Depth) -> Result<(), Fault> {
-        for file in self.uncovered(files).iter().filter(|file| file.size > 0) {
-            let end = self.end().unwrap_or(start);
+    /// Takes in the batches of `files` that follow it. After damage that stops it, it covers all that lies before.
+    pub fn replay(&mut self, folder: &Arc<Folder>, files: &[SegmentFile], how: &mut Replay<'_>) -> Result<(), Fault> {
+        let (floor, files) = (folder.state().standing.floor, self.uncovered(files));
+        for (nth, file) in files.iter().enumerate().filter(|(_, file)| file.size > 0) {
+            let end = self.end().unwrap_or(floor);
             let passed = match self.segments.pop_if(|last| last.base == file.base) {
-                Some(last) => last,
+                Some(last) => Extent { last_append: None, ..last },
                 None if file.base == end => Extent::empty(end),
                 None => {
                     let problem = format!("the log before this segment ends at offset {end}");
                     return Err(Fault::new(folder.path_of(Kind::Segment, file.base), ErrorKind::InvalidData, problem));
                 }
             };
+            let next = files.get(nth + 1).map_or(Offset(i64::MAX), |after| after.base);
+            let whole = Extent { next, size: file.size, ..Extent::empty(file.base) };
             let mut walk = Walk::new(folder, folder.open_segment(file.base)?, passed, file.size, Wait::Yes);
-            let walked = self.take_in(&mut walk, depth);
+            let walked = self.take_in(&mut walk, &whole, how);
             self.segments.extend(Some(*walk.passed()).filter(|extent| extent.size > 0));
             walked?;
         }
         Ok(())
     }
 
-    fn take_in(&mut self, walk: &mut Walk<'_>, depth: Depth) -> Result<(), Fault> {
-        while let Some(header) = walk.peek()? {
-            epochs::check_order(self.epochs.last(), header.leader_epoch).map_err(|problem| walk.damage(problem))?;
-            if depth == Depth::Checksums {
-                walk.inspect(header, |_| Ok::<_, Infallible>(()))?;
+    fn take_in(&mut self, walk: &mut Walk, whole: &Extent, how: &mut Replay<'_>) -> Result<(), Fault> {
+        loop {
+            let before = *walk.passed();
+            match self.next_header(walk, how.depth) {
+                Ok(None) => return Ok(()),
+                Ok(Some(header)) => {
+                    self.epochs.note(header.leader_epoch, header.base_offset);
+                    self.producers.note(&header, None);
+                    walk.pass(&header);
+                }
+                Err(flaw) if flaw.is_damage() && before.next < how.synced_end => {
+                    let after = walk.end_of_damage(whole);
+                    if after.next > how.synced_end || after.next <= before.next {
+                        return Err(flaw);
+                    }
+                    how.skipped.push(SegmentFile { base: before.base, size: before.size });
+                    walk.jump(after);
+                }
+                Err(fault) => return Err(fault),
             }
-            self.epochs.note(header.leader_epoch, header.base_offset);
-            self.producers.note(&header, None);
-            walk.pass(&header);
+            (how.advance)(walk.passed().size - before.size);
         }
-        Ok(())
+    }
+
+    fn next_header(&self, walk: &mut Walk, depth: Depth) -> Result<Option<BatchHeader>, Fault> {
+        let Some(header) = (if depth == Depth::Checksums { walk.check()? } else { walk.peek()? }) else {
+            return Ok(None);
+        };
+        epochs::check_order(self.epochs.last(), header.leader_epoch).map_err(|problem| walk.damage(problem))?;
+        Ok(Some(header))
     }
 
     /// Keeps the checkpoint before this one, and the newest from before the last segment. A truncation then finds one
@@ -110,7 +168,7 @@ impl Checkpoint {
     pub fn save(&self, folder: &Folder) -> Result<(), Fault> {
         let Some(last) = self.segments.last() else { return Ok(()) };
         let path = folder.path_of(Kind::Checkpoint, last.next);
-        CHECKPOINT.write(folder.disk(), &path, self).or_fault("write", &path)?;
+        folder.dir.replace(&path, &CHECKPOINT.seal(self))?;
         let ends = folder.list()?.checkpoints;
         let before_last_segment = ends.iter().rfind(|&&end| end <= last.base);
         let older = ends.iter().rev().skip(2);

@@ -1,7 +1,7 @@
 //! What the logs of one data folder share: the disk, the caches, the first fault, and the files that cover them all.
 
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -11,12 +11,15 @@ use highwater_common::{BrokerEpoch, Offset, PartitionId};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use crate::budget::Budget;
 use crate::cache::Cache;
 use crate::fault::{Fault, OrFault};
 use crate::files::{CLEAN_STOP, CLEAN_STOP_FILE, FAULTED_FILE, HIGH_WATERMARKS, HIGH_WATERMARKS_FILE};
 use crate::folder::Folder;
 use crate::index::Index;
+use crate::label::Standing;
 use crate::log::Log;
+use crate::room::Ballast;
 
 /// The indexes of seven full segments at the default size and interval, and of many more with large batches.
 const INDEX_CACHE_BYTES: usize = 32 << 20;
@@ -38,9 +41,11 @@ pub(crate) struct Shared {
     pub files: Cache<Arc<dyn File>>,
     pub indexes: Cache<Index>,
     pub producer_id_expiration: Duration,
+    pub budget: Budget,
+    pub ballast: Ballast,
     path: PathBuf,
     first_fault: OnceLock<Fault>,
-    read_fault: OnceLock<Fault>,
+    last_number: AtomicU64,
     marked_faulted: AtomicBool,
     /// Two writers of one file would share its partial copy.
     replacing: Mutex<()>,
@@ -68,9 +73,11 @@ impl LogDir {
             files: Cache::new(options.max_open_files),
             indexes: Cache::new(INDEX_CACHE_BYTES),
             producer_id_expiration: options.producer_id_expiration,
+            budget: Budget::default(),
+            ballast: Ballast::default(),
             path: path.into(),
             first_fault: OnceLock::new(),
-            read_fault: OnceLock::new(),
+            last_number: AtomicU64::new(0),
             marked_faulted: AtomicBool::new(false),
             replacing: Mutex::new(()),
         }))
@@ -82,25 +89,29 @@ impl LogDir {
 
     /// An empty log, without any I/O. Its first append is a fault if another log still has a folder under that name.
     pub fn new_log(&self, id: PartitionId, topic: Arc<str>, config: Arc<TopicConfig>) -> Log {
-        Log::new(Arc::new(Folder::new(self.clone(), id, topic)), config)
+        Log::new(Arc::new(Folder::new(self.clone(), id, topic, Standing::default())), config)
     }
 
     pub fn save_high_watermarks(&self, marks: &[(PartitionId, Offset)]) -> Result<(), Fault> {
         let path = self.path().join(HIGH_WATERMARKS_FILE);
         let _alone = self.0.replacing.lock();
-        self.change(|| HIGH_WATERMARKS.write(self.disk(), &path, marks).or_fault("write", &path))
+        self.change(|| self.replace(&path, &HIGH_WATERMARKS.seal(marks)))
     }
 
     /// Records a clean stop. After any fault in this folder it gives that fault instead.
     pub fn mark_clean(&self, epoch: BrokerEpoch, mut logs: Vec<ClosedLog>) -> Result<(), Fault> {
-        if let Some(fault) = self.0.read_fault.get() {
-            return Err(fault.clone());
-        }
         // A log that ends at zero has nothing to lose, and may have no folder.
         logs.retain(|log| log.end > Offset(0));
         let path = self.path().join(CLEAN_STOP_FILE);
         let _alone = self.0.replacing.lock();
-        self.change(|| CLEAN_STOP.write(self.disk(), &path, &CleanStop { epoch, logs }).or_fault("write", &path))
+        let bytes = CLEAN_STOP.seal(&CleanStop { epoch, logs });
+        self.change(|| self.with_room(|| self.replace(&path, &bytes)))
+    }
+
+    /// The first failure of a write or a sync, after which the folder takes no more changes. A full disk is none, and
+    /// nor is anything that a read meets.
+    pub fn fault(&self) -> Option<&Fault> {
+        self.0.first_fault.get()
     }
 
     pub fn space(&self) -> Result<Space, Fault> {
@@ -112,16 +123,20 @@ impl LogDir {
     }
 
     pub(crate) fn sync(&self) -> Result<(), Fault> {
-        self.disk().sync_folder(self.path()).or_fault("sync", self.path())
+        self.disk().sync_folder(self.path()).or_sync_fault(self.path())
     }
 
     /// Runs what changes the disk. Once one change has failed, all later ones give its fault: what the disk holds is
-    /// then unknown, and a sync that succeeds proves nothing.
+    /// then unknown, and a sync that succeeds proves nothing. A change that finds the disk [full](Fault::is_full)
+    /// must leave it as it was.
     pub(crate) fn change<T>(&self, run: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
         if let Some(fault) = self.0.first_fault.get() {
             return Err(fault.clone());
         }
         run().inspect_err(|fault| {
+            if fault.is_full() {
+                return;
+            }
             self.0.first_fault.get_or_init(|| fault.clone());
             if !self.0.marked_faulted.swap(true, Ordering::Relaxed) {
                 // A disk that cannot even do this has to be mounted again, which empties its cache.
@@ -130,8 +145,8 @@ impl LogDir {
         })
     }
 
-    /// A failed read rules out a clean stop, and lets writes go on.
-    pub(crate) fn note_read_fault(&self, fault: &Fault) {
-        self.0.read_fault.get_or_init(|| fault.clone());
+    /// One that this process has not given before.
+    pub(crate) fn next_number(&self) -> u64 {
+        self.0.last_number.fetch_add(1, Ordering::Relaxed)
     }
 }

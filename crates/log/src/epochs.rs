@@ -1,11 +1,17 @@
 //! Which leader wrote which part of a log. It comes from the batches alone, so an epoch without records is unknown.
 
+use std::sync::Arc;
+
 use highwater_common::{EpochEnd, LeaderEpoch, Offset};
+use highwater_wire::batch::BatchHeader;
 use serde::{Deserialize, Serialize};
 
-/// Each epoch and its first offset. Both rise.
+/// How many epochs are remembered whose records are all gone. They tell a replica that was away where it diverged.
+const MAX_EPOCHS_BELOW_START: usize = 64;
+
+/// Each epoch and its first offset. Both rise. Every read takes a clone, so clones share the list.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Epochs(Vec<(LeaderEpoch, Offset)>);
+pub(crate) struct Epochs(Arc<Vec<(LeaderEpoch, Offset)>>);
 
 /// Why a batch of `epoch` cannot follow one of `last`, if it cannot.
 pub(crate) fn check_order(last: Option<LeaderEpoch>, epoch: LeaderEpoch) -> Result<(), String> {
@@ -19,7 +25,7 @@ pub(crate) fn check_order(last: Option<LeaderEpoch>, epoch: LeaderEpoch) -> Resu
 impl Epochs {
     pub fn note(&mut self, epoch: LeaderEpoch, base: Offset) {
         if self.last() != Some(epoch) {
-            self.0.push((epoch, base));
+            Arc::make_mut(&mut self.0).push((epoch, base));
         }
     }
 
@@ -45,7 +51,29 @@ impl Epochs {
         EpochEnd { epoch: self.0[nth].0, end: self.0.get(nth + 1).map_or(log_end, |&(_, start)| start) }
     }
 
-    pub fn truncate(&mut self, log_end: Offset) {
-        self.0.retain(|&(_, start)| start < log_end);
+    pub fn starts(&self) -> impl Iterator<Item = Offset> {
+        self.0.iter().map(|&(_, start)| start)
+    }
+
+    /// Why a batch is not the one that was written at its offset, if its epoch shows that.
+    pub fn check(&self, header: &BatchHeader) -> Result<(), String> {
+        let (base, found) = (header.base_offset, header.leader_epoch);
+        match self.at(base).filter(|&known| known != found) {
+            Some(known) => Err(format!("the batch has leader epoch {found}, and offset {base} was written in {known}")),
+            None => Ok(()),
+        }
+    }
+
+    /// The history of a log that ends at `end`.
+    pub fn below(&self, end: Offset) -> Self {
+        Self(Arc::new(self.0.iter().copied().filter(|&(_, start)| start < end).collect()))
+    }
+
+    pub fn forget_oldest(&mut self, log_start: Offset) {
+        let surplus =
+            self.0.partition_point(|&(_, start)| start < log_start).saturating_sub(MAX_EPOCHS_BELOW_START + 1);
+        if surplus > 0 {
+            Arc::make_mut(&mut self.0).drain(..surplus);
+        }
     }
 }

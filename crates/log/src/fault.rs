@@ -26,6 +26,16 @@ impl Fault {
         Self::new(path, error.kind(), format_args!("cannot {action} it: {error}"))
     }
 
+    /// Whether a write found no room. It has changed nothing, and the folder goes on. A failed sync is never this.
+    pub fn is_full(&self) -> bool {
+        matches!(self.kind, ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
+    }
+
+    /// For a step that cannot be taken back, after which even a full disk fails the folder.
+    pub(crate) fn for_good(self) -> Self {
+        if self.is_full() { Self { kind: ErrorKind::Other, ..self } } else { self }
+    }
+
     pub(crate) fn is_damage(&self) -> bool {
         matches!(self.kind, ErrorKind::InvalidData | ErrorKind::UnexpectedEof)
     }
@@ -45,10 +55,15 @@ impl From<sealed::ReadError> for Fault {
 
 pub(crate) trait OrFault<T> {
     fn or_fault(self, action: &str, path: &Path) -> Result<T, Fault>;
+    fn or_sync_fault(self, path: &Path) -> Result<T, Fault>;
 }
 
 impl<T> OrFault<T> for io::Result<T> {
     fn or_fault(self, action: &str, path: &Path) -> Result<T, Fault> {
         self.map_err(|error| Fault::io(action, path, &error))
+    }
+
+    fn or_sync_fault(self, path: &Path) -> Result<T, Fault> {
+        self.or_fault("sync", path).map_err(Fault::for_good)
     }
 }

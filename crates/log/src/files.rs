@@ -3,12 +3,11 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use highwater_common::Offset;
 use highwater_common::disk::{Disk, PARTIAL_SUFFIX};
 use highwater_common::metadata::check_topic_name;
 use highwater_common::sealed::Format;
-use highwater_common::{Offset, PartitionId};
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
 use crate::fault::{Fault, OrFault};
 
@@ -20,6 +19,7 @@ pub(crate) const INDEX: Format = Format { name: "segment index", kind: *b"INDX",
 
 pub(crate) const CLEAN_STOP_FILE: &str = "clean-stop";
 pub(crate) const HIGH_WATERMARKS_FILE: &str = "high-watermarks";
+pub(crate) const BALLAST_FILE: &str = "ballast";
 pub(crate) const LABEL_FILE: &str = "partition";
 /// Empty, and never synced: it only has to last as long as the page cache that it warns of.
 pub(crate) const FAULTED_FILE: &str = "faulted";
@@ -28,19 +28,10 @@ pub(crate) const CUTTING_FILE: &str = "cut.partial";
 
 pub(crate) const ASIDE_SUFFIX: &str = ".aside";
 pub(crate) const DELETED_SUFFIX: &str = ".deleted";
+const DRAFT_SUFFIX: &str = ".swap";
 /// Leaves room in 255 bytes for a partition index, a number and a suffix.
 const MAX_TOPIC_BYTES_IN_STEM: usize = 200;
 const OFFSET_DIGITS: usize = 20;
-
-/// Says whose a partition's folder is.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Label {
-    pub id: PartitionId,
-    /// Tells the folder from a copy under another name.
-    pub topic: String,
-    /// Tells a log that starts late from one that lost its first segments.
-    pub start: Offset,
-}
 
 /// The files that are named after an offset.
 #[derive(Clone, Copy, Debug)]
@@ -77,6 +68,7 @@ pub(crate) struct Listing {
     pub indexes: Vec<Offset>,
     pub checkpoints: Vec<Offset>,
     pub partials: Vec<String>,
+    pub drafts: Vec<String>,
     /// Whether anything was set aside in it, or put there by someone else.
     pub has_others: bool,
 }
@@ -95,12 +87,18 @@ impl Listing {
                 listing.checkpoints.push(end);
             } else if entry.name.ends_with(PARTIAL_SUFFIX) {
                 listing.partials.push(entry.name);
+            } else if entry.name.ends_with(DRAFT_SUFFIX) {
+                listing.drafts.push(entry.name);
             } else {
                 listing.has_others |= entry.name != LABEL_FILE;
             }
         }
         Ok(listing)
     }
+}
+
+pub(crate) fn draft_name(number: u64) -> String {
+    format!("{number}{DRAFT_SUFFIX}")
 }
 
 pub(crate) fn folder_name(topic: &str, index: i32) -> String {

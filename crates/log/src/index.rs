@@ -32,10 +32,10 @@ impl Entry {
     /// The part of `segment` that lies before the batch.
     fn extent(&self, segment: &Extent) -> Extent {
         Extent {
-            base: segment.base,
             next: segment.base + self.mark.offset_delta.into(),
             size: self.mark.position.into(),
             max_timestamp: self.max_timestamp,
+            ..*segment
         }
     }
 }
@@ -75,6 +75,20 @@ impl Index {
         if before.size >= u64::from(last) + u64::from(interval_bytes.max(least)) {
             entries.extend(before.end_mark().map(|mark| Entry { mark, max_timestamp: before.max_timestamp }));
         }
+    }
+
+    /// Takes `rebuilt` for the first `size` bytes, and keeps what has been noted since.
+    pub fn correct(&self, rebuilt: &Index, size: u64) {
+        let mut entries = self.0.write();
+        entries.retain(|entry| u64::from(entry.mark.position) >= size);
+        entries.splice(..0, rebuilt.entries());
+    }
+
+    /// The shortest indexed start of `segment` that is longer than `size`, or else all of it.
+    pub fn first_after(&self, segment: &Extent, size: u64) -> Extent {
+        let entries = self.0.read();
+        let found = entries.get(entries.partition_point(|entry| u64::from(entry.mark.position) <= size));
+        found.map(|entry| entry.extent(segment)).filter(|extent| extent.size < segment.size).unwrap_or(*segment)
     }
 
     /// The longest indexed start of `segment` that `fits`. Whatever is shorter than one that fits must fit too.

@@ -2,27 +2,38 @@
 //!
 //! Everything is synchronous, is told the time, and goes through [`Disk`](highwater_common::disk::Disk). A [`Log`] is
 //! meant to sit under a mutex that network threads take. So an append that may wait for the device is announced by
-//! [`Log::append_may_wait`], and other routine work is handed out to run outside the lock: [`ReadPlan`], [`TimeSearch`],
-//! [`Upkeep`] and [`Removal`]. Truncating, closing, deleting and setting aside always wait. The high watermark is the
-//! caller's.
+//! [`Log::append_may_wait_at`], and other routine work is handed out to run outside the lock: [`ReadPlan`],
+//! [`TimeSearch`], [`Upkeep`], [`Flush`], [`Trim`], [`Rewrite`], [`Scrub`], [`Repair`] and [`Removal`]. Truncating,
+//! closing, deleting and setting aside always wait. The high watermark is the caller's.
 //!
 //! This crate is internal and offers no stable Rust API.
 
 mod append;
+mod budget;
 mod cache;
 mod checkpoint;
+mod cleaned;
+mod damage;
 mod dir;
 mod epochs;
 mod fault;
 mod files;
+mod flush;
 mod folder;
 mod index;
+mod label;
 mod log;
 mod producers;
 mod read;
+mod reader;
 mod recovery;
+mod repair;
+mod retention;
+mod rewrite;
+mod room;
 mod scan;
 mod segment;
+mod swap;
 #[cfg(test)]
 mod tests;
 mod time_search;
@@ -31,12 +42,20 @@ mod upkeep;
 mod walk;
 
 pub use append::{AppendError, Appended, ReplicateError};
+pub use cleaned::Cleaned;
+pub use damage::{Damage, Loss, Scrub, Scrubbed};
 pub use dir::{ClosedLog, DirOptions, LogDir};
 pub use fault::Fault;
+pub use flush::{Flush, FlushDone};
 pub use log::Log;
 pub use producers::MAX_PRODUCERS;
 pub use read::{ReadError, ReadPlan, Slice, Wait};
-pub use scan::{Recovered, Scanned};
+pub use repair::Repair;
+pub use retention::Trim;
+pub use rewrite::{Batches, Replacement, Rewrite, RewriteError, SegmentInfo};
+pub use room::BALLAST_BYTES;
+pub use scan::{Recovered, RecoveryProgress, Scanned};
+pub use swap::Retired;
 pub use time_search::{TimeSearch, TimeTarget, TimedOffset};
 pub use truncate::Removal;
 pub use upkeep::{Upkeep, UpkeepDone};

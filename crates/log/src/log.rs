@@ -7,10 +7,12 @@ use highwater_common::config::TopicConfig;
 use highwater_common::{EpochEnd, LeaderEpoch, Offset, PartitionId, ProducerId, Timestamp};
 
 use crate::epochs::Epochs;
+use crate::flush::Synced;
 use crate::folder::Folder;
 use crate::index::Mark;
 use crate::producers::Producers;
-use crate::segment::Segment;
+use crate::read::TRUST_MS;
+use crate::segment::{Extent, Segment};
 
 /// How long after its last append a log gives up its file and its index.
 const IDLE_AFTER_MS: u64 = 120_000;
@@ -20,8 +22,14 @@ pub struct Log {
     pub(crate) folder: Arc<Folder>,
     pub(crate) config: Arc<TopicConfig>,
     pub(crate) start: Offset,
-    /// Each starts where the one before it ends.
+    /// Each starts where the one before it ends. The first may lie below `start`, until they are trimmed.
     pub(crate) segments: Vec<Segment>,
+    /// How many of the folder's trims and swaps `segments` has taken in.
+    pub(crate) layout: u64,
+    /// Whether the next append starts a segment, and when the last one began by the broker's clock.
+    pub(crate) last_is_closed: bool,
+    pub(crate) last_began: Option<Timestamp>,
+    pub(crate) synced: Synced,
     pub(crate) epochs: Epochs,
     pub(crate) producers: Producers,
     /// While it is there, the last segment has a live index.
@@ -29,6 +37,8 @@ pub struct Log {
     pub(crate) has_folder: bool,
     pub(crate) upkeep_wanted: bool,
     pub(crate) upkeep_running: bool,
+    /// The last upkeep found the disk full, and the next waits for [`Log::expire`].
+    pub(crate) upkeep_paused: bool,
 }
 
 /// What only a log that is being written pays for.
@@ -37,6 +47,27 @@ pub(crate) struct Active {
     /// Every batch from some point to the end of the last segment.
     pub recent: VecDeque<Mark>,
     pub last_append: Timestamp,
+    pub fresh: Fresh,
+}
+
+/// Two positions in the last segment, each with a time since which all after it was written. The older comes first.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Fresh([(u64, Timestamp); 2]);
+
+impl Fresh {
+    pub fn new(position: u64, now: Timestamp) -> Self {
+        Self([(position, now); 2])
+    }
+
+    pub fn note_append(&mut self, position: u64, now: Timestamp) {
+        if self.0[1].1.0.abs_diff(now.0) >= TRUST_MS / 2 {
+            self.0 = [self.0[1], (position, now)];
+        }
+    }
+
+    pub fn covers(&self, position: u64, now: Timestamp) -> bool {
+        self.0.iter().any(|&(from, since)| from <= position && since.0.abs_diff(now.0) < TRUST_MS)
+    }
 }
 
 impl Log {
@@ -47,12 +78,17 @@ impl Log {
             config,
             start: Offset(0),
             segments: Vec::new(),
+            layout: 0,
+            last_is_closed: false,
+            last_began: None,
+            synced: Synced::at(Offset(0)),
             epochs: Epochs::default(),
             producers: Producers::default(),
             active: None,
             has_folder: false,
             upkeep_wanted: false,
             upkeep_running: false,
+            upkeep_paused: false,
         }
     }
 
@@ -70,6 +106,11 @@ impl Log {
         self.config = config;
     }
 
+    pub fn config(&self) -> &Arc<TopicConfig> {
+        &self.config
+    }
+
+    /// The first offset that is served. It may lie inside a batch or a gap.
     pub fn start(&self) -> Offset {
         self.start
     }
@@ -83,14 +124,23 @@ impl Log {
         self.segments.iter().map(|segment| segment.extent.size).sum()
     }
 
-    /// The epoch of the last batch.
+    /// About how many bytes lie from `offset` on: within its segment, records are taken to be of one size.
+    pub fn bytes_from(&self, offset: Offset) -> u64 {
+        let share = |segment: &Segment| {
+            let Extent { base, next, size, .. } = segment.extent;
+            (u128::from(size) * (next - offset.max(base)) as u128 / (next - base) as u128) as u64
+        };
+        self.segments[self.segment_of(offset)..].iter().map(share).sum()
+    }
+
+    /// The epoch of the last batch, even if that is gone from the start of the log.
     pub fn last_epoch(&self) -> Option<LeaderEpoch> {
         self.epochs.last()
     }
 
     /// The epoch of the record at `offset`, if the log holds one there.
     pub fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
-        self.epochs.at(offset).filter(|_| offset < self.end())
+        self.epochs.at(offset).filter(|_| (self.start..self.end()).contains(&offset))
     }
 
     /// The greatest known epoch that is not above `epoch`, and its end.
@@ -118,6 +168,11 @@ impl Log {
     /// An idle log with much unsaved [asks for upkeep](Self::needs_upkeep) first, and lets go at a later call.
     pub fn expire(&mut self, now: Timestamp) {
         self.producers.expire(now, self.folder.dir.0.producer_id_expiration);
+        self.upkeep_paused = false;
+        // Compaction takes only closed segments, and must not wait for an append.
+        if self.config.compacts && self.last_is_old(now) {
+            self.roll();
+        }
         self.active.take_if(|active| now.0.abs_diff(active.last_append.0) >= IDLE_AFTER_MS);
         let Some((last, closed)) = self.segments.split_last_mut() else { return };
         closed.iter().for_each(Segment::unload);

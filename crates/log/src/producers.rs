@@ -97,6 +97,22 @@ impl Producers {
         self.0.retain(|_, producer| producer.last().base >= oldest_kept);
     }
 
+    /// The base offset of each producer's last batch.
+    #[allow(dead_code, reason = "compaction keeps these batches")]
+    pub fn last_batches(&self) -> impl Iterator<Item = Offset> {
+        self.0.values().map(|producer| producer.last().base)
+    }
+
+    /// What is remembered of the batches that start below `end`.
+    pub fn below(&self, end: Offset) -> Self {
+        let earlier = self.0.iter().filter(|(_, producer)| producer.batches[0].base < end).map(|(&id, producer)| {
+            let mut producer = producer.clone();
+            producer.batches.retain(|batch| batch.base < end);
+            (id, producer)
+        });
+        Self(earlier.collect())
+    }
+
     pub fn any_wrote_from(&self, offset: Offset) -> bool {
         self.0.values().any(|producer| producer.last().base >= offset)
     }

@@ -3,15 +3,23 @@
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
-use highwater_common::Offset;
 use highwater_common::disk::File;
+use highwater_common::{Offset, Timestamp};
 
+use crate::damage::Damage;
+use crate::epochs::Epochs;
 use crate::fault::Fault;
 use crate::files::Kind;
 use crate::folder::Folder;
 use crate::index::Mark;
-use crate::log::Log;
+use crate::log::{Fresh, Log};
+use crate::reader::Reader;
 use crate::segment::{Extent, Segment};
+
+/// For how long bytes that this process has written or checked are served without a check.
+pub(crate) const TRUST_MS: u64 = 5000;
+/// The most that a read checks on a thread that may not wait.
+const MAX_QUICK_CHECK_BYTES: u64 = 256 << 10;
 
 /// Whether a read may wait for the device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +44,10 @@ pub enum ReadError {
     WouldWait,
     #[error("the log was truncated or deleted during the read")]
     Truncated,
+    /// The log remembers it [for repair](Log::damage).
+    #[error(transparent)]
+    Damaged(Damage),
+    /// It does not fail the folder.
     #[error(transparent)]
     Fault(Fault),
 }
@@ -45,25 +57,26 @@ pub enum ReadError {
 pub(crate) struct View {
     pub folder: Arc<Folder>,
     pub generation: u64,
+    pub epochs: Epochs,
 }
 
 impl View {
-    fn is_current(&self) -> bool {
+    pub fn is_current(&self) -> bool {
         self.folder.read_generation() == self.generation
     }
 
-    /// Whatever a read found after a truncation began means nothing, a failure least of all.
-    pub fn judge<T>(&self, read: Result<T, Fault>) -> Result<T, ReadError> {
-        if !self.is_current() {
-            return Err(ReadError::Truncated);
+    /// Whatever a read found after a truncation began means nothing.
+    pub fn confirm<T>(&self, found: T) -> Result<T, ReadError> {
+        if self.is_current() { Ok(found) } else { Err(ReadError::Truncated) }
+    }
+
+    /// A failure means least of all.
+    pub fn judge(&self, fault: Fault) -> ReadError {
+        match fault.kind {
+            _ if !self.is_current() => ReadError::Truncated,
+            ErrorKind::WouldBlock => ReadError::WouldWait,
+            _ => ReadError::Fault(fault),
         }
-        read.map_err(|fault| {
-            if fault.kind == ErrorKind::WouldBlock {
-                return ReadError::WouldWait;
-            }
-            self.folder.dir.note_read_fault(&fault);
-            ReadError::Fault(fault)
-        })
     }
 }
 
@@ -90,6 +103,7 @@ pub struct ReadPlan {
     request: Request,
     /// Known at once for a read near the end of a log that is being written.
     range: Option<Range>,
+    fresh: Option<Fresh>,
 }
 
 /// Whole batches in a segment's file.
@@ -103,18 +117,23 @@ pub struct Slice {
 
 impl Log {
     pub(crate) fn view(&self) -> View {
-        View { folder: Arc::clone(&self.folder), generation: self.folder.read_generation() }
+        View {
+            folder: Arc::clone(&self.folder),
+            generation: self.folder.read_generation(),
+            epochs: self.epochs.clone(),
+        }
     }
 
-    /// Plans a read of the batch that holds `from` and those after it in its segment, as far as they lie below `until`
-    /// and fit in `max_bytes`. With `at_least_one`, the first may be larger. It uses memory only.
+    /// Plans a read of the batch that holds or follows `from` and those after it in its segment, as far as they lie
+    /// below `until` and fit in `max_bytes`. With `at_least_one`, the first may be larger. It uses memory only.
     pub fn plan_read(&self, from: Offset, until: Offset, max_bytes: usize, at_least_one: bool) -> Option<ReadPlan> {
         assert!(self.start <= from, "a read from {from} is before the log's start, {}", self.start);
         let nth = self.segment_of(from);
         let segment = self.segments.get(nth).filter(|_| from < until)?.clone();
         let request = Request { from, until, max_bytes: max_bytes as u64, at_least_one };
-        let range = if nth + 1 == self.segments.len() { self.find_in_recent(&segment.extent, request) } else { None };
-        Some(ReadPlan { view: self.view(), segment, request, range })
+        let active = self.active.as_ref().filter(|_| nth + 1 == self.segments.len());
+        let range = active.and_then(|_| self.find_in_recent(&segment.extent, request));
+        Some(ReadPlan { view: self.view(), segment, request, range, fresh: active.map(|active| active.fresh) })
     }
 
     fn find_in_recent(&self, segment: &Extent, request: Request) -> Option<Range> {
@@ -139,43 +158,89 @@ impl Log {
 }
 
 impl ReadPlan {
-    /// `None` if not even one batch fits.
+    /// `None` if not even one batch fits. The batches' CRCs are left to the caller.
     pub fn resolve(&self, wait: Wait) -> Result<Option<Slice>, ReadError> {
-        self.view.judge(self.slice(wait))
+        self.slice(self.find(wait)?, wait)
     }
 
-    fn slice(&self, wait: Wait) -> Result<Option<Slice>, Fault> {
-        let range = match self.range {
-            Some(range) => range,
-            None => self.find_in_file(wait)?,
-        };
-        if range.size == 0 {
-            return Ok(None);
+    /// Like [`Self::resolve`], but gives only batches that are sound: those before any damage, and an error if the first
+    /// is damaged. That costs nothing for bytes that were appended or checked in the last five seconds.
+    pub fn resolve_checked(&self, wait: Wait, now: Timestamp) -> Result<Option<Slice>, ReadError> {
+        let range = self.find(wait)?;
+        let bytes = range.position..range.position + range.size;
+        let is_trusted = self.fresh.is_some_and(|fresh| fresh.covers(bytes.start, now))
+            || self.segment.was_just_checked(&bytes, now);
+        let is_suspect =
+            || self.view.folder.state().damage.iter().any(|it| it.touches(self.segment.extent.base, &bytes));
+        if range.size == 0 || (is_trusted && !is_suspect()) {
+            return self.slice(range, wait);
+        } else if wait == Wait::No && range.size > MAX_QUICK_CHECK_BYTES {
+            return self.view.confirm(()).and(Err(ReadError::WouldWait));
         }
-        let file = self.segment.file(&self.view.folder, wait)?;
-        Ok(Some(Slice { view: self.view.clone(), file, segment_base: self.segment.extent.base, range }))
+        let sound = self.check(bytes.end, wait)?;
+        self.segment.note_checked(sound.position..sound.position + sound.size, now);
+        self.slice(sound, wait)
     }
 
-    fn find_in_file(&self, wait: Wait) -> Result<Range, Fault> {
-        let (folder, whole, request) = (&*self.view.folder, &self.segment.extent, self.request);
-        let index = self.segment.index(folder, self.view.generation, wait)?;
-        let is_before = |extent: &Extent| extent.next <= request.from;
-        let mut walk = self.segment.walk(folder, index.longest(whole, is_before), wait)?;
-        let position = walk.pass_while(is_before)?.size;
+    fn find(&self, wait: Wait) -> Result<Range, ReadError> {
+        self.range.map_or_else(|| self.find_in_file(wait), Ok)
+    }
 
-        let first_size = walk.peek()?.filter(|_| request.at_least_one).map_or(0, |first| first.size.into());
+    fn slice(&self, range: Range, wait: Wait) -> Result<Option<Slice>, ReadError> {
+        if range.size == 0 {
+            return self.view.confirm(None);
+        }
+        let file = self.segment.file(&self.view.folder, wait).map_err(|fault| self.view.judge(fault))?;
+        self.view.confirm(Some(Slice { view: self.view.clone(), file, segment_base: self.segment.extent.base, range }))
+    }
+
+    fn reader(&self, wait: Wait) -> Result<Reader, ReadError> {
+        Reader::open(&self.view, &self.segment, wait, |extent| extent.next <= self.request.from)
+    }
+
+    fn find_in_file(&self, wait: Wait) -> Result<Range, ReadError> {
+        let (whole, request, mut reader) = (&self.segment.extent, self.request, self.reader(wait)?);
+        let position = reader.pass_below(request.from, false)?.size;
+        let first_size = reader.peek()?.filter(|_| request.at_least_one).map_or(0, |first| first.size.into());
         let limit = position.saturating_add(request.max_bytes.max(first_size));
         let fits = |extent: &Extent| extent.next <= request.until && extent.size <= limit;
-        let end = if fits(whole) {
-            *whole
-        } else {
-            let indexed = index.longest(whole, fits);
-            if indexed.size > position {
-                walk = self.segment.walk(folder, indexed, wait)?;
+        if fits(whole) {
+            return Ok(Range::between(position, whole));
+        }
+        reader.leap(fits)?;
+        let passed = reader.pass_while(fits).map(drop);
+        Range::up_to_damage(position, reader.passed(), passed)
+    }
+
+    /// The sound batches of the answer, which ends at the position `end`.
+    fn check(&self, end: u64, wait: Wait) -> Result<Range, ReadError> {
+        let mut reader = self.reader(wait)?;
+        // In a log with gaps, a damaged header could pass its records off as one.
+        let position = reader.pass_below(self.request.from, self.view.folder.has_gaps())?.size;
+        let mut check = || {
+            while reader.passed().size < end
+                && let Some(header) = reader.check()?
+            {
+                reader.pass(&header);
             }
-            walk.pass_while(fits)?
+            Ok(())
         };
-        Ok(Range { position, size: end.size - position, next_offset: end.next })
+        let checked = check();
+        Range::up_to_damage(position, reader.passed(), checked)
+    }
+}
+
+impl Range {
+    fn between(position: u64, end: &Extent) -> Self {
+        Self { position, size: end.size - position, next_offset: end.next }
+    }
+
+    /// What a reader has passed since `position`. Damage that stopped it is the next read's, unless it came first.
+    fn up_to_damage(position: u64, passed: &Extent, outcome: Result<(), ReadError>) -> Result<Self, ReadError> {
+        match outcome {
+            Err(ReadError::Damaged(_)) if passed.size > position => Ok(Self::between(position, passed)),
+            outcome => outcome.map(|()| Self::between(position, passed)),
+        }
     }
 }
 
@@ -208,6 +273,6 @@ impl Slice {
         assert!(buffer.len() <= self.size(), "a buffer of {} bytes reaches past {:?}", buffer.len(), self.range);
         let read = wait.read(&*self.file, self.range.position, buffer);
         let path = || self.view.folder.path_of(Kind::Segment, self.segment_base);
-        self.view.judge(read.map_err(|error| Fault::io("read", &path(), &error)))
+        self.view.confirm(read.map_err(|error| self.view.judge(Fault::io("read", &path(), &error)))?)
     }
 }

@@ -1,18 +1,20 @@
-//! Turns one partition's folder back into a log: the longest sound run of batches from its start.
+//! Turns one partition's folder back into a log: all that a checkpoint covers, and the sound batches after that.
 
 use std::io::{ErrorKind, IoSlice};
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::Arc;
 
 use highwater_common::config::TopicConfig;
 use highwater_common::{Offset, PartitionId};
 use tracing::warn;
 
-use crate::checkpoint::{Checkpoint, Depth, SegmentFile};
+use crate::checkpoint::{Checkpoint, Depth, Replay, SegmentFile};
 use crate::dir::ClosedLog;
 use crate::fault::{Fault, OrFault};
-use crate::files::{self, ASIDE_SUFFIX, Kind, Listing};
+use crate::files::{self, Kind, Listing};
+use crate::flush::Synced;
 use crate::folder::Folder;
+use crate::label::Standing;
 use crate::log::Log;
 use crate::segment::Segment;
 
@@ -25,12 +27,26 @@ const COPY_BYTES: u64 = 1 << 20;
 pub(crate) struct Found {
     folder: Arc<Folder>,
     start: Offset,
+    floor: Offset,
+    /// From the floor on, and as the checkpoint has those that are `short` on the disk.
     files: Vec<SegmentFile>,
+    short: Vec<SegmentFile>,
     checkpoint: Checkpoint,
     /// The end of a newer checkpoint that is damaged, or that the segments do not bear out.
     unusable_checkpoint: Option<Offset>,
     /// Whether side files are half written, or may describe batches that are gone.
     has_leftovers: bool,
+    /// Whether a trim or a swap left files that nothing needs.
+    has_garbage: bool,
+}
+
+/// How the last process ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stop {
+    Clean,
+    Unclean,
+    /// The cache may hold what the device does not, so whatever no checkpoint covers is read from the device.
+    AfterFault,
 }
 
 impl Found {
@@ -38,18 +54,31 @@ impl Found {
         self.folder.id
     }
 
-    pub fn new(folder: Folder, start: Offset, listing: &Listing, files: Vec<SegmentFile>) -> Result<Self, Fault> {
+    pub fn new(folder: Folder, listing: &Listing, mut files: Vec<SegmentFile>) -> Result<Self, Fault> {
+        let Standing { start, floor, .. } = folder.state().standing;
+        let has_garbage = !listing.drafts.is_empty() || files.first().is_some_and(|first| first.base < floor);
+        files.retain(|file| file.base >= floor);
         let checkpoint = Checkpoint::best(&folder, &listing.checkpoints, &files)?;
+        let short = checkpoint.fill_in(&mut files);
         let unusable_checkpoint =
-            listing.checkpoints.last().copied().filter(|&newest| Some(newest) != checkpoint.end());
-        let has_stray_index = listing.indexes.last() > checkpoint.segments.last().map(|last| &last.base);
+            listing.checkpoints.last().copied().filter(|&newest| newest > floor && Some(newest) != checkpoint.end());
+        let last_index = listing.indexes.last().filter(|&&base| base >= floor);
+        let has_stray_index = last_index > checkpoint.segments.last().map(|last| &last.base);
         let has_leftovers = has_stray_index || !listing.partials.is_empty();
-        Ok(Self { folder: Arc::new(folder), start, files, checkpoint, unusable_checkpoint, has_leftovers })
+        folder.state().is_durable = checkpoint.end().is_some();
+        let folder = Arc::new(folder);
+        Ok(Self { folder, start, floor, files, short, checkpoint, unusable_checkpoint, has_leftovers, has_garbage })
+    }
+
+    /// What recovery has to check.
+    pub fn unchecked_bytes(&self) -> u64 {
+        let covered: u64 = self.checkpoint.segments.iter().map(|extent| extent.size).sum();
+        self.files.iter().map(|file| file.size).sum::<u64>() - covered
     }
 
     /// What closing this log gave, if it is still just as it was then.
     pub fn as_closed(&self) -> Option<ClosedLog> {
-        self.checkpoint.uncovered(&self.files).is_empty().then(|| ClosedLog {
+        (self.short.is_empty() && self.checkpoint.uncovered(&self.files).is_empty()).then(|| ClosedLog {
             id: self.folder.id,
             start: self.start,
             end: self.checkpoint.end().unwrap_or(self.start),
@@ -57,16 +86,32 @@ impl Found {
         })
     }
 
-    /// With `distrust_cache`, what no checkpoint covers is read from the device.
-    pub fn recover(mut self, config: Arc<TopicConfig>, distrust_cache: bool) -> Result<Log, Fault> {
-        let folder = Arc::clone(&self.folder);
+    /// `advance` hears of the bytes that are checked.
+    pub fn recover(mut self, config: Arc<TopicConfig>, stop: Stop, advance: &mut dyn FnMut(u64)) -> Result<Log, Fault> {
+        let (folder, distrust_cache) = (Arc::clone(&self.folder), stop == Stop::AfterFault);
+        folder.set_index_interval_bytes(config.index_interval_bytes);
+        if stop != Stop::Clean && folder.state().standing.is_amended() {
+            // A killed process may have left a label that shows and is not durable.
+            folder.sync_names()?;
+        }
+        if self.has_garbage {
+            self.remove_garbage()?;
+        }
+        for file in self.short.iter().filter(|file| file.size == 0) {
+            let path = folder.path_of(Kind::Segment, file.base);
+            folder.dir.with_room(|| folder.disk().create(&path).or_fault("create", &path))?;
+        }
         for file in self.checkpoint.uncovered(&self.files).iter().filter(|_| distrust_cache) {
             let opened = folder.open_segment(file.base)?;
             folder.sync_segment(file.base, &*opened)?;
             opened.forget_cached().or_fault("drop the cache of", &folder.path_of(Kind::Segment, file.base))?;
         }
         let mut saved: Vec<_> = self.checkpoint.segments.iter().map(|extent| extent.size).collect();
-        let flaw = match self.checkpoint.replay(&folder, self.start, &self.files, Depth::Checksums) {
+        // Even a checkpoint that cannot be read shows by its name how far the log was synced.
+        let synced_end = self.unusable_checkpoint.unwrap_or(self.floor);
+        let mut how = Replay { depth: Depth::Checksums, synced_end, skipped: std::mem::take(&mut self.short), advance };
+        let synced = self.checkpoint.end().unwrap_or(self.floor);
+        let flaw = match self.checkpoint.replay(&folder, &self.files, &mut how) {
             Err(fault) if !fault.is_damage() => return Err(fault),
             replayed => replayed.err(),
         };
@@ -81,13 +126,44 @@ impl Found {
             saved.last_mut().into_iter().for_each(|bytes| *bytes = 0);
         }
 
-        let Checkpoint { segments, epochs, producers } = self.checkpoint;
+        let (start, end) = (self.start, self.checkpoint.end().unwrap_or(self.floor));
+        if end <= start && self.floor < start {
+            // A crash took records that the start had passed already.
+            folder.amend(|standing| standing.floor = start)?;
+            self.remove_garbage()?;
+            self.checkpoint = Checkpoint::best(&folder, &[], &[])?;
+        }
+        if folder.state().standing.reaches_past(end.max(start)) {
+            folder.amend(|standing| standing.truncate(end.max(start)))?;
+        }
+
+        let Checkpoint { segments, mut epochs, producers } = self.checkpoint;
+        epochs.forget_oldest(start);
         let segments: Vec<_> = segments.iter().zip(saved).map(|(&extent, saved)| Segment::new(extent, saved)).collect();
         let upkeep_wanted = segments.split_last().is_some_and(|(last, closed)| {
             needs_repair || last.is_worth_saving() || !closed.iter().all(Segment::is_saved)
         });
-        let start = self.start;
-        Ok(Log { start, segments, epochs, producers, has_folder: true, upkeep_wanted, ..Log::new(folder, config) })
+        let synced = Synced::at(if segments.is_empty() { start } else { synced });
+        let log = Log {
+            start,
+            segments,
+            epochs,
+            producers,
+            synced,
+            has_folder: true,
+            upkeep_wanted,
+            ..Log::new(folder, config)
+        };
+        log.count_unsaved();
+        how.skipped.iter().try_for_each(|sound| log.probe(sound.base, sound.size))?;
+        Ok(log)
+    }
+
+    fn remove_garbage(&self) -> Result<(), Fault> {
+        let (folder, listing) = (&self.folder, self.folder.list()?);
+        listing.drafts.iter().try_for_each(|name| files::remove_if_there(folder.disk(), &folder.path().join(name)))?;
+        let floor = folder.state().standing.floor;
+        folder.remove_below(floor, &listing)
     }
 
     fn repair(&self, flaw: Option<&Fault>) -> Result<(), Fault> {
@@ -107,7 +183,7 @@ impl Found {
             } else {
                 warn!(file = %flaw.path.display(), position, bytes, "cutting the log off at offset {end}: {}", flaw.problem);
                 if position > 0 {
-                    self.copy_aside(file, position)?;
+                    self.keep_aside(file, position)?;
                 }
             }
         }
@@ -116,28 +192,35 @@ impl Found {
         folder.cut(last, dispose, || Ok(()))
     }
 
-    fn aside_path(&self, base: Offset) -> Result<PathBuf, Fault> {
-        files::free_path(self.folder.disk(), &self.folder.path(), &Kind::Segment.name(base), ASIDE_SUFFIX)
-    }
-
     fn move_aside(&self, base: Offset) -> Result<(), Fault> {
-        let (from, to) = (self.folder.path_of(Kind::Segment, base), self.aside_path(base)?);
-        self.folder.disk().rename(&from, &to).or_fault("rename", &from)?;
+        let to = self.folder.move_aside(base)?;
         warn!(file = %to.display(), "the segment from offset {base} does not continue the log, and is set aside");
         Ok(())
     }
 
-    fn copy_aside(&self, file: &SegmentFile, position: u64) -> Result<(), Fault> {
-        let (from, to) = (self.folder.path_of(Kind::Segment, file.base), self.aside_path(file.base)?);
+    /// A broker that could not start would be worse than the loss of bytes that no checkpoint ever covered.
+    fn keep_aside(&self, file: &SegmentFile, position: u64) -> Result<(), Fault> {
+        let to = self.folder.aside_path(file.base)?;
+        match self.copy(file, position, &to) {
+            Err(fault) if fault.is_full() => {
+                warn!("the bytes that are cut off cannot be kept aside: {fault}");
+                files::remove_if_there(self.folder.disk(), &to)
+            }
+            copied => copied,
+        }
+    }
+
+    fn copy(&self, file: &SegmentFile, position: u64, to: &Path) -> Result<(), Fault> {
+        let from = self.folder.path_of(Kind::Segment, file.base);
         let (source, copy) =
-            (self.folder.open_segment(file.base)?, self.folder.disk().create(&to).or_fault("create", &to)?);
+            (self.folder.open_segment(file.base)?, self.folder.disk().create(to).or_fault("create", to)?);
         let mut buffer = Vec::new();
         for at in (position..file.size).step_by(COPY_BYTES as usize) {
             buffer.resize((file.size - at).min(COPY_BYTES) as usize, 0);
             source.read_at(at, &mut buffer).or_fault("read", &from)?;
-            copy.write_at(at - position, &mut [IoSlice::new(&buffer)]).or_fault("write", &to)?;
+            copy.write_at(at - position, &mut [IoSlice::new(&buffer)]).or_fault("write", to)?;
         }
-        copy.sync().or_fault("sync", &to)?;
+        copy.sync().or_sync_fault(to)?;
         warn!(file = %to.display(), "the bytes that are cut off are kept aside");
         Ok(())
     }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use highwater_common::config::TopicConfig;
 use highwater_common::disk::Disk;
 use highwater_common::{BrokerEpoch, Offset, PartitionId};
+use parking_lot::Mutex;
 use tracing::warn;
 
 use crate::checkpoint::SegmentFile;
@@ -16,11 +17,15 @@ use crate::dir::{CleanStop, DirOptions, LogDir};
 use crate::fault::{Fault, OrFault};
 use crate::files::{
     self, ASIDE_SUFFIX, CLEAN_STOP, CLEAN_STOP_FILE, FAULTED_FILE, HIGH_WATERMARKS, HIGH_WATERMARKS_FILE, Kind, LABEL,
-    LABEL_FILE, Label, Listing,
+    LABEL_FILE, Listing,
 };
 use crate::folder::Folder;
+use crate::label::Label;
 use crate::log::Log;
-use crate::recovery::Found;
+use crate::recovery::{Found, Stop};
+
+/// Progress is reported after each log, and within one after this many bytes.
+const PROGRESS_BYTES: u64 = 8 << 20;
 
 #[derive(Debug)]
 pub struct Scanned {
@@ -41,8 +46,18 @@ pub struct Recovered {
     pub logs: Vec<(Log, Offset)>,
 }
 
+/// The bytes are those that no checkpoint covers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RecoveryProgress {
+    pub logs_done: usize,
+    pub logs_total: usize,
+    pub bytes_done: u64,
+    pub bytes_total: u64,
+}
+
 impl LogDir {
-    /// Looks at every folder that is named like a partition's, and durably removes the clean marker. Changes no log.
+    /// Looks at every folder that is named like a partition's, and durably removes the clean marker. It cuts no log, and
+    /// changes one only to finish a swap that was decided.
     pub fn scan(disk: Arc<dyn Disk>, path: &Path, options: DirOptions) -> Result<Scanned, Fault> {
         let dir = Self::new(disk, path, options);
         let (disk, marker_path) = (dir.disk(), path.join(CLEAN_STOP_FILE));
@@ -79,17 +94,22 @@ impl LogDir {
 impl Scanned {
     fn look_at(&mut self, path: PathBuf, topic: Arc<str>, index: i32) -> Result<(), Fault> {
         let disk = self.dir.disk();
+        let label = files::read_if_sound::<Label>(disk, LABEL, &path.join(LABEL_FILE))?;
+        let label = label.filter(|label| label.topic == *topic && label.id.index == index);
+        let folder = label.map(|label| Folder::new(self.dir.clone(), label.id, Arc::clone(&topic), label.standing));
+        if let Some(folder) = &folder
+            && let Some(swap) = folder.undone_swap()
+        {
+            self.dir.change(|| folder.sync_names().and_then(|()| swap.finish(folder)))?;
+        }
         let listing = Listing::read(disk, &path)?;
         let measure = |&base: &Offset| {
             let path = path.join(Kind::Segment.name(base));
             Ok(SegmentFile { base, size: disk.open(&path).and_then(|file| file.size()).or_fault("open", &path)? })
         };
         let files = listing.segments.iter().map(measure).collect::<Result<Vec<_>, Fault>>()?;
-        match files::read_if_sound::<Label>(disk, LABEL, &path.join(LABEL_FILE))? {
-            Some(label) if label.topic == *topic && label.id.index == index => {
-                let folder = Folder::new(self.dir.clone(), label.id, topic);
-                self.logs.push(Found::new(folder, label.start, &listing, files)?);
-            }
+        match folder {
+            Some(folder) => self.logs.push(Found::new(folder, &listing, files)?),
             _ if listing.has_others || files.iter().any(|file| file.size > 0) => self.unlabelled.push((topic, index)),
             _ => self.garbage.push(path),
         }
@@ -121,22 +141,31 @@ impl Scanned {
 
     /// Checks what no checkpoint covers, and cuts off what is not sound.
     pub fn recover(self) -> Result<Recovered, Fault> {
-        let (dir, config) = (self.dir, Arc::new(TopicConfig::default()));
+        self.recover_with(1, &|_| {})
+    }
+
+    /// The same on so many threads, of which the caller's is one. `report` is called by one of them at a time.
+    pub fn recover_with(self, threads: usize, report: &(dyn Fn(RecoveryProgress) + Sync)) -> Result<Recovered, Fault> {
+        let dir = self.dir;
+        let stop = match self.clean_stop {
+            _ if self.had_fault => Stop::AfterFault,
+            Some(_) => Stop::Clean,
+            None => Stop::Unclean,
+        };
         let logs = dir.change(|| {
             // First, since it makes room on a full disk.
             for path in &self.garbage {
                 dir.disk().remove_folder(path).or_fault("remove", path)?;
             }
             for (topic, index) in &self.unlabelled {
-                let path = files::move_away(dir.disk(), dir.path(), topic, *index, ASIDE_SUFFIX)?;
+                let path = dir.with_room(|| files::move_away(dir.disk(), dir.path(), topic, *index, ASIDE_SUFFIX))?;
                 warn!(folder = %path.display(), "{topic}-{index} has no readable topic id of its own, and is set aside");
             }
             if !self.garbage.is_empty() || !self.unlabelled.is_empty() {
                 dir.sync()?;
             }
             let mut logs = Vec::with_capacity(self.logs.len());
-            for found in self.logs {
-                let log = found.recover(Arc::clone(&config), self.had_fault)?;
+            for log in recover_all(self.logs, stop, threads, report)? {
                 let mark = self.high_watermarks.get(&log.id()).map_or(log.start(), |&mark| mark.clamp(log.start(), log.end()));
                 logs.push((log, mark));
             }
@@ -145,4 +174,46 @@ impl Scanned {
         })?;
         Ok(Recovered { dir, logs })
     }
+}
+
+/// Gives the logs in the order that they were found in. After a fault no thread takes another.
+fn recover_all(
+    found: Vec<Found>,
+    stop: Stop,
+    threads: usize,
+    report: &(dyn Fn(RecoveryProgress) + Sync),
+) -> Result<Vec<Log>, Fault> {
+    let (logs_total, bytes_total) = (found.len(), found.iter().map(Found::unchecked_bytes).sum());
+    let progress = Mutex::new(RecoveryProgress { logs_total, bytes_total, ..RecoveryProgress::default() });
+    let add = |logs, bytes| {
+        let mut progress = progress.lock();
+        progress.logs_done += logs;
+        progress.bytes_done += bytes;
+        report(*progress);
+    };
+    add(0, 0);
+    let (queue, results) = (Mutex::new(found.into_iter().enumerate()), Mutex::new(BTreeMap::new()));
+    let (config, take) = (Arc::new(TopicConfig::default()), || queue.lock().next());
+    let work = || {
+        while let Some((nth, found)) = take() {
+            let (mut left, mut unreported) = (found.unchecked_bytes(), 0);
+            let result = found.recover(Arc::clone(&config), stop, &mut |bytes| {
+                unreported += bytes;
+                if unreported >= PROGRESS_BYTES {
+                    left -= unreported;
+                    add(0, std::mem::take(&mut unreported));
+                }
+            });
+            match result {
+                Ok(_) => add(1, left),
+                Err(_) => queue.lock().by_ref().for_each(drop),
+            }
+            results.lock().insert(nth, result);
+        }
+    };
+    std::thread::scope(|scope| {
+        (1..threads.min(logs_total)).for_each(|_| drop(scope.spawn(work)));
+        work();
+    });
+    results.into_inner().into_values().collect()
 }

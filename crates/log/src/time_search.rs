@@ -4,11 +4,10 @@ use std::ops::ControlFlow;
 
 use highwater_common::{LeaderEpoch, Offset, Timestamp};
 
-use crate::fault::Fault;
 use crate::log::Log;
 use crate::read::{ReadError, View, Wait};
+use crate::reader::Reader;
 use crate::segment::{Extent, Segment};
-use crate::walk::Walk;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TimeTarget {
@@ -28,60 +27,94 @@ pub struct TimeSearch {
     view: View,
     segments: Vec<Segment>,
     target: TimeTarget,
+    start: Offset,
     until: Offset,
 }
 
 impl Log {
-    /// Plans a search among the batches below `until`. It uses memory only.
+    /// Plans a search among the records from the log's start, in the batches below `until`. It uses memory only.
     pub fn plan_time_search(&self, target: TimeTarget, until: Offset) -> TimeSearch {
-        let segments = self.segments.iter().take_while(|segment| segment.extent.base < until).cloned().collect();
-        TimeSearch { view: self.view(), segments, target, until }
+        let segments = self.segments[self.segment_of(self.start)..]
+            .iter()
+            .take_while(|segment| segment.extent.base < until)
+            .cloned()
+            .collect();
+        TimeSearch { view: self.view(), segments, target, start: self.start, until }
     }
 }
 
 impl TimeSearch {
     /// Waits for the device, and decompresses the batch that holds the answer.
     pub fn run(self) -> Result<Option<TimedOffset>, ReadError> {
-        self.view.judge(self.search())
+        self.view.confirm(self.search()?)
     }
 
-    fn search(&self) -> Result<Option<TimedOffset>, Fault> {
+    fn search(&self) -> Result<Option<TimedOffset>, ReadError> {
         let time = match self.target {
             TimeTarget::AtOrAfter(time) => time,
             TimeTarget::Greatest => self.greatest()?,
         };
         for segment in self.segments.iter().filter(|segment| segment.extent.max_timestamp >= time) {
-            let mut walk = self.walk(segment, |extent| extent.max_timestamp < time && extent.next <= self.until)?;
-            while let Some(header) = walk.peek()?.filter(|header| header.next_offset() <= self.until) {
+            let mut reader = self.reader(segment)?;
+            reader.leap(|extent| extent.max_timestamp < time && extent.next <= self.until)?;
+            while let Some(header) = reader.peek()?.filter(|header| header.next_offset() <= self.until) {
                 let epoch = header.leader_epoch;
-                let visit = |offset, timestamp| match timestamp >= time {
+                let visit = |offset, timestamp| match timestamp >= time && offset >= self.start {
                     true => ControlFlow::Break(TimedOffset { offset, timestamp, epoch }),
                     false => ControlFlow::Continue(()),
                 };
                 if header.max_timestamp >= time
-                    && let Some(found) = walk.inspect(header, |batch| batch.for_each_timestamp(visit))?
+                    && let Some(found) = reader.inspect(|batch| batch.for_each_timestamp(visit))?.flatten()
                 {
                     return Ok(Some(found));
                 }
-                walk.pass(&header);
+                reader.pass(&header);
             }
         }
         Ok(None)
     }
 
-    fn greatest(&self) -> Result<Timestamp, Fault> {
-        let is_visible = |extent: &Extent| extent.next <= self.until;
-        self.segments.iter().try_fold(Timestamp(i64::MIN), |greatest, segment| {
-            let visible = match is_visible(&segment.extent) {
-                true => segment.extent,
-                false => self.walk(segment, is_visible)?.pass_while(is_visible)?,
-            };
-            Ok(greatest.max(visible.max_timestamp))
-        })
+    fn greatest(&self) -> Result<Timestamp, ReadError> {
+        let mut greatest = self.segments.iter().map(|segment| self.greatest_in(segment));
+        greatest.try_fold(Timestamp(i64::MIN), |so_far, greatest| Ok(so_far.max(greatest?)))
     }
 
-    fn walk(&self, segment: &Segment, skip: impl Fn(&Extent) -> bool) -> Result<Walk<'_>, Fault> {
-        let index = segment.index(&self.view.folder, self.view.generation, Wait::Yes)?;
-        segment.walk(&self.view.folder, index.longest(&segment.extent, skip), Wait::Yes)
+    fn greatest_in(&self, segment: &Segment) -> Result<Timestamp, ReadError> {
+        let is_visible = |extent: &Extent| extent.next <= self.until;
+        let mut visible = segment.extent;
+        if !is_visible(&visible) {
+            let mut reader = self.reader(segment)?;
+            reader.leap(is_visible)?;
+            visible = reader.pass_while(is_visible)?;
+        }
+        if segment.extent.base >= self.start {
+            return Ok(visible.max_timestamp);
+        }
+        // The greatest may lie below the start. Once the batches that reach there are passed, a greater one cannot.
+        let (mut reader, mut greatest) = (self.reader(segment)?, Timestamp(i64::MIN));
+        while let Some(header) = reader.peek()?.filter(|header| header.next_offset() <= self.until) {
+            if header.base_offset < self.start {
+                let visit = |offset, timestamp| {
+                    greatest = if offset >= self.start { greatest.max(timestamp) } else { greatest };
+                    ControlFlow::<()>::Continue(())
+                };
+                reader.inspect(|batch| batch.for_each_timestamp(visit))?;
+            } else if reader.passed().max_timestamp < visible.max_timestamp {
+                return Ok(visible.max_timestamp);
+            } else {
+                greatest = greatest.max(header.max_timestamp);
+            }
+            reader.pass(&header);
+        }
+        Ok(greatest)
+    }
+
+    /// It stands before the first batch that reaches the log's start.
+    fn reader(&self, segment: &Segment) -> Result<Reader, ReadError> {
+        let mut reader = Reader::open(&self.view, segment, Wait::Yes, |extent| extent.next <= self.start)?;
+        if segment.extent.base < self.start {
+            reader.pass_below(self.start, false)?;
+        }
+        Ok(reader)
     }
 }

@@ -1,18 +1,23 @@
 //! Takes records out of a log: its tail, all of them, or its whole folder. Each voids the reads and jobs under way.
 
+use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use highwater_common::Offset;
 
-use crate::checkpoint::{Checkpoint, Depth, SegmentFile};
+use crate::checkpoint::{Checkpoint, Depth, Replay, SegmentFile};
 use crate::dir::LogDir;
+use crate::epochs::Epochs;
 use crate::fault::{Fault, OrFault};
 use crate::files::{self, ASIDE_SUFFIX, DELETED_SUFFIX, Kind};
+use crate::flush::Synced;
 use crate::index::Index;
+use crate::label::Standing;
 use crate::log::Log;
 use crate::producers::Producers;
-use crate::read::Wait;
+use crate::read::{ReadError, Wait};
+use crate::reader::Reader;
 use crate::segment::{Extent, Segment};
 
 /// The slow part of a deletion. If it never runs, the next recovery does its work.
@@ -37,69 +42,99 @@ impl Removal {
 }
 
 impl Log {
-    /// Durably removes the records from `offset` on, with all of the batch that holds it. An offset before the start
-    /// leaves the log empty and starting there.
+    /// Durably removes the records from `offset` on, with all of the batch that holds it. The log then ends with its last
+    /// batch, which a gap or damage may put further down. An offset before the start leaves it empty and starting there.
     pub fn truncate_to(&mut self, offset: Offset) -> Result<(), Fault> {
         if offset >= self.end() {
             return Ok(());
         }
         let folder = Arc::clone(&self.folder);
-        folder.dir.change(|| {
-            let Some((nth, last)) = self.last_below(offset)? else {
-                return self.restart_at(offset.min(self.start));
-            };
-            let _alone = folder.cancel_reads_and_jobs();
-            let extent = last.extent;
-            self.segments.truncate(nth);
-            self.segments.push(last);
-            self.epochs.truncate(extent.next);
-            (self.upkeep_wanted, self.upkeep_running, self.active) = (true, false, None);
-            folder.cut(Some(&extent), |base| folder.remove(Kind::Segment, base), || Ok(()))?;
-            if self.producers.any_wrote_from(extent.next) {
-                self.producers = self.replay_producers()?;
-            }
-            Ok(())
-        })
+        let _alone = folder.cancel_reads_and_jobs();
+        self.settle_here();
+        folder.dir.change(|| self.cut_at(offset).map_err(Fault::for_good))
+    }
+
+    fn cut_at(&mut self, offset: Offset) -> Result<(), Fault> {
+        let folder = Arc::clone(&self.folder);
+        let Some((nth, last)) = self.last_below(offset)?.filter(|(_, last)| last.extent.next > self.start) else {
+            let start = offset.min(self.start);
+            return self.empty_at(start, self.epochs.below(start), self.producers.below(start));
+        };
+        let extent = last.extent;
+        self.segments.truncate(nth);
+        self.segments.push(last);
+        self.epochs = self.epochs.below(extent.next);
+        (self.upkeep_wanted, self.upkeep_running, self.active) = (true, false, None);
+        (self.last_is_closed, self.last_began) = (false, None);
+        self.synced = Synced::at(self.synced.end.min(extent.next));
+        self.count_unsaved();
+        folder.state().damage.retain(|damage| damage.until <= extent.next);
+        // First, since it is safe for the label to claim too little.
+        if folder.state().standing.reaches_past(extent.next) {
+            folder.amend(|standing| standing.truncate(extent.next))?;
+        }
+        folder.cut(Some(&extent), |base| folder.remove(Kind::Segment, base), || Ok(()))?;
+        if self.producers.any_wrote_from(extent.next) {
+            self.producers = self.replay_producers()?;
+        }
+        Ok(())
     }
 
     /// What is left of the last segment that has a batch wholly below `offset`, and its position in `segments`.
     fn last_below(&self, offset: Offset) -> Result<Option<(usize, Segment)>, Fault> {
-        let is_below = |extent: &Extent| extent.next <= offset;
-        for (nth, segment) in self.segments.iter().enumerate().rev().filter(|(_, it)| it.extent.base < offset) {
-            let index = segment.index(&self.folder, self.folder.read_generation(), Wait::Yes)?;
-            let indexed = index.longest(&segment.extent, is_below);
-            let extent = segment.walk(&self.folder, indexed, Wait::Yes)?.pass_while(is_below)?;
-            if extent.size > 0 {
-                let mut left = Segment::new(extent, 0);
-                left.live_index = Some(Index::within(index.entries(), &extent));
-                return Ok(Some((nth, left)));
+        let (view, mut offset) = (self.view(), offset);
+        while offset > self.start {
+            let nth = self.segment_of(offset + -1);
+            let segment = &self.segments[nth];
+            let open = Reader::open(&view, segment, Wait::Yes, |extent| extent.next <= offset);
+            match open.and_then(|mut reader| reader.pass_below(offset, true)) {
+                Ok(extent) if extent.size == 0 => offset = extent.base,
+                Ok(extent) => {
+                    let index = segment.index(&self.folder, view.generation, Wait::Yes)?;
+                    let mut left = Segment::new(Extent { last_append: segment.extent.last_append, ..extent }, 0);
+                    left.live_index = Some(Index::within(index.entries(), &extent));
+                    return Ok(Some((nth, left)));
+                }
+                Err(ReadError::Damaged(damage)) if damage.from < offset => offset = damage.from,
+                Err(ReadError::Fault(fault)) => return Err(fault),
+                Err(error) => return Err(Fault::new(self.folder.path(), ErrorKind::InvalidData, error)),
             }
         }
         Ok(None)
     }
 
+    /// Damage hides its own batches, and those after it if none of them is sound.
     fn replay_producers(&self) -> Result<Producers, Fault> {
         let files: Vec<SegmentFile> = self.segments.iter().map(|segment| (&segment.extent).into()).collect();
         let mut state = Checkpoint::best(&self.folder, &self.folder.list()?.checkpoints, &files)?;
-        state.replay(&self.folder, self.start, &files, Depth::Headers)?;
-        Ok(state.producers)
+        let how =
+            &mut Replay { depth: Depth::Headers, synced_end: self.end(), skipped: Vec::new(), advance: &mut |_| {} };
+        match state.replay(&self.folder, &files, how) {
+            Err(fault) if !fault.is_damage() => Err(fault),
+            _ => Ok(state.producers),
+        }
     }
 
-    /// Durably empties the log, and has it start at `start`.
+    /// Durably empties the log, forgets its epochs and producers, and has it start at `start`.
     pub fn restart_at(&mut self, start: Offset) -> Result<(), Fault> {
         assert!(start >= Offset(0), "a log cannot start at {start}");
         if self.segments.is_empty() && start == self.start {
             return Ok(());
         }
         let folder = Arc::clone(&self.folder);
-        folder.dir.change(|| {
-            let _alone = folder.cancel_reads_and_jobs();
-            if !self.forget_all().has_folder {
-                folder.create()?;
-            }
-            (self.start, self.has_folder) = (start, true);
-            folder.cut(None, |base| folder.remove(Kind::Segment, base), || folder.save_label(start))
-        })
+        folder.dir.with_room(|| self.create_folder())?;
+        let _alone = folder.cancel_reads_and_jobs();
+        folder.dir.change(|| self.empty_at(start, Epochs::default(), Producers::default()).map_err(Fault::for_good))
+    }
+
+    fn empty_at(&mut self, start: Offset, epochs: Epochs, producers: Producers) -> Result<(), Fault> {
+        let folder = Arc::clone(&self.folder);
+        self.forget_all();
+        (self.start, self.has_folder, self.synced) = (start, true, Synced::at(start));
+        (self.epochs, self.producers) = (epochs.clone(), producers.clone());
+        folder.state().damage.clear();
+        let new = Standing { start, floor: start, epochs, producers, ..Standing::default() };
+        folder.cut(None, |base| folder.remove(Kind::Segment, base), || folder.amend(|standing| *standing = new))
     }
 
     /// Frees the folder's name at once, and leaves the log empty. It is durable once the [`Removal`] has run.
@@ -122,14 +157,18 @@ impl Log {
         let folder = Arc::clone(&self.folder);
         folder.dir.change(|| {
             let _alone = folder.cancel_reads_and_jobs();
-            let path = files::move_away(folder.disk(), folder.dir.path(), &folder.topic, folder.id.index, suffix)?;
+            let rename = || files::move_away(folder.disk(), folder.dir.path(), &folder.topic, folder.id.index, suffix);
+            let path = folder.dir.with_room(rename).map_err(Fault::for_good)?;
+            folder.forget();
             Ok(Some((path, self.forget_all())))
         })
     }
 
     /// Makes this a new log in memory, and gives what it was.
     fn forget_all(&mut self) -> Log {
-        let new = Log::new(Arc::clone(&self.folder), Arc::clone(&self.config));
+        let (_, layout) = self.folder.take_changes();
+        let new = Log { layout, ..Log::new(Arc::clone(&self.folder), Arc::clone(&self.config)) };
+        new.count_unsaved();
         std::mem::replace(self, new)
     }
 }

@@ -2,40 +2,49 @@
 
 use std::sync::Arc;
 
-use highwater_common::Offset;
-
 use crate::checkpoint::Checkpoint;
 use crate::dir::ClosedLog;
 use crate::fault::Fault;
+use crate::flush::Synced;
+use crate::folder::Job;
 use crate::log::Log;
-use crate::read::{View, Wait};
-use crate::segment::Segment;
+use crate::read::Wait;
+use crate::segment::{Extent, Segment};
 
 /// Runs outside the log's lock. If the log is truncated, deleted or closed meanwhile, it writes nothing more.
 #[derive(Debug)]
 #[must_use = "a log hands out no further upkeep until this is run and finished"]
 pub struct Upkeep {
-    view: View,
-    job_generation: u64,
-    start: Offset,
+    job: Job,
+    read_generation: u64,
     unsaved: Vec<Segment>,
-    /// Whether an earlier checkpoint has made the folder and its label durable.
-    folder_is_saved: bool,
     checkpoint: Checkpoint,
+    /// Whether it is worth the ballast.
+    is_last: bool,
 }
 
 #[derive(Debug)]
 #[must_use = "it goes to Log::finish_upkeep"]
 pub struct UpkeepDone {
-    view: View,
-    job_generation: u64,
-    saved_bytes: Vec<u64>,
+    job: Job,
+    /// All of them are synced, whatever the outcome.
+    extents: Vec<Extent>,
+    outcome: Outcome,
+}
+
+#[derive(Debug)]
+enum Outcome {
+    Saved,
+    /// A trim or a swap has changed the segments that the checkpoint lists.
+    Outdated,
+    Full(Fault),
 }
 
 impl Log {
-    /// Worth asking after an append, a truncation, recovery, [`Self::expire`] and [`Self::finish_upkeep`].
+    /// Worth asking after an append, a truncation, recovery, [`Self::expire`], [`Self::roll`] and
+    /// [`Self::finish_upkeep`], and while the folder is [over its budget](crate::LogDir::is_over_budget).
     pub fn needs_upkeep(&self) -> bool {
-        self.upkeep_wanted && !self.upkeep_running
+        !self.upkeep_running && !self.upkeep_paused && (self.upkeep_wanted || self.folder.is_over_its_share())
     }
 
     /// One at a time. It uses memory only.
@@ -43,79 +52,108 @@ impl Log {
         if !self.needs_upkeep() {
             return None;
         }
+        self.settle_here();
         let upkeep = self.plan_upkeep();
         (self.upkeep_wanted, self.upkeep_running) = (false, upkeep.is_some());
         upkeep
     }
 
-    fn plan_upkeep(&self) -> Option<Upkeep> {
+    pub(crate) fn plan_upkeep(&self) -> Option<Upkeep> {
         let unsaved: Vec<_> = self.segments.iter().filter(|segment| !segment.is_saved()).cloned().collect();
         (!unsaved.is_empty()).then(|| Upkeep {
-            view: self.view(),
-            job_generation: self.folder.job_generation(),
-            start: self.start,
+            job: self.job(),
+            read_generation: self.folder.read_generation(),
             unsaved,
-            folder_is_saved: self.segments[0].saved_bytes > 0,
             checkpoint: Checkpoint {
                 segments: self.segments.iter().map(|segment| segment.extent).collect(),
                 epochs: self.epochs.clone(),
                 producers: self.producers.clone(),
             },
+            is_last: false,
         })
     }
 
     pub fn finish_upkeep(&mut self, done: UpkeepDone) {
-        if !Arc::ptr_eq(&done.view.folder, &self.folder) || done.job_generation != self.folder.job_generation() {
+        if !Arc::ptr_eq(&done.job.folder, &self.folder) || !done.job.is_current() {
             return;
         }
         self.upkeep_running = false;
+        done.extents.last().into_iter().for_each(|last| self.note_synced(last.next));
+        if !done.is_saved() {
+            (self.upkeep_wanted, self.upkeep_paused) = (true, matches!(done.outcome, Outcome::Full(_)));
+            return;
+        }
         let closed = self.segments.len() - usize::from(self.active.is_some());
-        for (nth, (segment, saved_bytes)) in self.segments.iter_mut().zip(done.saved_bytes).enumerate() {
-            segment.saved_bytes = saved_bytes;
+        for (nth, segment) in self.segments.iter_mut().enumerate() {
+            // One that has been swapped since is saved already, at its own size.
+            if !segment.is_saved()
+                && let Ok(found) = done.extents.binary_search_by_key(&segment.extent.base, |extent| extent.base)
+            {
+                segment.saved_bytes = done.extents[found].size;
+            }
             if nth < closed && segment.is_saved() {
                 segment.drop_live_index();
             }
         }
+        self.count_unsaved();
     }
 
     /// Makes all of the log durable, so that the next start scans none of it. That is no I/O if it is so already.
     pub fn close(&mut self) -> Result<ClosedLog, Fault> {
         drop(self.folder.cancel_jobs());
         (self.upkeep_wanted, self.upkeep_running, self.active) = (false, false, None);
-        let done = self.folder.dir.change(|| self.plan_upkeep().map(Upkeep::run).transpose())?;
-        done.into_iter().for_each(|done| self.finish_upkeep(done));
+        self.synced = Synced::at(self.synced.end);
+        while let Some(trim) = self.plan_trim() {
+            trim.run()?;
+        }
+        let run = |upkeep| Upkeep { is_last: true, ..upkeep }.run();
+        if let Some(done) = self.folder.dir.change(|| self.plan_upkeep().map(run).transpose())? {
+            if let Outcome::Full(fault) = done.outcome {
+                self.upkeep_wanted = true;
+                return Err(fault);
+            }
+            self.finish_upkeep(done);
+        }
         self.segments.iter().for_each(Segment::unload);
         Ok(ClosedLog { id: self.id(), start: self.start, end: self.end(), size_bytes: self.size_bytes() })
     }
 }
 
+impl UpkeepDone {
+    pub(crate) fn is_saved(&self) -> bool {
+        matches!(self.outcome, Outcome::Saved)
+    }
+}
+
 impl Upkeep {
+    /// A full disk is no error. The log asks again after its next [`Log::expire`].
     pub fn run(self) -> Result<UpkeepDone, Fault> {
-        if let Err(fault) = self.save() {
-            // A file may be gone because the job is cancelled. Otherwise the failure counts against the folder.
-            self.view.folder.change_for_job(self.job_generation, || Err(fault))?;
-        }
-        // A failed sync counts even for a cancelled job, since nobody else will hear of it.
-        self.view.folder.dir.change(|| Ok(()))?;
-        let saved_bytes = self.checkpoint.segments.iter().map(|extent| extent.size).collect();
-        Ok(UpkeepDone { view: self.view, job_generation: self.job_generation, saved_bytes })
+        let mut outcome = Outcome::Outdated;
+        let saved = self.save(&mut outcome);
+        self.job.conclude(saved)?;
+        Ok(UpkeepDone { job: self.job, extents: self.checkpoint.segments, outcome })
     }
 
-    fn save(&self) -> Result<(), Fault> {
-        let (folder, generation) = (&*self.view.folder, self.job_generation);
-        let unsaved = || self.unsaved.iter().take_while(|_| folder.job_generation() == generation);
-        for segment in unsaved() {
-            folder.sync_segment(segment.extent.base, &*segment.file(folder, Wait::Yes)?)?;
+    fn save(&self, outcome: &mut Outcome) -> Result<(), Fault> {
+        let (job, folder) = (&self.job, &self.job.folder);
+        job.sync(&self.unsaved, self.unsaved.iter().any(|segment| segment.saved_bytes == 0))?;
+        for segment in self.unsaved.iter().take_while(|_| job.is_current() && job.has_current_layout()) {
+            let index = segment.index(folder, self.read_generation, Wait::Yes)?;
+            job.change(|| if segment.is_retired() { Ok(()) } else { segment.save_index(folder, &index) })?;
         }
-        if !self.folder_is_saved {
-            folder.change_for_job(generation, || folder.save_label(self.start))?;
-        } else if self.unsaved.iter().any(|segment| segment.saved_bytes == 0) {
-            folder.change_for_job(generation, || folder.sync())?;
-        }
-        for segment in unsaved() {
-            let index = segment.index(folder, self.view.generation, Wait::Yes)?;
-            folder.change_for_job(generation, || segment.save_index(folder, &index))?;
-        }
-        folder.change_for_job(generation, || self.checkpoint.save(folder))
+        job.change(|| {
+            let save = || self.checkpoint.save(folder);
+            if job.has_current_layout() {
+                *outcome = match if self.is_last {
+                    folder.dir.with_room(save)
+                } else {
+                    folder.dir.check_room_for_records().and_then(|()| save())
+                } {
+                    Err(fault) if fault.is_full() => Outcome::Full(fault),
+                    saved => saved.map(|()| Outcome::Saved)?,
+                };
+            }
+            Ok(())
+        })
     }
 }

@@ -84,7 +84,11 @@ impl World {
         for _ in 0..STEPS {
             if let Err(error) = self.step() {
                 assert!(self.trouble.is_some(), "a healthy disk gave: {error}");
-                assert!(self.node.stop_cleanly().is_err(), "the stop is clean after: {error}");
+                if self.trouble == Some(Trouble::WriteError) {
+                    assert_eq!(self.node.dir.fault(), None, "a full disk has failed the folder");
+                } else if !error.is::<ReadError>() || self.node.disk.is_down() {
+                    assert!(self.node.stop_cleanly().is_err(), "the stop is clean after: {error}");
+                }
                 self.reopen(false);
             }
         }

@@ -89,14 +89,3 @@ fn an_unknown_epoch_ends_where_the_greatest_below_it_does() {
     log.truncate_to(Offset(5)).unwrap();
     assert_eq!(log.end_of_epoch(LeaderEpoch(9)), ends(2, 4));
 }
-
-#[test]
-fn a_damaged_header_fails_the_read_and_rules_out_a_clean_stop() {
-    let mut node = Node::stopped_with_batches(3);
-    node.reopen();
-    node.disk.flip_byte(&file(Kind::Segment, 0), BATCH as u64 + 7).unwrap();
-    let Err(ReadError::Fault(fault)) = node.resolve(2, 6, 100, Wait::Yes) else { panic!("the read succeeded") };
-    assert_eq!(fault.path, file(Kind::Segment, 0));
-    assert!(fault.problem.starts_with("at position 77"), "{fault}");
-    assert_eq!(node.stop_cleanly(), Err(fault));
-}

@@ -72,11 +72,14 @@ fn a_log_that_lost_records_after_a_clean_stop_is_unclean() {
 }
 
 #[test]
-fn segments_after_a_gap_are_set_aside() {
-    assert_eq!(outcome(&after(|disk| disk.shorten(&file(Kind::Segment, 8), 100))), (false, 10, 1));
-    assert_eq!(outcome(&after(|disk| disk.shorten(&file(Kind::Segment, 8), 0))), (false, 8, 1));
-    assert_eq!(outcome(&after(|disk| disk.remove_file(&file(Kind::Segment, 8)))), (false, 8, 1));
-    assert_eq!(outcome(&after(|disk| disk.remove_file(&file(Kind::Segment, 0)))), (false, 0, 2));
+fn segments_after_a_gap_that_no_checkpoint_covers_are_set_aside() {
+    let after = |harm: fn(&SimDisk) -> std::io::Result<()>| {
+        outcome(&after(|disk| disk.remove_file(&file(Kind::Checkpoint, 24)).and_then(|()| harm(disk))))
+    };
+    assert_eq!(after(|disk| disk.shorten(&file(Kind::Segment, 8), 100)), (false, 10, 1));
+    assert_eq!(after(|disk| disk.shorten(&file(Kind::Segment, 8), 0)), (false, 8, 1));
+    assert_eq!(after(|disk| disk.remove_file(&file(Kind::Segment, 8))), (false, 8, 1));
+    assert_eq!(after(|disk| disk.remove_file(&file(Kind::Segment, 0))), (false, 0, 2));
 }
 
 #[test]
@@ -117,11 +120,14 @@ fn a_shortened_log_does_not_believe_its_old_side_files_once_it_has_grown_again()
 
 #[test]
 fn missing_and_damaged_side_files_are_rebuilt() {
-    for path in [file(Kind::Index, 8), file(Kind::Checkpoint, 24)] {
-        let original = read_whole(&Node::stopped_with_batches(12).disk, &path).unwrap();
-        for mut node in [after(|disk| disk.remove_file(&path)), after(|disk| disk.flip_byte(&path, 12))] {
-            node.log.close().unwrap();
-            assert_eq!(read_whole(&node.disk, &path).unwrap(), original);
+    let (index, checkpoint) = (file(Kind::Index, 8), file(Kind::Checkpoint, 24));
+    let original = read_whole(&Node::stopped_with_batches(12).disk, &index).unwrap();
+    for path in [&index, &checkpoint] {
+        for mut node in [after(|disk| disk.remove_file(path)), after(|disk| disk.flip_byte(path, 12))] {
+            node.stop_cleanly().unwrap();
+            assert_eq!(read_whole(&node.disk, &index).unwrap(), original);
+            node.reopen();
+            assert_eq!((outcome(&node), node.dir.unsaved_bytes()), ((true, 24, 0), 0));
         }
     }
 }

@@ -1,10 +1,13 @@
 //! One partition's folder, as a log shares it with the reads and jobs that run outside its lock.
 //!
 //! Two counters tell those that the log has changed under them. Each is raised before any file changes, so whoever
-//! finds it unchanged after an I/O knows that the I/O saw the log it was planned on.
+//! finds it unchanged after an I/O knows that the I/O saw the log it was planned on. A trim or a swap raises
+//! neither: it keeps the old files open for whoever still has their segments.
+
+mod job;
 
 use std::io::{ErrorKind, IoSlice};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
@@ -13,16 +16,23 @@ use highwater_common::disk::{Disk, File};
 use highwater_common::{Offset, PartitionId};
 use parking_lot::{Mutex, MutexGuard};
 
+pub(crate) use self::job::Job;
+use crate::damage::Damage;
 use crate::dir::LogDir;
 use crate::fault::{Fault, OrFault};
-use crate::files::{self, CUTTING_FILE, Kind, LABEL, LABEL_FILE, Label, Listing};
+use crate::files::{self, ASIDE_SUFFIX, CUTTING_FILE, Kind, LABEL, LABEL_FILE, Listing};
+use crate::label::{Label, Standing};
 use crate::segment::Extent;
+use crate::swap::{Change, Swap};
 
 #[derive(Debug)]
 pub(crate) struct Folder {
     pub dir: LogDir,
     pub id: PartitionId,
     pub topic: Arc<str>,
+    /// The log's share of the data folder's budget.
+    pub unsaved_bytes: AtomicU64,
+    state: Mutex<State>,
     index_interval_bytes: AtomicU32,
     read_generation: AtomicU64,
     job_generation: AtomicU64,
@@ -32,12 +42,28 @@ pub(crate) struct Folder {
     syncing: Mutex<()>,
 }
 
+/// What jobs and reads change. It is never locked across I/O.
+#[derive(Debug, Default)]
+pub(crate) struct State {
+    /// As the label has it.
+    pub standing: Standing,
+    /// Whether the label and the folder's own name outlast a power cut.
+    pub is_durable: bool,
+    pub damage: Vec<Damage>,
+    pub repairs: u64,
+    /// What the log has yet to take in, and how many such changes there have ever been.
+    changes: Vec<Change>,
+    layout: u64,
+}
+
 impl Folder {
-    pub fn new(dir: LogDir, id: PartitionId, topic: Arc<str>) -> Self {
+    pub fn new(dir: LogDir, id: PartitionId, topic: Arc<str>, standing: Standing) -> Self {
         Self {
             dir,
             id,
             topic,
+            unsaved_bytes: AtomicU64::new(0),
+            state: Mutex::new(State { standing, ..State::default() }),
             index_interval_bytes: AtomicU32::new(0),
             read_generation: AtomicU64::new(0),
             job_generation: AtomicU64::new(0),
@@ -66,6 +92,37 @@ impl Folder {
         self.index_interval_bytes.store(bytes, Relaxed);
     }
 
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock()
+    }
+
+    pub fn has_gaps(&self) -> bool {
+        self.state().standing.has_gaps
+    }
+
+    pub fn undone_swap(&self) -> Option<Box<Swap>> {
+        self.state().standing.swap.clone()
+    }
+
+    pub fn post(&self, change: Change) {
+        let mut state = self.state();
+        if let Change::Trimmed { floor } = change {
+            state.damage.retain(|damage| damage.segment >= floor);
+        }
+        state.changes.push(change);
+        state.layout += 1;
+    }
+
+    pub fn take_changes(&self) -> (Vec<Change>, u64) {
+        let mut state = self.state();
+        (std::mem::take(&mut state.changes), state.layout)
+    }
+
+    /// For a log that no longer has a folder.
+    pub fn forget(&self) {
+        *self.state() = State::default();
+    }
+
     pub fn read_generation(&self) -> u64 {
         self.read_generation.load(SeqCst)
     }
@@ -85,10 +142,9 @@ impl Folder {
         self.cancel_jobs()
     }
 
-    /// Makes a change for a job, unless the job has been cancelled.
-    pub fn change_for_job(&self, generation: u64, run: impl FnOnce() -> Result<(), Fault>) -> Result<(), Fault> {
-        let _alone = self.changing.lock();
-        if self.job_generation() == generation { self.dir.change(run) } else { Ok(()) }
+    /// Waits until no job is changing a file, and keeps it so.
+    pub fn hold_jobs(&self) -> MutexGuard<'_, ()> {
+        self.changing.lock()
     }
 
     /// Makes a change for a read, unless the read has been cancelled or would have to wait its turn.
@@ -106,23 +162,44 @@ impl Folder {
             return Err(Fault::new(path, ErrorKind::AlreadyExists, "a new log cannot start here: the name is taken"));
         }
         disk.create_folder(&path).or_fault("create", &path)?;
-        self.write_unsynced(&path.join(LABEL_FILE), &LABEL.seal(&self.label(Offset(0))))
+        let label = path.join(LABEL_FILE);
+        let written =
+            disk.create(&label).and_then(|file| file.write_at(0, &mut [IoSlice::new(&self.seal(Standing::default()))]));
+        match written.or_fault("write", &label) {
+            Err(fault) if fault.is_full() => disk.remove_folder(&path).or_fault("remove", &path).and(Err(fault)),
+            written => written,
+        }
     }
 
-    pub fn write_unsynced(&self, path: &Path, bytes: &[u8]) -> Result<(), Fault> {
-        let file = self.disk().create(path).or_fault("create", path)?;
-        file.write_at(0, &mut [IoSlice::new(bytes)]).or_fault("write", path)
+    fn seal(&self, standing: Standing) -> Vec<u8> {
+        LABEL.seal(&Label { id: self.id, topic: self.topic.to_string(), standing })
     }
 
-    fn label(&self, start: Offset) -> Label {
-        Label { id: self.id, topic: self.topic.to_string(), start }
+    /// Changes the label, and makes it, the folder and every name in it durable. The caller keeps jobs out.
+    pub fn amend(&self, change: impl FnOnce(&mut Standing)) -> Result<(), Fault> {
+        let mut standing = self.state().standing.clone();
+        change(&mut standing);
+        let (path, bytes) = (self.path().join(LABEL_FILE), self.seal(standing.clone()));
+        self.dir.with_room(|| self.dir.replace(&path, &bytes))?;
+        if !self.state().is_durable {
+            self.dir.sync()?;
+        }
+        let mut state = self.state();
+        (state.standing, state.is_durable) = (standing, true);
+        Ok(())
     }
 
-    /// Makes the label, the folder and every name in it durable.
-    pub fn save_label(&self, start: Offset) -> Result<(), Fault> {
+    /// Makes every name in the folder durable, and the first time also the label and the folder. It needs no room.
+    pub fn sync_names(&self) -> Result<(), Fault> {
+        if self.state().is_durable {
+            return self.sync();
+        }
         let path = self.path().join(LABEL_FILE);
-        LABEL.write(self.disk(), &path, &self.label(start)).or_fault("write", &path)?;
-        self.dir.sync()
+        self.disk().open(&path).or_fault("open", &path)?.sync().or_sync_fault(&path)?;
+        self.sync()?;
+        self.dir.sync()?;
+        self.state().is_durable = true;
+        Ok(())
     }
 
     pub fn list(&self) -> Result<Listing, Fault> {
@@ -138,14 +215,34 @@ impl Folder {
         files::remove_if_there(self.disk(), &self.path_of(kind, offset))
     }
 
+    /// The label must have this floor durably. Whatever a crash brings back is then garbage again.
+    pub fn remove_below(&self, floor: Offset, listing: &Listing) -> Result<(), Fault> {
+        let below = |names: &[Offset], kind, limit| {
+            names.iter().filter(|&&name| name < limit).try_for_each(|&name| self.remove(kind, name))
+        };
+        below(&listing.segments, Kind::Segment, floor)?;
+        below(&listing.indexes, Kind::Index, floor)?;
+        below(&listing.checkpoints, Kind::Checkpoint, floor + 1)
+    }
+
+    pub fn aside_path(&self, base: Offset) -> Result<PathBuf, Fault> {
+        files::free_path(self.disk(), &self.path(), &Kind::Segment.name(base), ASIDE_SUFFIX)
+    }
+
+    pub fn move_aside(&self, base: Offset) -> Result<PathBuf, Fault> {
+        let (from, to) = (self.path_of(Kind::Segment, base), self.aside_path(base)?);
+        self.dir.with_room(|| self.disk().rename(&from, &to).or_fault("rename", &from))?;
+        Ok(to)
+    }
+
     pub fn sync(&self) -> Result<(), Fault> {
         let path = self.path();
-        self.disk().sync_folder(&path).or_fault("sync", &path)
+        self.disk().sync_folder(&path).or_sync_fault(&path)
     }
 
     pub fn sync_segment(&self, base: Offset, file: &dyn File) -> Result<(), Fault> {
         let _alone = self.syncing.lock();
-        self.dir.change(|| file.sync().or_fault("sync", &self.path_of(Kind::Segment, base)))
+        self.dir.change(|| file.sync().or_sync_fault(&self.path_of(Kind::Segment, base)))
     }
 
     /// Durably ends the log with `last`, or empties it, and then runs `finish`. Later segments go to `dispose`.
@@ -158,7 +255,7 @@ impl Folder {
         let (path, listing) = (self.path(), self.list()?);
         // A process that is killed here leaves a cut that shows and is not durable. The mark has the next one finish it.
         let mark = path.join(CUTTING_FILE);
-        self.disk().create(&mark).or_fault("create", &mark)?;
+        self.dir.with_room(|| self.disk().create(&mark).or_fault("create", &mark))?;
 
         // Side files go first, or they could outlive what they describe and be believed once the log has grown again.
         for &end in listing.checkpoints.iter().filter(|&&end| last.is_none_or(|last| end > last.next)) {
