@@ -179,6 +179,7 @@ impl Node {
     pub fn read_failed(&self, error: ReadError) -> ResponseError {
         match error {
             ReadError::Fault(fault) => self.disk_failed(&fault),
+            ReadError::Damaged(_) => ResponseError::KafkaStorageError,
             // Only a follower truncates, so leadership has moved.
             ReadError::Truncated | ReadError::WouldWait => ResponseError::NotLeaderOrFollower,
         }

@@ -90,7 +90,10 @@ impl Found {
     pub fn recover(mut self, config: Arc<TopicConfig>, stop: Stop, advance: &mut dyn FnMut(u64)) -> Result<Log, Fault> {
         let (folder, distrust_cache) = (Arc::clone(&self.folder), stop == Stop::AfterFault);
         folder.set_index_interval_bytes(config.index_interval_bytes);
-        if stop != Stop::Clean && folder.state().standing.is_amended() {
+        if distrust_cache && !folder.state().is_durable {
+            // The label's own sync may be what failed, and another would prove nothing.
+            folder.amend(|_| {})?;
+        } else if stop != Stop::Clean && folder.state().standing.is_amended() {
             // A killed process may have left a label that shows and is not durable.
             folder.sync_names()?;
         }
