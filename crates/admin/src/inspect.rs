@@ -9,10 +9,11 @@ use highwater_coordinator::GroupInsight;
 use highwater_net::ControllerClient;
 
 use crate::Memory;
+use crate::metrics::Measure;
 use crate::report::{Checksum, Holdings, LocalReplica, Node};
 
 /// A view of one process, from before its roles have started. An error says, for people, why there is no answer.
-pub trait Inspect: Send + Sync + 'static {
+pub trait Inspect: Measure + Send + Sync + 'static {
     fn node(&self) -> Node;
 
     /// The controllers, as this node is configured to find them.

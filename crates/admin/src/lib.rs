@@ -5,11 +5,13 @@
 
 mod client;
 mod error;
+pub mod events;
 mod groups;
 mod health;
 mod inspect;
 mod kafka;
 mod memory;
+pub mod metrics;
 mod peers;
 pub mod report;
 mod reporter;

@@ -9,4 +9,5 @@ use parking_lot::Mutex;
 pub struct Memory {
     /// The voters' admin listeners, which only an active controller tells.
     pub(crate) controllers: Mutex<BTreeMap<NodeId, Option<Address>>>,
+    pub(crate) lags: tokio::sync::Mutex<crate::metrics::Lags>,
 }

@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use highwater_common::config::{NodeConfig, Voter};
 use highwater_common::disk::{Disk, OsDisk};
+use highwater_common::events::Timeline;
 use highwater_common::metadata::Image;
 use highwater_common::{Address, ClusterId, DirectoryId};
 use highwater_net::Bound;
+use prometheus::proto::MetricFamily;
 use tokio::sync::{Notify, watch};
 
 use crate::quorum::{self, LocalStatus, Quorum, VoterId};
@@ -36,6 +38,7 @@ pub enum StartError {
 pub struct Controller {
     address: Address,
     quorum: Arc<Quorum>,
+    service: Arc<Service>,
     stopping: Arc<Notify>,
     /// The fault, if there was one. Its sender is dropped once everything has stopped.
     fault: watch::Receiver<Option<String>>,
@@ -48,8 +51,9 @@ impl Controller {
         cluster: ClusterId,
         directory: DirectoryId,
         admin: Option<Address>,
+        timeline: Arc<dyn Timeline>,
     ) -> Result<Self, StartError> {
-        Self::start_on(Arc::new(OsDisk), &node, cluster, directory, admin).await
+        Self::start_on(Arc::new(OsDisk), &node, cluster, directory, admin, timeline).await
     }
 
     pub(crate) async fn start_on(
@@ -58,6 +62,7 @@ impl Controller {
         cluster: ClusterId,
         directory: DirectoryId,
         admin: Option<Address>,
+        timeline: Arc<dyn Timeline>,
     ) -> Result<Self, StartError> {
         let config = node.controller.clone().ok_or(StartError::NotAController)?;
         let wanted = config.listener.address.clone();
@@ -80,15 +85,17 @@ impl Controller {
             admin,
             listed,
             snapshot_after_bytes: config.snapshot_after_bytes,
+            timeline,
         };
         let quorum = Arc::new(quorum::blocking(|| Quorum::open(options)).await.map_err(StartError::Storage)?);
         let listener = bound.listen().map_err(cannot_listen)?;
 
         let (report, fault) = watch::channel(None);
-        let controller = Self { address, quorum: quorum.clone(), stopping: Arc::default(), fault };
+        let service = Arc::new(Service::new(quorum.clone(), config));
+        let controller =
+            Self { address, quorum: quorum.clone(), service: service.clone(), stopping: Arc::default(), fault };
         let stopping = controller.stopping.clone();
         tokio::spawn(async move {
-            let service = Arc::new(Service::new(quorum.clone(), config));
             let fault = tokio::select! {
                 Err(fault) = quorum.run() => Some(fault.to_string()),
                 Err(fault) = service.decide_when_elected() => Some(fault.to_string()),
@@ -123,6 +130,11 @@ impl Controller {
 
     pub fn status(&self) -> LocalStatus {
         self.quorum.local_status()
+    }
+
+    /// The quorum's series. It waits for no disk and no other node.
+    pub fn metrics(&self) -> Vec<MetricFamily> {
+        crate::metrics::gather(&self.quorum, self.service.observers())
     }
 
     /// Waits for a fault, after which the controller has stopped and the process must too. After a plain

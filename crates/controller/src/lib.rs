@@ -7,6 +7,7 @@
 
 mod controller;
 pub mod decide;
+mod metrics;
 mod quorum;
 mod service;
 #[cfg(test)]

@@ -12,7 +12,7 @@ use rand::Rng;
 use rand_chacha::ChaCha8Rng;
 use uuid::Uuid;
 
-use crate::insight::History;
+use crate::insight::{History, Rebalanced};
 use crate::limits::{MAX_STRING_BYTES, RECORD_OVERHEAD};
 use crate::message::Response;
 use crate::records::{Identity, Key, Value};
@@ -51,6 +51,8 @@ pub struct Effects {
     /// Keys and values to append as one batch; a missing value is a tombstone. Unless empty, they are the next write.
     pub records: Vec<(Bytes, Option<Bytes>)>,
     pub replies: Vec<Reply>,
+    /// The rebalances that have ended.
+    pub rebalances: Vec<Rebalanced>,
 }
 
 #[derive(Debug)]

@@ -54,6 +54,14 @@ impl Group {
         }
     }
 
+    pub fn member_count(&self) -> usize {
+        match &self.membership {
+            Membership::Absent => 0,
+            Membership::Classic(group) => group.member_count(),
+            Membership::Consumer(group) => group.member_count(),
+        }
+    }
+
     /// Sees to it that `ticket` is answered, now or later, unless it refuses. A refusal has changed nothing.
     pub fn handle(&mut self, cx: &mut Context, caller: &Caller, ticket: Ticket, request: &Request) -> Outcome {
         let (id, version) = (GroupId(cx.group_id.clone()), caller.version);
@@ -190,7 +198,9 @@ impl Group {
             Membership::Classic(group) => group.check_commit(cx, request),
             Membership::Consumer(group) => group.check_commit(request, version),
         };
+        let written = cx.output.bytes;
         let response = self.offsets.commit(cx, request, allowed);
+        cx.history.commits += u64::from(cx.output.bytes > written);
         if !self.exists() && !self.offsets.is_empty() {
             self.membership = Membership::Classic(Box::default());
         }

@@ -93,12 +93,37 @@ pub struct Rebalance {
     pub finished: bool,
 }
 
-/// A group's latest rebalances.
+/// A rebalance that has just ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rebalanced {
+    pub group: String,
+    pub members: usize,
+    pub rebalance: Rebalance,
+}
+
+/// What the metrics say of a group.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct GroupFigures {
+    pub id: String,
+    pub members: usize,
+    /// Requests that stored offsets, since this coordinator took over.
+    pub commits: u64,
+    /// Those that have begun, since this coordinator took over.
+    pub rebalances: u64,
+    /// Each topic, and the committed offset of each partition, in order.
+    pub offsets: Vec<(String, Vec<(i32, Offset)>)>,
+}
+
+/// A group's latest rebalances, and its counts.
 #[derive(Default)]
 pub(crate) struct History {
     rebalances: VecDeque<Rebalance>,
     /// When the last one began, while it lasts.
     running_since: Option<Instant>,
+    pub begun: u64,
+    pub commits: u64,
+    /// The last one that ended, until the shard has told of it.
+    pub untold: Option<Rebalance>,
 }
 
 impl History {
@@ -112,11 +137,13 @@ impl History {
         }
         self.rebalances.push_back(Rebalance { started: now.wall, cause, duration: Duration::ZERO, finished: false });
         self.running_since = Some(now.instant);
+        self.begun += 1;
     }
 
     pub fn end(&mut self, now: Now) {
         if let (Some(since), Some(last)) = (self.running_since.take(), self.rebalances.back_mut()) {
             (last.duration, last.finished) = (now.instant.saturating_duration_since(since), true);
+            self.untold = Some(last.clone());
         }
     }
 

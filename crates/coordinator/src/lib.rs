@@ -21,7 +21,9 @@ mod shard;
 mod tests;
 
 pub use context::{Caller, Effects, Now, Reply, Ticket, WriteId};
-pub use insight::{GroupInsight, GroupProtocol, MemberInsight, OffsetInsight, OffsetSample, Rebalance};
+pub use insight::{
+    GroupFigures, GroupInsight, GroupProtocol, MemberInsight, OffsetInsight, OffsetSample, Rebalance, Rebalanced,
+};
 pub use load::Loader;
 pub use message::{Failure, Request, Response, merge_offset_fetch, split_offset_fetch};
 pub use records::RecordError;

@@ -232,6 +232,16 @@ impl Offsets {
         topics.flat_map(|(topic, partitions)| partitions.iter().map(move |(index, entry)| (topic, *index, entry)))
     }
 
+    pub fn figures(&self, image: &Image) -> Vec<(String, Vec<(i32, Offset)>)> {
+        let topics = self.topics.iter().filter_map(|(topic, partitions)| {
+            // A client may commit -1, which stands for no offset.
+            let current = partitions.iter().filter(|(_, it)| it.commit.offset >= 0 && !it.outlived_its_topic(image));
+            let offsets = Vec::from_iter(current.map(|(index, entry)| (*index, Offset(entry.commit.offset))));
+            (!offsets.is_empty()).then(|| (topic.to_string(), offsets))
+        });
+        topics.collect()
+    }
+
     pub fn insight(&self, image: &Image) -> Vec<OffsetInsight> {
         let current = self.entries().filter(|(_, _, entry)| !entry.outlived_its_topic(image));
         let insights = current.map(|(topic, partition, entry)| OffsetInsight {

@@ -15,7 +15,7 @@ use rand_chacha::ChaCha8Rng;
 
 use crate::context::{Caller, Context, Effects, GROUPS_LAST_WRITE, Now, Output, Reply, Ticket, WriteId, owned};
 use crate::group::Group;
-use crate::insight::{GroupInsight, History};
+use crate::insight::{GroupFigures, GroupInsight, History, Rebalanced};
 use crate::limits::{MAX_GROUPS_IN_SHARD, TICK_BYTES, TICK_GROUPS};
 use crate::message::{Request, Response};
 
@@ -138,6 +138,19 @@ impl Shard {
         slot.group.insight(image, slot.history.as_of(now))
     }
 
+    /// The figures of the first groups, until they hold about `room` groups and offsets, and how many groups are left.
+    pub fn figures(&self, image: &Image, mut room: usize) -> (Vec<GroupFigures>, usize) {
+        let figures = Vec::from_iter(self.groups.values().map_while(|slot| {
+            room = room.checked_sub(1)?;
+            let offsets = slot.group.offsets.figures(image);
+            room = room.saturating_sub(offsets.iter().map(|(_, partitions)| partitions.len()).sum());
+            let (members, History { commits, begun, .. }) = (slot.group.member_count(), &slot.history);
+            Some(GroupFigures { id: slot.id.to_string(), members, commits: *commits, rebalances: *begun, offsets })
+        }));
+        let left = self.groups.len() - figures.len();
+        (figures, left)
+    }
+
     /// The ids of the shard's groups, in order.
     pub fn group_ids(&self) -> impl Iterator<Item = &str> {
         self.groups.keys().map(StrBytes::as_str)
@@ -172,6 +185,10 @@ impl Shard {
         let (config, random) = (&self.config, &mut self.random);
         act(group, &mut Context { now, image, config, group_id, history, random, output, wake_at });
 
+        if let Some(rebalance) = history.untold.take() {
+            let (members, group) = (group.member_count(), group_id.to_string());
+            output.effects.rebalances.push(Rebalanced { group, members, rebalance });
+        }
         if output.effects.records.len() > records {
             *last_write = self.last_write + 1;
         }

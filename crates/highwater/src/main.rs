@@ -8,6 +8,7 @@ mod confirm;
 mod dev;
 mod drill;
 mod group;
+mod logging;
 mod node;
 mod output;
 mod quorum;
@@ -16,14 +17,11 @@ mod signals;
 mod target;
 mod topic;
 
-use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 use highwater_common::ClusterId;
-use highwater_controller::QUIET_DEPENDENCIES;
-use tracing_subscriber::EnvFilter;
 
 use crate::args::Usage;
 use crate::output::{ClosedPipe, Output};
@@ -37,6 +35,10 @@ struct Cli {
     /// Print results as JSON, a line for each
     #[arg(long, global = true, display_order = 100)]
     json: bool,
+    /// How logs are written to standard error
+    #[arg(long, global = true, display_order = 101, value_name = "FORMAT", value_enum, ignore_case = true)]
+    #[arg(env = "HIGHWATER_LOG_FORMAT", hide_env_values = true, default_value = "text")]
+    log_format: logging::Format,
 }
 
 #[derive(Subcommand)]
@@ -63,6 +65,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
+    let log_format = cli.log_format;
     // Tokio would catch the panic of a task, and leave a node running without it.
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
@@ -73,14 +76,17 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<ClosedPipe>() => ExitCode::SUCCESS,
         Err(error) => {
-            output::say(format!("error: {error:#}"));
+            match log_format {
+                logging::Format::Json if tracing::dispatcher::has_been_set() => tracing::error!("{error:#}"),
+                _ => output::say(format!("error: {error:#}")),
+            }
             ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
         }
     }
 }
 
-fn run(Cli { command, json }: Cli) -> Result<()> {
-    start_logging(if matches!(command, Command::Server(_)) { "info" } else { "warn" })?;
+fn run(Cli { command, json, log_format }: Cli) -> Result<()> {
+    logging::start(log_format, matches!(command, Command::Server(_)))?;
     let out = Output { json };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
@@ -102,17 +108,4 @@ fn run(Cli { command, json }: Cli) -> Result<()> {
     // A read of standard input, or a name lookup, cannot be cancelled and would hold up the exit.
     runtime.shutdown_background();
     outcome
-}
-
-fn start_logging(level: &str) -> Result<(), Usage> {
-    let chosen = std::env::var("HIGHWATER_LOG").unwrap_or_default();
-    // Of two directives for one target, the later counts.
-    let filter = EnvFilter::builder().parse(format!("{level},{QUIET_DEPENDENCIES},{chosen}")).map_err(|_| {
-        Usage(format!("HIGHWATER_LOG is {chosen:?}; expected a level or TARGET=LEVEL, such as info,openraft=debug"))
-    })?;
-    let colours = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).with_ansi(colours);
-    // Reporting a failed write to standard error on standard error would panic.
-    logger.with_target(!chosen.is_empty()).log_internal_errors(false).init();
-    Ok(())
 }

@@ -66,7 +66,7 @@ pub fn json(value: &impl Serialize) -> String {
 }
 
 /// Control characters, and those that reorder text.
-fn steers(c: char) -> bool {
+pub fn steers(c: char) -> bool {
     c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 

@@ -25,7 +25,14 @@ pub use self::server::serve;
 use crate::Inspect;
 
 fn all<I: Inspect>() -> Routes<I> {
-    routes![openapi::<I>].and(probes::all()).and(node::all()).and(cluster::all()).and(topics::all()).and(groups::all())
+    routes![openapi::<I>]
+        .and(probes::all())
+        .and(node::all())
+        .and(cluster::all())
+        .and(topics::all())
+        .and(groups::all())
+        .and(crate::events::routes())
+        .and(crate::metrics::routes())
 }
 
 /// Makes [`Routes`] of handlers that have a `#[utoipa::path]`.

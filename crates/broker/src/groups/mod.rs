@@ -3,6 +3,7 @@
 //! What groups do is `highwater_coordinator`'s business. This module loads its shards, writes their records, and holds
 //! their replies until those records are committed.
 
+mod figures;
 mod load;
 mod task;
 
@@ -11,7 +12,7 @@ use std::sync::Arc;
 
 use highwater_common::LeaderEpoch;
 use highwater_common::metadata::OFFSETS_TOPIC;
-use highwater_coordinator::{Caller, GroupInsight, Request, Response, partition_for};
+use highwater_coordinator::{Caller, GroupFigures, GroupInsight, Request, Response, partition_for};
 use kafka_protocol::ResponseError;
 use parking_lot::RwLock;
 use tokio::sync::{mpsc, oneshot};
@@ -28,6 +29,7 @@ type Answer<T> = oneshot::Sender<Result<T, ResponseError>>;
 enum Message {
     Request(Caller, Box<Request>, Answer<Response>),
     Inspect(String, Answer<Option<GroupInsight>>),
+    Figures(usize, Answer<(Vec<GroupFigures>, usize)>),
 }
 
 impl Message {
@@ -35,6 +37,7 @@ impl Message {
         match self {
             Self::Request(.., answer) => drop(answer.send(Err(error))),
             Self::Inspect(_, answer) => drop(answer.send(Err(error))),
+            Self::Figures(_, answer) => drop(answer.send(Err(error))),
         }
     }
 }

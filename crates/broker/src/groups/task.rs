@@ -12,7 +12,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::sleep_until;
 use tracing::{debug, error};
 
-use super::{Answer, Message, load};
+use super::{Answer, Message, figures, load};
 use crate::core::Outcome;
 use crate::hosted::Hosted;
 use crate::node::Node;
@@ -189,6 +189,7 @@ impl<'a> Serving<'a> {
                 Message::Inspect(group, answer) => {
                     drop(answer.send(Ok(self.shard.inspect(&group, now, &node.image.read()))))
                 }
+                Message::Figures(room, answer) => drop(answer.send(Ok(self.shard.figures(&node.image.read(), room)))),
                 // Refusing these up front keeps their groups' offsets readable meanwhile.
                 Message::Request(_, request, answer) if !can_commit && changes_offsets(&request) => {
                     let _ = answer.send(Err(ResponseError::CoordinatorNotAvailable));
@@ -212,7 +213,8 @@ impl<'a> Serving<'a> {
         self.release(now.instant)
     }
 
-    fn carry_out(&mut self, now: Now, Effects { records, replies }: Effects) -> Result<(), Ended> {
+    fn carry_out(&mut self, now: Now, Effects { records, replies, rebalances }: Effects) -> Result<(), Ended> {
+        rebalances.into_iter().for_each(|ended| self.partition.node.timeline.record(figures::event(now.wall, ended)));
         self.last_write += WriteId::from(!records.is_empty());
         records.iter().for_each(|(key, value)| self.batch.push(now.wall, Some(key), value.as_deref(), &[]));
         let deadline = now.instant + self.partition.node.config.groups.commit_timeout;

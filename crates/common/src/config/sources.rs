@@ -106,7 +106,7 @@ impl Sources {
         for (name, value) in variables {
             let name = name.to_string_lossy();
             let Some(rest) = name.strip_prefix(VARIABLE_PREFIX) else { continue };
-            if matches!(rest, "BIN" | "LOG") || is_service_link(rest, &value.to_string_lossy()) {
+            if matches!(rest, "BIN" | "LOG" | "LOG_FORMAT") || is_service_link(rest, &value.to_string_lossy()) {
                 continue;
             }
             let origin = Origin::Variable(name.to_string());

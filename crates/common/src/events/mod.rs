@@ -1,10 +1,7 @@
 //! What has happened in a cluster, as an operator is told of it. Whoever keeps the events is behind [`Timeline`].
 
-mod journal;
-
 use serde::{Deserialize, Serialize};
 
-pub use self::journal::Journal;
 use crate::metadata::{Commit, Image};
 use crate::{NodeId, Timestamp};
 
@@ -51,11 +48,21 @@ pub enum Subject {
 
 /// Where a node's events go. It is called under locks and on network threads, so it never waits for a disk.
 pub trait Timeline: Send + Sync {
-    /// Takes what only this node has seen.
+    /// Takes what only this node has seen, and logs it.
     fn record(&self, event: Event);
+
+    /// Takes what several nodes see, each by its own clock. They all give it the same `name`, which nothing else has.
+    fn witness(&self, _name: u64, event: Event) {
+        self.record(event);
+    }
 
     /// Takes a commit that is about to be applied to `image`. Both roles of a node bring it, and a restart replays it.
     fn observe(&self, image: &Image, commit: &Commit);
+
+    /// Takes a commit that this node has just decided, and logs it. Following and replaying are not news.
+    fn announce(&self, image: &Image, commit: &Commit) {
+        self.observe(image, commit);
+    }
 }
 
 /// A timeline that keeps nothing.

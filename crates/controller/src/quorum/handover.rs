@@ -40,7 +40,7 @@ impl Quorum {
         }
     }
 
-    /// Whether it gave away its leadership in `term`, rather than lose it.
+    /// Whether the leader of `term` gave the leadership away, rather than lose it.
     pub fn has_resigned(&self, term: u64) -> bool {
         *self.resigned.lock() == Some(term)
     }

@@ -52,6 +52,7 @@ impl Quorum {
                 RaftReply::Removed
             }
             RaftRequest::Handover { vote, to, last } => {
+                *self.resigned.lock() = Some(vote.term);
                 let request = TransferLeaderRequest::new(vote.into(), to, last.map(Into::into));
                 let outcome = raft.handle_transfer_leader(request).await.map_err(io::Error::other)?;
                 RaftReply::Handover { accepted: outcome.is_ok() }

@@ -60,6 +60,11 @@ impl Log {
         held.entries.values().next_back().map(|entry| entry.position).or(held.state.purged)
     }
 
+    /// About what the entries since the last purge take.
+    pub fn bytes(&self) -> u64 {
+        self.0.lock().entries.values().map(Entry::weight).sum()
+    }
+
     /// Durably makes `first` the only entry.
     pub async fn begin(&self, first: Entry) -> io::Result<()> {
         self.truncate(0).await?;

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use futures_util::{Stream, TryStreamExt};
 use highwater_common::MetadataOffset;
 use highwater_common::disk::Disk;
+use highwater_common::events::Timeline;
 use highwater_common::metadata::Image;
 use highwater_net::protocol::SNAPSHOT_FORMAT;
 use openraft::RaftSnapshotBuilder;
@@ -19,7 +20,7 @@ use tokio::sync::watch;
 use super::blocking;
 use super::snapshots::{self, SnapshotFile, Snapshots};
 use super::types::{Checkpoint, Content, Entry, Types};
-use highwater_common::events::Journal;
+use crate::metrics::Metrics;
 
 /// A snapshot on its way between the state machine and the network.
 pub(super) enum SnapshotData {
@@ -37,16 +38,23 @@ pub(super) struct Machine {
     pub offset: watch::Sender<MetadataOffset>,
     pub snapshots: Snapshots,
     bytes_since_snapshot: AtomicU64,
+    timeline: Arc<dyn Timeline>,
+    metrics: Arc<Metrics>,
 }
 
 impl Machine {
-    pub fn open(disk: Arc<dyn Disk>, folder: &Path) -> io::Result<Arc<Self>> {
+    pub fn open(
+        disk: Arc<dyn Disk>,
+        folder: &Path,
+        timeline: Arc<dyn Timeline>,
+        metrics: Arc<Metrics>,
+    ) -> io::Result<Arc<Self>> {
         let (snapshots, image) = Snapshots::open(disk, folder)?;
         image.check_feature_level().map_err(io::Error::other)?;
         let checkpoint = snapshots.current().map(|file| file.checkpoint).unwrap_or_default();
         let offset = watch::Sender::new(image.offset());
         let applied = RwLock::new((checkpoint, image));
-        Ok(Arc::new(Self { applied, offset, snapshots, bytes_since_snapshot: AtomicU64::new(0) }))
+        Ok(Arc::new(Self { applied, offset, snapshots, bytes_since_snapshot: AtomicU64::new(0), timeline, metrics }))
     }
 
     pub fn with_image<T>(&self, read: impl FnOnce(&Image) -> T) -> T {
@@ -57,19 +65,21 @@ impl Machine {
         self.bytes_since_snapshot.load(Ordering::Relaxed)
     }
 
-    /// Only what this controller proposed is logged: replaying and following are not news.
     fn apply_entry(&self, entry: Entry, proposed_here: bool) -> io::Result<()> {
-        let records = entry.commit()?.map(|commit| commit.records).unwrap_or_default();
+        let commit = entry.commit()?;
+        match &commit {
+            Some(commit) if proposed_here => {
+                self.metrics.note_commit(commit.records.len());
+                self.with_image(|image| self.timeline.announce(image, commit));
+            }
+            Some(commit) => self.with_image(|image| self.timeline.observe(image, commit)),
+            None => {}
+        }
+        let records = commit.map(|commit| commit.records).unwrap_or_default();
         let offset = MetadataOffset(entry.position.index);
-        let mut journal = Journal::default();
         {
             let (checkpoint, image) = &mut *self.applied.write();
-            for record in &records {
-                if proposed_here {
-                    journal.note(image, record);
-                }
-                image.apply(record);
-            }
+            records.iter().for_each(|record| image.apply(record));
             image.advance_to(offset);
             image.check_feature_level().map_err(io::Error::other)?;
             self.bytes_since_snapshot.fetch_add(entry.weight(), Ordering::Relaxed);
@@ -79,8 +89,6 @@ impl Machine {
             }
         }
         self.offset.send_replace(offset);
-        journal.warnings.iter().for_each(|line| tracing::warn!("{line}"));
-        journal.lines().iter().for_each(|line| tracing::info!("{line}"));
         Ok(())
     }
 

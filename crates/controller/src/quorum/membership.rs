@@ -148,7 +148,7 @@ impl Quorum {
         roster.voters.insert(voter);
         self.require_live_majority(&roster).await?;
         roster.commit(self).await?;
-        tracing::info!("{voter} is now a voter");
+        self.note_voters(node, format!("{voter} is now a voter"), "quorum add");
         Ok(VoterChange::Committed)
     }
 
@@ -169,7 +169,7 @@ impl Quorum {
             return Err(Obstacle::Passing("it has given up the leadership, so that it can be removed".into()));
         }
         roster.commit(self).await?;
-        tracing::info!("{member} is no longer in the quorum");
+        self.note_voters(node, format!("{member} is no longer in the quorum"), "quorum remove");
         Ok(VoterChange::Committed)
     }
 

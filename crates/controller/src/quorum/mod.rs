@@ -8,6 +8,7 @@
 //! ```
 
 mod backup;
+mod chronicle;
 mod founding;
 mod handover;
 mod inbound;
@@ -34,6 +35,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use highwater_common::config::Voter;
 use highwater_common::disk::Disk;
+use highwater_common::events::Timeline;
 use highwater_common::metadata::{FEATURE_LEVEL, Image};
 use highwater_common::{Address, ClusterId, MetadataOffset, QuorumId};
 use highwater_net::protocol::{Affiliation, FetchSnapshot, Fetched};
@@ -52,6 +54,7 @@ pub use self::recovery::Recovery;
 pub use self::remains::{LoggedChange, LoggedEntry, Remains, Seat};
 pub use self::status::{LocalStatus, Role};
 pub use self::types::{Decision, VoterId};
+use crate::metrics::Metrics;
 
 type Raft = openraft::Raft<types::Types, Arc<Machine>>;
 
@@ -80,6 +83,7 @@ pub struct Options {
     /// `controller.quorum.voters`.
     pub listed: Vec<Voter>,
     pub snapshot_after_bytes: u64,
+    pub timeline: Arc<dyn Timeline>,
 }
 
 /// This controller no longer leads, with a majority, in the term in question. What it proposed may yet commit.
@@ -87,6 +91,7 @@ pub struct Options {
 pub struct Deposed;
 
 pub struct Quorum {
+    pub metrics: Arc<Metrics>,
     disk: Arc<dyn Disk>,
     folder: PathBuf,
     cluster: ClusterId,
@@ -103,7 +108,7 @@ pub struct Quorum {
     waiting: Mutex<Option<String>>,
     /// Held while the voters change.
     changing: tokio::sync::Mutex<()>,
-    /// The last term whose leadership it gave away.
+    /// The last term whose leader gave the leadership away.
     resigned: Mutex<Option<u64>>,
     heard: Mutex<Option<status::Heard>>,
     incoming: Mutex<Option<inbound::Incoming>>,
@@ -112,13 +117,14 @@ pub struct Quorum {
 impl Quorum {
     /// Reads the folder, creating it if need be. It blocks.
     pub fn open(options: Options) -> io::Result<Self> {
-        let Options { disk, folder, cluster, me, admin, listed, snapshot_after_bytes } = options;
+        let Options { disk, folder, cluster, me, admin, listed, snapshot_after_bytes, timeline } = options;
         let in_folder = |error: io::Error| io::Error::other(format!("cannot use {}: {error}", folder.display()));
         recovery::finish(&*disk, &folder).map_err(in_folder)?;
         disk.create_folder(&folder).map_err(in_folder)?;
         let standing = Standing::read(&*disk, &folder, me)?;
         let log = Log::open(&*disk, &folder)?;
-        let machine = Machine::open(disk.clone(), &folder)?;
+        let metrics = Arc::<Metrics>::default();
+        let machine = Machine::open(disk.clone(), &folder, timeline.clone(), metrics.clone())?;
 
         let (state, snapshot) = (log.state(), machine.snapshots.current().and_then(|file| file.checkpoint.last));
         let missing = match standing {
@@ -130,13 +136,14 @@ impl Quorum {
             return Err(in_folder(damaged(format!("its {part} is missing"))));
         }
         Ok(Self {
+            metrics,
             disk,
             folder,
             cluster,
             snapshot_after_bytes,
             log,
             machine,
-            peers: Arc::new(Peers::new(Sender { voter: me, admin, feature_level: FEATURE_LEVEL }, listed)),
+            peers: Arc::new(Peers::new(Sender { voter: me, admin, feature_level: FEATURE_LEVEL }, listed, timeline)),
             standing: Mutex::new(standing),
             raft: OnceLock::new(),
             waiting: Mutex::new(Some("it is starting".into())),
@@ -208,6 +215,7 @@ impl Quorum {
 
     /// Commits and applies a decision in the term that it was made in.
     pub async fn propose(&self, decision: Decision) -> Result<MetadataOffset, Deposed> {
+        let _timer = self.metrics.commit.start_timer();
         self.in_term(decision.term(), |raft| written(raft.client_write(decision.clone()))).await
     }
 

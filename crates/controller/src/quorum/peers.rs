@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use highwater_common::config::Voter;
+use highwater_common::events::{Severity, Timeline};
 use highwater_common::{Address, NodeId, QuorumId, Timestamp, codec};
 use highwater_net::Connection;
 use highwater_net::protocol::{Affiliation, Declined, PeerMessage};
@@ -22,6 +23,7 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
+use super::chronicle::event;
 use super::machine::SnapshotData;
 use super::messages::{Append, Candidacy, Message, RaftAnswer, RaftReply, RaftRequest, Report, Sender, SnapshotChunk};
 use super::snapshots::SnapshotFile;
@@ -42,6 +44,7 @@ pub(super) struct Peers {
     /// The quorum that a forced recovery has put in the place of this one.
     pub successor: OnceLock<QuorumId>,
     known: Mutex<BTreeMap<VoterId, Known>>,
+    pub timeline: Arc<dyn Timeline>,
 }
 
 #[derive(Clone, Default)]
@@ -62,9 +65,9 @@ impl Known {
 }
 
 impl Peers {
-    pub fn new(me: Sender, listed: Vec<Voter>) -> Self {
+    pub fn new(me: Sender, listed: Vec<Voter>, timeline: Arc<dyn Timeline>) -> Self {
         let (leadership, told_removed, successor, known) = Default::default();
-        Self { me, listed, leadership, told_removed, successor, known }
+        Self { me, listed, leadership, told_removed, successor, known, timeline }
     }
 
     /// The configuration wins over the log, so that hosts can be renamed while the quorum is down.
@@ -82,7 +85,8 @@ impl Peers {
         (known.admin, known.last_contact) = (sender.admin, Some(Timestamp::now()));
         (known.feature_level, known.heard_at) = (Some(sender.feature_level), Some(Instant::now()));
         if std::mem::take(&mut known.lost) {
-            tracing::info!("controller {} is back", sender.voter.node);
+            let what = format!("controller {} hears from controller {} again", self.me.voter.node, sender.voter.node);
+            self.timeline.record(event(Severity::Info, sender.voter.node, what, None));
         }
     }
 
@@ -91,7 +95,8 @@ impl Peers {
         let mut all = self.known.lock();
         if let Some(known) = all.get_mut(&voter).filter(|known| !known.lost) {
             known.lost = true;
-            tracing::warn!("lost contact with controller {}: {why}", voter.node);
+            let what = format!("controller {} lost contact with controller {}", self.me.voter.node, voter.node);
+            self.timeline.record(event(Severity::Warning, voter.node, what, Some(why.into())));
         }
     }
 }

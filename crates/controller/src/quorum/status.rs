@@ -51,7 +51,7 @@ impl Quorum {
         self.heard.lock().filter(|heard| heard.at.elapsed() < age)
     }
 
-    fn leader(&self) -> Option<NodeId> {
+    pub(super) fn leader(&self) -> Option<NodeId> {
         let followed = || self.heard_within(CONTACT_TIMEOUT).filter(|heard| heard.has_majority).map(|h| h.leader.node);
         self.peers.leadership.borrow().map(|_| self.peers.me.voter.node).or_else(followed)
     }
@@ -106,6 +106,11 @@ impl Quorum {
             committed: self.applied(),
             last_offset: MetadataOffset(self.log.last().map_or(0, |last| last.index)),
         }
+    }
+
+    /// The bytes of the log, and of the snapshot behind it.
+    pub fn sizes(&self) -> (u64, u64) {
+        (self.log.bytes(), self.machine.snapshots.current().map_or(0, |file| file.size))
     }
 
     /// The leader's view. `listener` names the voters' endpoints.

@@ -13,6 +13,7 @@ use openraft::async_runtime::WatchReceiver;
 use openraft::{Config, Instant as _, RaftMetrics, ServerState, SnapshotPolicy};
 use tokio::time::{self, Instant};
 
+use super::chronicle::Chronicle;
 use super::peers::Network;
 use super::types::Types;
 use super::{CONTACT_TIMEOUT, HEARTBEAT, MAX_ELECTION_TIMEOUT, MIN_ELECTION_TIMEOUT, Quorum, Raft};
@@ -85,6 +86,7 @@ impl Quorum {
     async fn watch(&self, raft: &Raft) -> io::Result<Infallible> {
         let mut metrics = raft.metrics();
         let (mut purged_for, mut next_ask) = (None, Instant::now());
+        let mut chronicle = Chronicle::default();
         loop {
             if let Some(successor) = self.peers.successor.get() {
                 return self.retire(raft, *successor).await;
@@ -99,6 +101,7 @@ impl Quorum {
             };
             self.peers.leadership.send_if_modified(|current| std::mem::replace(current, leadership) != leadership);
             self.note_removal(is_member);
+            self.note_leadership(&mut chronicle);
             self.settle_in().await?;
             raft.runtime_config().elect(self.may_stand());
             // A leader with no voter or learner to call has no use for openraft's clock, which wakes it 33 times a second.

@@ -10,6 +10,7 @@ use highwater_common::control::{
 use highwater_common::{BrokerEpoch, MetadataOffset, NodeId, QuorumId, Timestamp};
 use highwater_net::Call;
 use highwater_net::protocol::{Declined, Response};
+use prometheus::Histogram;
 use tokio::sync::{mpsc, oneshot};
 
 use super::batches::Batches;
@@ -105,6 +106,16 @@ impl Job {
     pub fn unregister_broker(request: UnregisterBroker) -> Self {
         let decide = |decider: &mut Decider, request: &_| decider.unregister_broker(Instant::now(), request);
         Self::new(Kind::Deferrable, request, decide, decided)
+    }
+
+    /// Counts the time from now until the desk gets to it, or drops it.
+    pub fn timed(self, waits: &Histogram) -> Self {
+        let timer = waits.start_timer();
+        let decide = move |decider: &mut Decider| {
+            timer.observe_duration();
+            (self.decide)(decider)
+        };
+        Self { kind: self.kind, decide: Box::new(decide) }
     }
 
     fn new<C: Call + Send + 'static, T: 'static>(

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use highwater_common::config::ControllerConfig;
 use highwater_common::control::{
-    AddVoter, DescribeQuorum, ListPredecessors, Reason, Refusal, RemoveVoter, VoterChange,
+    AddVoter, DescribeQuorum, ListPredecessors, QuorumMember, Reason, Refusal, RemoveVoter, VoterChange,
 };
 use highwater_net::LinkError;
 use highwater_net::protocol::{
@@ -55,7 +55,6 @@ impl Service {
             let term = self.quorum.elected().await;
             let (active, reign) = Active::begin(&self.quorum, &self.config, term)?;
             *self.active.lock() = Some(Arc::new(active));
-            tracing::info!("this is the active controller, in term {term}");
             let ended = reign.await;
             *self.active.lock() = None;
             ended?;
@@ -63,6 +62,11 @@ impl Service {
                 tracing::warn!("no longer the active controller: out of contact with a majority, or replaced");
             }
         }
+    }
+
+    /// The brokers that follow the log from this controller.
+    pub fn observers(&self) -> Vec<QuorumMember> {
+        self.active.lock().as_ref().map(|active| active.observers()).unwrap_or_default()
     }
 
     /// Dropping this closes every connection.
@@ -180,7 +184,7 @@ impl Service {
     }
 
     async fn decide(&self, job: desk::Job) -> Answer<Response> {
-        self.active()?.decide(job).await.ok_or_else(|| self.deposed())
+        self.active()?.decide(job.timed(&self.quorum.metrics.queue)).await.ok_or_else(|| self.deposed())
     }
 
     async fn change_voters(&self, change: impl Future<Output = Result<VoterChange, Obstacle>>) -> Answer<VoterChange> {

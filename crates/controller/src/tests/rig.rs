@@ -124,7 +124,9 @@ impl Rig {
         std::thread::spawn(move || runtime.block_on(end));
         let (config, cluster, node) = (self.config(id), self.cluster, &mut self.nodes[id]);
         let (disk, directory) = (std::sync::Arc::new(node.disk.clone()), node.directory);
-        let start = async move { Controller::start_on(disk, &config, cluster, directory, Some(admin_of(id))).await };
+        let timeline = std::sync::Arc::new(highwater_common::events::Unrecorded);
+        let start =
+            async move { Controller::start_on(disk, &config, cluster, directory, Some(admin_of(id)), timeline).await };
         node.running = Some(Running { controller: handle.spawn(start).await.unwrap()?, runtime: handle, _alive });
         Ok(())
     }

@@ -108,6 +108,10 @@ impl ClassicGroup {
         self.phase == Phase::Empty
     }
 
+    pub fn member_count(&self) -> usize {
+        self.members.len()
+    }
+
     /// Whether it has members, or is about to.
     pub fn is_in_use(&self) -> bool {
         !self.is_empty() || !self.invited.is_empty()

@@ -117,6 +117,10 @@ impl ConsumerGroup {
         self.members.is_empty()
     }
 
+    pub fn member_count(&self) -> usize {
+        self.members.len()
+    }
+
     pub fn empty_since(&self) -> Option<Timestamp> {
         self.epoch.empty_since
     }

@@ -268,7 +268,11 @@ impl LocalCluster {
         let mut command = Command::new(&self.plan.binary);
         command.stdin(Stdio::null());
         for (name, _) in std::env::vars_os() {
-            if name.to_string_lossy().strip_prefix(VARIABLE_PREFIX).is_some_and(|rest| rest != "LOG") {
+            if name
+                .to_string_lossy()
+                .strip_prefix(VARIABLE_PREFIX)
+                .is_some_and(|rest| !matches!(rest, "LOG" | "LOG_FORMAT"))
+            {
                 command.env_remove(name);
             }
         }

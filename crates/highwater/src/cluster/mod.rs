@@ -2,6 +2,7 @@
 
 mod describe;
 mod elect;
+mod events;
 mod health;
 mod verify;
 
@@ -30,6 +31,8 @@ enum Verb {
     Health(health::Health),
     /// Fail if stopping a node now would break a partition's min ISR or the quorum
     CanStop(health::CanStop),
+    /// Show what has happened: elections, fencings, ISR changes, settings, moves and rebalances
+    Events(events::Events),
     /// Elect partitions' leaders
     Elect(elect::Elect),
     /// Compare the metadata, the brokers, the replicas' logs and the groups' offsets, and fail if they disagree
@@ -42,6 +45,7 @@ impl Cluster {
             Verb::Describe => describe::run(&self.target, out).await,
             Verb::Health(health) => health.run(&self.target, out).await,
             Verb::CanStop(can_stop) => can_stop.run(&self.target, out).await,
+            Verb::Events(events) => events.run(&self.target, out).await,
             Verb::Elect(elect) => elect.run(&self.target, out).await,
             Verb::Verify(verify) => verify.run(&self.target, out).await,
         }

@@ -4,6 +4,7 @@
 //! and the broker's heartbeat share one thread. The caller's runtime serves the admin listener and the signals.
 //! A process runs one node, so the runtimes and the folders' locks last until it ends.
 
+mod measure;
 mod view;
 
 use std::future::pending;
@@ -11,11 +12,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use highwater_admin::events::Events;
 use highwater_broker::{Broker, Start};
 use highwater_common::Address;
 use highwater_common::config::{AdminConfig, NodeConfig};
 use highwater_common::disk::OsDisk;
-use highwater_common::events::Unrecorded;
 use highwater_common::identity::Storage;
 use highwater_controller::Controller;
 use highwater_net::Bound;
@@ -24,6 +25,9 @@ use tokio::runtime::{Builder, Handle};
 
 use self::view::View;
 use crate::signals::StopSignals;
+
+/// How long a node that ends waits for its last events to reach the disk.
+const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct Node {
     view: Arc<View>,
@@ -40,15 +44,22 @@ impl Node {
         let cluster = storage.data().cluster;
         let bound = bind_admin(&config.admin)?;
         let admin = bound.as_ref().map(|bound| config.advertised_admin(bound.port()));
-        let view = Arc::new(View::new(config.clone(), cluster, admin.clone()));
+        let folder = storage.folders().iter().find(|it| it.identity == storage.metadata()).expect("it is one of them");
+        let events = Arc::new(Events::open(Arc::new(OsDisk), &folder.path, config.id)?);
+        let view = Arc::new(View::new(config.clone(), cluster, admin.clone(), events.clone()));
         if let Some(bound) = bound {
             tokio::spawn(highwater_admin::serve(bound.listen().context("cannot listen for HTTP")?, view.clone()));
         }
 
         let control = control_runtime()?;
         if config.controller.is_some() {
-            let start =
-                Controller::start(Arc::new(config.clone()), cluster, storage.metadata().directory, admin.clone());
+            let start = Controller::start(
+                Arc::new(config.clone()),
+                cluster,
+                storage.metadata().directory,
+                admin.clone(),
+                events.clone(),
+            );
             let controller = control.spawn(start).await??;
             for own in config.voters.iter_mut().filter(|voter| voter.address.port == 0) {
                 own.address.port = controller.address().port;
@@ -64,7 +75,7 @@ impl Node {
                 cluster,
                 directories: storage.data_directories(),
                 disk: Arc::new(OsDisk),
-                timeline: Arc::new(Unrecorded),
+                timeline: events,
                 admin,
                 control,
             };
@@ -95,6 +106,12 @@ impl Node {
 
     /// Runs until a signal or a failure. An error of `alongside` stops the node cleanly; its success changes nothing.
     pub async fn run(&self, signals: &mut StopSignals, alongside: impl Future<Output = Result<()>>) -> Result<()> {
+        let outcome = self.run_and_stop(signals, alongside).await;
+        self.view.events.flush(FLUSH_PATIENCE);
+        outcome
+    }
+
+    async fn run_and_stop(&self, signals: &mut StopSignals, alongside: impl Future<Output = Result<()>>) -> Result<()> {
         let View { broker, controller, .. } = &*self.view;
         let outcome = tokio::select! {
             // A role that has failed cannot vouch for its files, so the node must not look cleanly stopped.

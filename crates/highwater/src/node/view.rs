@@ -2,8 +2,9 @@
 
 use std::fmt;
 use std::net::IpAddr;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
+use highwater_admin::events::Events;
 use highwater_admin::report::{self, Follower, Listener, LocalReplica};
 use highwater_admin::{Inspect, Memory};
 use highwater_broker::{Broker, Checksum, Holdings, ReplicaStatus};
@@ -23,8 +24,9 @@ const NO_BROKER: &str = "no broker runs on this node";
 pub struct View {
     pub config: NodeConfig,
     memory: Memory,
+    pub events: Arc<Events>,
     cluster: ClusterId,
-    started_at: Timestamp,
+    pub started_at: Timestamp,
     pub admin: Option<Address>,
     pub controller: OnceLock<Controller>,
     /// With the port that a sole controller was given.
@@ -33,9 +35,9 @@ pub struct View {
 }
 
 impl View {
-    pub fn new(config: NodeConfig, cluster: ClusterId, admin: Option<Address>) -> Self {
+    pub fn new(config: NodeConfig, cluster: ClusterId, admin: Option<Address>, events: Arc<Events>) -> Self {
         let (memory, controller, voters, broker) = Default::default();
-        Self { config, memory, cluster, started_at: Timestamp::now(), admin, controller, voters, broker }
+        Self { config, memory, events, cluster, started_at: Timestamp::now(), admin, controller, voters, broker }
     }
 
     /// A combined node is ready as its broker is, since that must go on serving through a quorum outage.

@@ -81,7 +81,7 @@ impl Hosted {
         let turn = (*epoch, env.mint());
         commit.into_iter().for_each(|offset| env.checker.commits.offered(turn, offset));
         let caller = Caller { client_id: "simulated".into(), host: Ipv4Addr::LOCALHOST.into(), version: 8 };
-        let Effects { records, replies } = shard.handle(now(env), &node.image, &caller, turn.1, request(commit));
+        let Effects { records, replies, .. } = shard.handle(now(env), &node.image, &caller, turn.1, request(commit));
         if !records.is_empty() {
             let mut builder = BatchBuilder::new(Codec::None);
             records.iter().for_each(|(key, value)| builder.push(env.wall(), Some(key), value.as_deref(), &[]));

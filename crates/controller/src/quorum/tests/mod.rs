@@ -38,6 +38,7 @@ fn sole_voter(folder: &Path) -> io::Result<Quorum> {
         admin: None,
         listed: vec![Voter { id: NodeId(1), address: "127.0.0.1:0".parse().unwrap() }],
         snapshot_after_bytes: u64::MAX,
+        timeline: Arc::new(highwater_common::events::Unrecorded),
     })
 }
 

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use highwater_common::disk::OsDisk;
+use highwater_common::events::Unrecorded;
 use openraft::StorageError;
 use openraft::storage::{RaftLogStorage, RaftLogStorageExt};
 use openraft::testing::log::{StoreBuilder, Suite};
@@ -22,7 +23,10 @@ struct Fresh;
 impl StoreBuilder<Types, Log, Arc<Machine>, TempDir> for Fresh {
     async fn build(&self) -> Result<(TempDir, Log, Arc<Machine>), StorageError<Types>> {
         let folder = tempfile::tempdir().unwrap();
-        let (log, machine) = (open(folder.path()), Machine::open(Arc::new(OsDisk), folder.path()).unwrap());
+        let (log, machine) = (
+            open(folder.path()),
+            Machine::open(Arc::new(OsDisk), folder.path(), Arc::new(Unrecorded), Arc::default()).unwrap(),
+        );
         Ok((folder, log, machine))
     }
 }
