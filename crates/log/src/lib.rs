@@ -13,6 +13,7 @@ mod budget;
 mod cache;
 mod checkpoint;
 mod cleaned;
+mod compact;
 mod damage;
 mod dir;
 mod epochs;
@@ -43,6 +44,7 @@ mod walk;
 
 pub use append::{AppendError, Appended, ReplicateError};
 pub use cleaned::Cleaned;
+pub use compact::{Compaction, CompactionLimits, CompactionStats, CompactionStep, Urgency};
 pub use damage::{Damage, Loss, Scrub, Scrubbed};
 pub use dir::{ClosedLog, DirOptions, LogDir};
 pub use fault::Fault;
