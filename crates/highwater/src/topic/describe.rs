@@ -4,12 +4,13 @@ use anyhow::Result;
 use clap::{Args, value_parser};
 use highwater_admin::Reporter;
 use highwater_admin::report::{Partition, Replica, Topic, TopicSummary, Topics};
-use highwater_client::OffsetQuery;
+use highwater_client::{ConfigEntry, OffsetQuery};
 use highwater_common::{Offset, Timestamp};
 use serde::Serialize;
+use serde_json::json;
 
 use super::Name;
-use crate::output::{self, Output, list, or_dash};
+use crate::output::{self, Output, list, or_dash, word};
 use crate::target::Target;
 
 #[derive(Args)]
@@ -17,6 +18,15 @@ pub struct List {
     /// Also list the topics that the cluster writes itself
     #[arg(long)]
     internal: bool,
+}
+
+#[derive(Args)]
+pub struct Describe {
+    #[command(flatten)]
+    pub(super) name: Name,
+    /// Show every setting and where its value comes from, in place of the partitions
+    #[arg(long)]
+    settings: bool,
 }
 
 #[derive(Args)]
@@ -44,14 +54,27 @@ impl List {
     }
 }
 
-pub async fn run(name: &str, target: &Target, out: Output) -> Result<()> {
-    let deadline = target.deadline();
-    let reporter = target.reporter(deadline).await?;
-    out.show(&reporter.topic(name, deadline).await?, topic_text)?;
-    if let Reporter::Kafka(_) = reporter {
-        output::say("No admin listener was found, so the replicas' log end offsets are not known.");
+impl Describe {
+    pub async fn run(self, target: &Target, out: Output) -> Result<()> {
+        let (name, deadline) = (self.name.get(), target.deadline());
+        if self.settings {
+            return show_settings(name, &target.kafka(deadline).await?.topic_configs(name, deadline).await?, out);
+        }
+        let reporter = target.reporter(deadline).await?;
+        out.show(&reporter.topic(name, deadline).await?, topic_text)?;
+        if let Reporter::Kafka(_) = reporter {
+            output::say("No admin listener was found, so the replicas' log end offsets are not known.");
+        }
+        Ok(())
     }
-    Ok(())
+}
+
+fn show_settings(name: &str, entries: &[ConfigEntry], out: Output) -> Result<()> {
+    let source = |it: &ConfigEntry| it.source.to_string().replace(' ', "-");
+    let setting = |it: &ConfigEntry| json!({ "name": it.name, "value": it.value, "source": source(it), "doc": it.doc });
+    let row = |it: &ConfigEntry| [it.name.clone(), word(it.value.as_deref().unwrap_or_default()), source(it)];
+    let result = json!({ "name": name, "settings": Vec::from_iter(entries.iter().map(setting)) });
+    out.show(&result, |_| output::table(["SETTING", "VALUE", "SOURCE"], entries.iter().map(row)))
 }
 
 fn topic_text(topic: &Topic) -> String {

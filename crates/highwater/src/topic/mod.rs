@@ -1,8 +1,10 @@
 //! The `topic` commands. Those that create and delete are here; the others have files of their own.
 
+mod alter;
 mod consume;
 mod describe;
 mod produce;
+mod risks;
 mod share;
 
 use std::time::Instant;
@@ -35,7 +37,9 @@ enum Verb {
     /// List the topics
     List(describe::List),
     /// Show each partition's leader, leader epoch, ISR and high watermark, and each replica's log end offset
-    Describe(Name),
+    Describe(describe::Describe),
+    /// Change settings, add partitions or delete records. What can lose data is shown first, and asked about
+    Alter(alter::Alter),
     /// Delete a topic with all its records, after asking
     Delete(Delete),
     /// Show each partition's earliest and latest offset
@@ -95,7 +99,8 @@ impl Topic {
         let target = &self.target;
         let name = match &self.verb {
             Verb::Create(_) | Verb::List(_) => None,
-            Verb::Describe(name)
+            Verb::Describe(describe::Describe { name, .. })
+            | Verb::Alter(alter::Alter { name, .. })
             | Verb::Delete(Delete { name, .. })
             | Verb::Offsets(describe::Offsets { name, .. })
             | Verb::Produce(produce::Produce { name, .. })
@@ -104,7 +109,8 @@ impl Topic {
         let outcome = match self.verb {
             Verb::Create(create) => create.run(target, out).await,
             Verb::List(list) => list.run(target, out).await,
-            Verb::Describe(name) => describe::run(name.get(), target, out).await,
+            Verb::Describe(describe) => describe.run(target, out).await,
+            Verb::Alter(alter) => alter.run(target, out).await,
             Verb::Delete(delete) => delete.run(target, out).await,
             Verb::Offsets(offsets) => offsets.run(target, out).await,
             Verb::Produce(produce) => produce.run(target, out).await,
