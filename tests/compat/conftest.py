@@ -15,6 +15,14 @@ SETTINGS: Settings = {
     "num.partitions": 2,
     # Leaders stay where a case found them.
     "auto.leader.rebalance.enable": "false",
+    "replica.selector.class": "org.apache.kafka.common.replica.RackAwareReplicaSelector",
+    # Records stay however old they claim to be, unless their topic says otherwise.
+    "log.retention.hours": 1_000_000,
+    # Retention and compaction come at once.
+    "log.initial.task.delay.ms": 0,
+    "log.retention.check.interval.ms": 200,
+    "log.cleaner.backoff.ms": 200,
+    "log.cleaner.dedupe.buffer.size": 4 << 20,
     # The rest keep groups quick.
     "offsets.topic.num.partitions": 3,
     "group.initial.rebalance.delay.ms": 0,

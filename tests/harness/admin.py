@@ -78,6 +78,15 @@ def create_topic(
     return await_topic(cluster, entry["name"])
 
 
+def place_topic(cluster: Cluster, replicas: list[int]) -> Topic:
+    """A new topic with one partition on these brokers, and a minimum ISR of one."""
+    entry = creatable(unique("topic"), -1, -1, {"min.insync.replicas": 1})
+    entry["assignments"] = [{"partition_index": 0, "broker_ids": replicas}]
+    answer = cluster.call("create_topics", 7, topics=[entry], timeout=TIMEOUT_MS)
+    _require_success(f"creating {entry['name']}", answer.topics[0])
+    return await_topic(cluster, entry["name"])
+
+
 def await_topic(cluster: Cluster, name: str) -> Topic:
     """Waits until all live brokers agree on the leaders, are in their ISRs, and serve."""
     until(f"{name} is settled", lambda: _is_settled(cluster, name), interval_seconds=0.01)

@@ -59,6 +59,7 @@ class Node:
         self.port = free_port()
         self.controller_port = free_port()
         self.admin_port = free_port()
+        self.rack = f"rack-{node_id}"
         self.folder = folder
         self.config = folder / "server.properties"
         self.data = folder / "data"
@@ -93,6 +94,7 @@ class Node:
         }
         if "broker" in self.roles:
             own["advertised.listeners"] = listeners["broker"]
+            own["broker.rack"] = self.rack
         self.folder.mkdir()
         self.config.write_text("".join(f"{k}={v}\n" for k, v in {**own, **shared}.items()))
 

@@ -4,13 +4,19 @@ import pytest
 from kio.schema.errors import ErrorCode
 
 from compat.support import batches, log
+from compat.support.settings import (
+    BROKER,
+    FROM_DEFAULT,
+    FROM_FILE,
+    FROM_TOPIC,
+    TOPIC,
+    describe_configs,
+)
 from compat.support.versions import OPERATIONS_OMITTED, SERVED
 from harness import admin
 from harness.wait import until
 from harness.wire import HOST
 
-TOPIC, BROKER = 2, 4
-FROM_TOPIC, FROM_FILE, FROM_DEFAULT = 1, 4, 5
 INT, LONG = 3, 5
 
 
@@ -19,13 +25,6 @@ def topic(cluster):
     topic = admin.create_topic(cluster, settings={"max.message.bytes": 5000})
     log.append(topic, batches.batch(b"a"))
     return topic
-
-
-def describe_configs(node, kind, name, keys=None, version=4, **fields):
-    resource = {"resource_type": kind, "resource_name": name, "configuration_keys": keys}
-    (result,) = node.call("describe_configs", version, resources=[resource], **fields).results
-    assert (result.resource_type, result.resource_name) == (kind, name)
-    return result
 
 
 @pytest.mark.parametrize("version", SERVED["describe_configs"])

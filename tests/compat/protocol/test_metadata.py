@@ -47,7 +47,7 @@ def test_metadata_describes_brokers_and_partitions(cluster, topic, version):
     if version >= 1:
         assert answer.controller_id in cluster.nodes
         assert not entry.is_internal
-        assert {broker.rack for broker in answer.brokers} == {None}
+        assert {broker.rack for broker in answer.brokers} == {node.rack for node in cluster.brokers}
     if version >= 2:
         assert answer.cluster_id == cluster.id
     if version >= 8:

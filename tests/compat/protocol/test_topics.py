@@ -83,6 +83,10 @@ REFUSED = {
     "not a number": (creatable(NAME, settings={"segment.bytes": "x"}), ErrorCode.invalid_config),
     "tiny segments": (creatable(NAME, settings={"segment.bytes": 1024}), ErrorCode.invalid_config),
     "no isr": (creatable(NAME, settings={"min.insync.replicas": 0}), ErrorCode.invalid_config),
+    "tiered storage": (
+        creatable(NAME, settings={"remote.storage.enable": "true"}),
+        ErrorCode.invalid_config,
+    ),
     "null setting": (
         creatable(NAME) | {"configs": [{"name": "segment.bytes", "value": None}]},
         ErrorCode.invalid_config,

@@ -1,16 +1,19 @@
 """Record batches (format v2), built field by field so that a case can get any one of them wrong."""
 
 import gzip
+import io
 import struct
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import cramjam
 from crc32c import crc32c
 
 CODECS = {"none": 0, "gzip": 1, "snappy": 2, "lz4": 3, "zstd": 4}
 CONTROL = 0x20
+_LOG_APPEND_TIME = 0x08
 
 _BEFORE_CRC = struct.Struct(">qiibI")
 _AFTER_CRC = struct.Struct(">hiqqqhii")
@@ -35,10 +38,12 @@ def sized(data: bytes | None) -> bytes:
     return varint(-1) if data is None else varint(len(data)) + data
 
 
-def record(value: bytes | None, offset_delta: int = 0, timestamp_delta: int = 0) -> bytes:
-    """A record without key or headers."""
+def record(
+    value: bytes | None, offset_delta: int = 0, timestamp_delta: int = 0, key: bytes | None = None
+) -> bytes:
+    """A record without headers."""
     position = varint(timestamp_delta) + varint(offset_delta)
-    return sized(b"\0" + position + sized(None) + sized(value) + varint(0))
+    return sized(b"\0" + position + sized(key) + sized(value) + varint(0))
 
 
 def records(values: Sequence[bytes]) -> bytes:
@@ -70,6 +75,24 @@ def java_snappy(data: bytes, block_bytes: int) -> bytes:
     blocks = (compress("snappy", data[start : start + block_bytes]) for start in starts)
     body = b"".join(struct.pack(">i", len(block)) + block for block in blocks)
     return JAVA_SNAPPY_MAGIC + struct.pack(">ii", 1, 1) + body
+
+
+def decompress(codec: str, data: bytes) -> bytes:
+    match codec:
+        case "gzip":
+            return gzip.decompress(data)
+        case "snappy" if data.startswith(JAVA_SNAPPY_MAGIC):
+            rest, blocks = io.BytesIO(data[len(JAVA_SNAPPY_MAGIC) + 8 :]), []
+            while length := rest.read(4):
+                blocks.append(decompress("snappy", rest.read(int.from_bytes(length))))
+            return b"".join(blocks)
+        case "snappy":
+            return bytes(cramjam.snappy.decompress_raw(data))
+        case "lz4":
+            return bytes(cramjam.lz4.decompress(data))
+        case "zstd":
+            return bytes(cramjam.zstd.decompress(data))
+    return data
 
 
 @dataclass(frozen=True)
@@ -114,11 +137,40 @@ def batch(*values: bytes, codec: str = "none", producer: Sequenced = _NOT_IDEMPO
     return wrap(body, len(values), attributes=CODECS[codec], producer=producer)
 
 
+def keyed_batch(
+    *pairs: tuple[bytes | None, bytes | None],
+    codec: str = "none",
+    producer: Sequenced = _NOT_IDEMPOTENT,
+) -> bytes:
+    body = b"".join(record(value, delta, key=key) for delta, (key, value) in enumerate(pairs))
+    return wrap(compress(codec, body), len(pairs), attributes=CODECS[codec], producer=producer)
+
+
 def timed_batch(*timestamps: int, codec: str = "none") -> bytes:
     first = timestamps[0]
     body = b"".join(record(b"v", delta, at - first) for delta, at in enumerate(timestamps))
     span = (first, max(timestamps))
     return wrap(compress(codec, body), len(timestamps), attributes=CODECS[codec], timestamps=span)
+
+
+class Entry(NamedTuple):
+    offset: int
+    key: bytes | None
+    value: bytes | None
+
+
+def _read_varint(data: io.BytesIO) -> int:
+    value = shift = 0
+    while (byte := data.read(1)[0]) > 0x7F:
+        value |= (byte & 0x7F) << shift
+        shift += 7
+    value |= byte << shift
+    return (value >> 1) ^ -(value & 1)
+
+
+def _read_sized(data: io.BytesIO) -> bytes | None:
+    length = _read_varint(data)
+    return None if length < 0 else data.read(length)
 
 
 @dataclass(frozen=True)
@@ -132,6 +184,15 @@ class Stored:
     producer: Sequenced
     count: int
     body: bytes
+    has_append_time: bool
+    last_offset_delta: int
+
+    def entries(self) -> Iterator[Entry]:
+        rest = io.BytesIO(decompress(self.codec, self.body) if self.count else b"")
+        for _ in range(self.count):
+            fields = io.BytesIO(rest.read(_read_varint(rest))[1:])
+            _timestamp_delta, offset_delta = _read_varint(fields), _read_varint(fields)
+            yield Entry(self.base_offset + offset_delta, _read_sized(fields), _read_sized(fields))
 
 
 def parse(data: bytes) -> Iterator[Stored]:
@@ -142,10 +203,14 @@ def parse(data: bytes) -> Iterator[Stored]:
         if end > len(data):
             return
         assert (magic, crc) == (2, crc32c(data[_BEFORE_CRC.size : end]))
-        attributes, _, _, latest, *producer, count = _AFTER_CRC.unpack_from(data, _BEFORE_CRC.size)
+        header = _AFTER_CRC.unpack_from(data, _BEFORE_CRC.size)
+        attributes, last_delta, _, latest, *producer, count = header
         codec = list(CODECS)[attributes & 0x07]
         body = data[HEADER_BYTES:end]
-        yield Stored(base_offset, leader_epoch, codec, latest, Sequenced(*producer), count, body)
+        sender, stamped = Sequenced(*producer), bool(attributes & _LOG_APPEND_TIME)
+        yield Stored(
+            base_offset, leader_epoch, codec, latest, sender, count, body, stamped, last_delta
+        )
         data = data[end:]
 
 

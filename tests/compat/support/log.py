@@ -88,6 +88,22 @@ def end_offset(topic: Topic) -> int:
     return int(list_offset(topic, LATEST).offset)
 
 
+def start_offset(topic: Topic) -> int:
+    return int(list_offset(topic, EARLIEST).offset)
+
+
+def entries(topic: Topic) -> list[batches.Entry]:
+    """The records of a small log from its start on, as a consumer gets them."""
+    found: list[batches.Entry] = []
+    offset, end = start_offset(topic), end_offset(topic)
+    while offset < end:
+        served = list(batches.parse(fetch(topic, offset).records or b""))
+        assert served, f"nothing is served at offset {offset} of {end}"
+        found += (entry for one in served for entry in one.entries() if entry.offset >= offset)
+        offset = served[-1].base_offset + served[-1].last_offset_delta + 1
+    return found
+
+
 def epoch_end(
     topic: Topic, epoch: int, version: int = 4, node: Node | None = None, **fields: Any
 ) -> Message:

@@ -10,6 +10,10 @@ from harness.products import java
 # The classes behind the scripts in Kafka's `bin` folder.
 _TOOLS = {
     "kafka-topics": "TopicCommand",
+    "kafka-configs": "ConfigCommand",
+    "kafka-delete-records": "DeleteRecordsCommand",
+    "kafka-reassign-partitions": "reassign.ReassignPartitionsCommand",
+    "kafka-leader-election": "LeaderElectionCommand",
     "kafka-get-offsets": "GetOffsetShell",
     "kafka-metadata-quorum": "MetadataQuorumCommand",
     "kafka-log-dirs": "LogDirsCommand",
@@ -23,7 +27,7 @@ def offline_tool(name: str, *arguments: str | Path) -> str:
     return output_of([*java(f"org.apache.kafka.tools.{_TOOLS[name]}"), *arguments]).decode()
 
 
-def tool(name: str, cluster: Cluster, *arguments: str) -> str:
+def tool(name: str, cluster: Cluster, *arguments: str | Path) -> str:
     return offline_tool(name, "--bootstrap-server", cluster.bootstrap, *arguments)
 
 

@@ -4,7 +4,7 @@
         Sends each `KEY:VALUE` line of its input, and exits 0 once all are acknowledged.
     WORKER consume BOOTSTRAP TOPIC [KEY=VALUE]...
         Prints `PARTITION OFFSET VALUE` for each record, from the group's commit or else from the
-        start. On SIGTERM it leaves its group and exits.
+        start. A tombstone's value is `null`, in either case. On SIGTERM it leaves its group.
 
 Settings have Kafka's names. The Java and confluent-kafka workers pass on any setting, and also:
 take a topic that starts with `^` as a pattern; commit after each record when
@@ -50,7 +50,7 @@ def _command(library: str, mode: str, bootstrap: str, topic: str, settings: Sett
     if mode == "produce":
         return [*kcat, "-P", "-K:", "-t", topic]
     member = ["-G", str(settings["group.id"]), "-Xauto.offset.reset=earliest"]
-    return [*kcat, *member, "-u", "-f", r"%p %o %s\n", topic]
+    return [*kcat, *member, "-u", "-Z", "-f", r"%p %o %s\n", topic]
 
 
 def produce(

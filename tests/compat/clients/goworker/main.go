@@ -44,6 +44,9 @@ func readPairs() []pair {
 }
 
 func report(partition int32, offset int64, value []byte) {
+	if value == nil {
+		value = []byte("null")
+	}
 	fmt.Printf("%d %d %s\n", partition, offset, value)
 }
 

@@ -29,7 +29,8 @@ def consume(settings: dict[str, str], topic: str) -> None:
         if message.error():
             print(message.error(), file=sys.stderr)
             continue
-        print(message.partition(), message.offset(), message.value().decode(), flush=True)
+        value = "null" if message.value() is None else message.value().decode()
+        print(message.partition(), message.offset(), value, flush=True)
         if message.offset() == stall_at:
             stopping.wait()
         if settings.get("enable.auto.commit") == "false":

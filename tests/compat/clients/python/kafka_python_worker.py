@@ -29,7 +29,8 @@ def consume(bootstrap: str, topic: str, settings: dict[str, str]) -> None:
     while not stopping.is_set():
         for messages in consumer.poll(timeout_ms=500).values():
             for message in messages:
-                print(message.partition, message.offset, message.value.decode(), flush=True)
+                value = "null" if message.value is None else message.value.decode()
+                print(message.partition, message.offset, value, flush=True)
     consumer.close()
 
 
