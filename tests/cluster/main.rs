@@ -18,5 +18,6 @@ mod recovery;
 mod replication;
 mod runbook;
 mod scene;
+mod topic_changes;
 mod voters;
 mod watch;
