@@ -4,11 +4,12 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::load::BrokerLoad;
-use crate::metadata::{Endpoint, Nodes, Registration};
+use crate::metadata::{Endpoint, Nodes, Plan, Registration};
 use crate::{
     Address, BrokerEpoch, DirectoryId, EpochEnd, LeaderEpoch, MetadataOffset, NodeId, PartitionEpoch, PartitionId,
     ProducerId, QuorumId, Timestamp, TopicId,
@@ -268,6 +269,40 @@ pub struct ReportLoad {
     pub broker: NodeId,
     pub epoch: BrokerEpoch,
     pub load: BrokerLoad,
+}
+
+/// Asks the active controller for the [`ClusterLoad`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DescribeLoad;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ClusterLoad {
+    /// An image that is to go with it should have come this far.
+    pub committed: MetadataOffset,
+    /// The latest of each broker that is serving, and how many milliseconds ago it came.
+    pub reports: Vec<(NodeId, u64, Arc<BrokerLoad>)>,
+    /// For a plan that names none.
+    pub bytes_per_second: Option<u64>,
+    pub concurrent_moves: u16,
+    /// `balance.automatic`.
+    pub automatic: String,
+    /// What automatic balancing is waiting for, for people.
+    pub automatic_state: String,
+}
+
+/// Refused while another plan runs, and unless every move starts from the replicas that its partition has.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StartPlan {
+    pub plan: Plan,
+}
+
+/// The moves that are running go back, and those that have ended stay.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CancelPlan {
+    /// This plan, if it still runs.
+    Plan(uuid::Uuid),
+    /// The plan that empties this broker, if one runs, and in any case the broker's cordon.
+    Decommission(NodeId),
 }
 
 /// Asks for a [`ProducerIdBlock`].

@@ -10,6 +10,7 @@ use crate::{NodeId, PartitionId};
 pub struct BrokerLoad {
     /// How much of the window the rates cover. It is short for a while after a start.
     pub measured_ms: u64,
+    pub window_ms: u64,
     /// Of the file systems under its working folders, each counted once.
     pub disk_capacity_bytes: u64,
     pub disk_free_bytes: u64,
@@ -36,6 +37,9 @@ pub struct PartitionLoad {
     pub consume_bytes_per_sec: u64,
     pub replication_in_bytes_per_sec: u64,
     pub replication_out_bytes_per_sec: u64,
+    /// As it applies on this broker. `None` deletes nothing by age.
+    pub retention_ms: Option<u64>,
+    pub retention_bytes: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -91,7 +91,7 @@ impl Controller {
         let listener = bound.listen().map_err(cannot_listen)?;
 
         let (report, fault) = watch::channel(None);
-        let service = Arc::new(Service::new(quorum.clone(), config));
+        let service = Arc::new(Service::new(quorum.clone(), config, node.live.clone()));
         let controller =
             Self { address, quorum: quorum.clone(), service: service.clone(), stopping: Arc::default(), fault };
         let stopping = controller.stopping.clone();

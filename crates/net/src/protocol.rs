@@ -2,10 +2,10 @@
 
 use bytes::Bytes;
 use highwater_common::control::{
-    AddVoter, AllocateProducerIds, AlterIsr, AlterSettings, CreatePartitions, CreateTopics, CreatedTopic, Decided,
-    DeleteTopics, DeletedTopic, DescribeQuorum, ElectLeaders, ElectionResult, Heartbeat, ListPredecessors,
-    ProducerIdBlock, QuorumStatus, Reassign, Refusal, Register, Registered, RemoveVoter, ReportLoad, UnregisterBroker,
-    VoterChange,
+    AddVoter, AllocateProducerIds, AlterIsr, AlterSettings, CancelPlan, ClusterLoad, CreatePartitions, CreateTopics,
+    CreatedTopic, Decided, DeleteTopics, DeletedTopic, DescribeLoad, DescribeQuorum, ElectLeaders, ElectionResult,
+    Heartbeat, ListPredecessors, ProducerIdBlock, QuorumStatus, Reassign, Refusal, Register, Registered, RemoveVoter,
+    ReportLoad, StartPlan, UnregisterBroker, VoterChange,
 };
 use highwater_common::metadata::Commit;
 use highwater_common::{Address, ClusterId, DirectoryId, MetadataOffset, NodeId, QuorumId, codec, sealed};
@@ -89,6 +89,9 @@ calls! {
     Reassign -> Decided<Vec<Result<(), Refusal>>>;
     UnregisterBroker -> Decided<()>;
     ReportLoad -> ();
+    DescribeLoad -> ClusterLoad;
+    StartPlan -> Decided<()>;
+    CancelPlan -> Decided<()>;
 }
 
 /// The body of a frame from a controller.

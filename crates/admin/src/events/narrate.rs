@@ -163,7 +163,7 @@ impl<'a> Story<'a> {
                     self.of_partition(*id, before, state, *cause);
                 }
             }
-            Record::AllocateProducerIds { .. } => {}
+            Record::AllocateProducerIds { .. } | Record::AdvancePlan { .. } => {}
         }
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Cause, Commit, FEATURE_LEVEL, Nodes, Partition, Plan, PlanEnd, Record, Registration};
+use super::{Cause, Commit, FEATURE_LEVEL, MoveState, Nodes, Partition, Plan, PlanEnd, Record, Registration, Skip};
 use crate::config::LiveConfig;
 use crate::{BrokerEpoch, MetadataOffset, NodeId, PartitionId, ProducerId, TopicId};
 
@@ -64,7 +64,8 @@ pub(super) struct Facts {
     cordoned: BTreeSet<NodeId>,
     /// The brokers that were replicas of a partition, and no longer are.
     pub departed: BTreeMap<PartitionId, Nodes>,
-    plan: Option<(Arc<Plan>, Option<PlanEnd>)>,
+    pub plan: Option<(Arc<Plan>, Option<PlanEnd>)>,
+    pub move_states: Vec<MoveState>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -93,6 +94,7 @@ impl Default for Image {
             cordoned: BTreeSet::new(),
             departed: BTreeMap::new(),
             plan: None,
+            move_states: Vec::new(),
         };
         Self { facts, tables: Tables::default() }
     }
@@ -253,6 +255,15 @@ impl Image {
         self.facts.plan.as_ref().map(|(plan, end)| (plan, *end))
     }
 
+    pub fn running_plan(&self) -> Option<&Arc<Plan>> {
+        self.plan().filter(|(_, end)| end.is_none()).map(|(plan, _)| plan)
+    }
+
+    /// One for each move of the latest plan.
+    pub fn move_states(&self) -> &[MoveState] {
+        &self.facts.move_states
+    }
+
     pub fn apply_commit(&mut self, commit: &Commit) {
         commit.records.iter().for_each(|record| self.apply(record));
         self.advance_to(commit.offset);
@@ -353,8 +364,15 @@ impl Image {
             Record::StartPlan { plan } => {
                 assert!(facts.plan.as_ref().is_none_or(|(_, end)| end.is_some()), "one plan runs at a time");
                 facts.plan = Some((Arc::new((**plan).clone()), None));
+                facts.move_states = vec![MoveState::Waiting; plan.moves.len()];
             }
-            Record::EndPlan { end } => facts.plan.as_mut().expect("a plan is running").1 = Some(*end),
+            Record::EndPlan { end } => {
+                facts.plan.as_mut().expect("a plan is running").1 = Some(*end);
+                let open =
+                    facts.move_states.iter_mut().filter(|it| matches!(it, MoveState::Waiting | MoveState::Running));
+                open.for_each(|state| *state = MoveState::Skipped(Skip::Cancelled));
+            }
+            Record::AdvancePlan { index, state } => facts.move_states[*index as usize] = *state,
         }
     }
 }

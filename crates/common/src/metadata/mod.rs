@@ -10,7 +10,7 @@ mod recovery;
 
 pub use image::{Broker, Image, Topic};
 pub use partition::{Nodes, Partition, Reassignment};
-pub use plan::{Move, Plan, PlanEnd, Purpose};
+pub use plan::{Move, MoveState, Plan, PlanEnd, Purpose, Skip};
 pub use record::{Cause, Commit, Endpoint, Record, Registration};
 pub use recovery::{EPOCH_MARGIN, EpochsExhausted, PRODUCER_ID_MARGIN};
 

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Partition, Plan, PlanEnd};
+use super::{MoveState, Partition, Plan, PlanEnd};
 use crate::{
     Address, BrokerEpoch, DirectoryId, IncarnationId, MetadataOffset, NodeId, Offset, PartitionId, ProducerId,
     Timestamp, TopicId,
@@ -91,8 +91,14 @@ pub enum Record {
     StartPlan {
         plan: Box<Plan>,
     },
+    /// The moves that have not ended are skipped.
     EndPlan {
         end: PlanEnd,
+    },
+    /// `index` is into the running plan's moves.
+    AdvancePlan {
+        index: u32,
+        state: MoveState,
     },
 }
 

@@ -39,6 +39,8 @@ impl Image {
         }
         // A broker may have been given a replica back since.
         facts.departed.clear();
+        // It may have ended, or been cancelled, since.
+        (facts.plan, facts.move_states) = (None, Vec::new());
         facts.last_broker_epoch.0 += i64::from(EPOCH_MARGIN);
         facts.next_producer_id.0 += PRODUCER_ID_MARGIN;
         Ok(Self::from(facts))

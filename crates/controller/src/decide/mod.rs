@@ -4,6 +4,7 @@
 //! committed, is the driver's job. Nothing here does I/O or reads a clock.
 
 mod answered;
+pub mod automatic;
 mod best_log;
 mod brokers;
 mod elections;
@@ -11,6 +12,7 @@ mod isr;
 mod offsets_topic;
 mod partition;
 mod placement;
+mod plans;
 mod reassign;
 mod settings;
 #[cfg(test)]
@@ -31,6 +33,7 @@ use self::best_log::Ballots;
 use self::brokers::Sessions;
 use self::partition::Event;
 use self::placement::Load;
+use self::plans::Delays;
 use self::settings::MIN_ISR;
 use self::topics::Lookalikes;
 pub use self::topics::{MAX_PARTITIONS_IN_CLUSTER, MAX_PARTITIONS_IN_REQUEST, MAX_PARTITIONS_IN_TOPIC};
@@ -82,6 +85,7 @@ pub struct Decider {
     /// The offsets topic is short of replicas, and a move or a plan was in the way.
     offsets_growth_waits: bool,
     last_rebalance: Instant,
+    delays: Delays,
 }
 
 impl Decider {
@@ -97,6 +101,7 @@ impl Decider {
             changes: Answered::new(),
             offsets_growth_waits: false,
             last_rebalance: now,
+            delays: Delays::default(),
             random: ChaCha8Rng::seed_from_u64(seed),
             records: Vec::new(),
             image,

@@ -1,9 +1,10 @@
 //! Chooses brokers for new replicas. It never moves one that exists.
 //!
 //! Each choice takes the least used broker: first within the topic, so that a large topic is even by itself, then
-//! within the cluster, so that many small ones are even together.
+//! within the cluster, so that many small ones are even together. A broker that has reported that it is short of room
+//! is passed over wherever the racks and the replication factor allow.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use highwater_common::NodeId;
 use highwater_common::metadata::{Broker, Image, Nodes, Partition, Record};
@@ -16,6 +17,7 @@ pub(super) struct Load {
     following: BTreeMap<NodeId, isize>,
     /// How often the second broker of the pair is next in line after the first.
     heirs: BTreeMap<(NodeId, NodeId), isize>,
+    pub(super) short_of_room: BTreeSet<NodeId>,
 }
 
 fn count<K: Ord>(counts: &BTreeMap<K, isize>, key: K) -> isize {
@@ -81,10 +83,15 @@ pub(super) fn place(
 ) -> Vec<Nodes> {
     let mut topic = Load::default();
     present.iter().for_each(|partition| topic.add(&partition.target(), 1));
+    let unfenced = || open_brokers(image).filter(|broker| !broker.fenced).map(|broker| broker.registration.id);
+    let is_short = |id: NodeId| cluster.short_of_room.contains(&id);
+    // One that must hold replicas anyway may as well lead its share.
+    let can_spare = unfenced().filter(|id| !is_short(*id)).count() >= factor;
     let place_one = |_| {
-        let unfenced = open_brokers(image).filter(|broker| !broker.fenced).map(|broker| broker.registration.id);
-        let leader = unfenced
-            .min_by_key(|&id| (count(&topic.first, id), count(&cluster.first, id), random.next_u32()))
+        let leader = unfenced()
+            .min_by_key(|&id| {
+                (can_spare && is_short(id), count(&topic.first, id), count(&cluster.first, id), random.next_u32())
+            })
             .expect("a broker is unfenced");
 
         let mut replicas = Nodes::from_slice(&[leader]);
@@ -93,7 +100,14 @@ pub(super) fn place(
             let follower = free.min_by_key(|broker| {
                 let id = broker.registration.id;
                 let usage = |load: &Load| (count(&load.following, id), count(&load.heirs, (leader, id)));
-                (broker.fenced, rack_mates(image, &replicas, broker), usage(&topic), usage(cluster), random.next_u32())
+                (
+                    broker.fenced,
+                    rack_mates(image, &replicas, broker),
+                    is_short(id),
+                    usage(&topic),
+                    usage(cluster),
+                    random.next_u32(),
+                )
             });
             replicas.push(follower.expect("enough brokers are registered").registration.id);
         }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use highwater_common::config::ControllerConfig;
+use highwater_common::config::{ControllerConfig, LiveConfig};
 use highwater_common::control::QuorumMember;
 use highwater_common::metadata::Image;
 use highwater_common::{BrokerEpoch, MetadataOffset, NodeId, Timestamp};
@@ -18,6 +18,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{self, MissedTickBehavior};
 
 use super::desk::{Desk, Event, Job, Proposal};
+use super::loads::Loads;
 use super::probe::Probes;
 use crate::decide::{Decider, Settings};
 use crate::quorum::{Deposed, Quorum};
@@ -31,6 +32,7 @@ const OBSERVER_LIFETIME_MS: i64 = 5 * 60 * 1000;
 pub struct Active {
     events: mpsc::Sender<Event>,
     observers: Mutex<BTreeMap<NodeId, QuorumMember>>,
+    pub loads: Arc<Loads>,
 }
 
 impl Active {
@@ -38,6 +40,7 @@ impl Active {
     pub fn begin(
         quorum: &Arc<Quorum>,
         config: &ControllerConfig,
+        live: &LiveConfig,
         term: u64,
     ) -> io::Result<(Self, impl Future<Output = io::Result<Deposed>>)> {
         let (events, inbox) = mpsc::channel(MAX_QUEUED_EVENTS);
@@ -50,7 +53,8 @@ impl Active {
             Desk::new(decider, term, outbox, probes).run(inbox);
         })?;
 
-        let active = Self { events: events.clone(), observers: Mutex::default() };
+        let loads = Arc::new(Loads::new(live.clone()));
+        let active = Self { events: events.clone(), observers: Mutex::default(), loads: loads.clone() };
         let mut spell = Spell { events, proposals };
         Ok((active, async move {
             let Spell { events, proposals } = &mut spell;
@@ -81,6 +85,7 @@ impl Active {
                 deposed = quorum.deposed(term) => Ok(deposed),
                 ended = commit => ended,
                 never = tick => never,
+                never = loads.balance_automatically(quorum, events) => match never {},
             }
         }))
     }

@@ -1,11 +1,12 @@
 //! The one thread that decides. It feeds the [`Decider`] in order of urgency, and never waits for a commit.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Instant;
 
 use highwater_common::control::{
-    AllocateProducerIds, AlterIsr, AlterSettings, CreatePartitions, CreateTopics, Decided, DeleteTopics, ElectLeaders,
-    Heartbeat, Reassign, Refusal, Register, Registered, UnregisterBroker,
+    AllocateProducerIds, AlterIsr, AlterSettings, CancelPlan, CreatePartitions, CreateTopics, Decided, DeleteTopics,
+    ElectLeaders, Heartbeat, Reassign, Refusal, Register, Registered, ReportLoad, StartPlan, UnregisterBroker,
 };
 use highwater_common::{BrokerEpoch, MetadataOffset, NodeId, QuorumId, Timestamp};
 use highwater_net::Call;
@@ -14,6 +15,7 @@ use prometheus::Histogram;
 use tokio::sync::{mpsc, oneshot};
 
 use super::batches::Batches;
+use super::loads::Loads;
 use super::probe::Probes;
 use crate::decide::Decider;
 use crate::quorum::Decision;
@@ -108,6 +110,24 @@ impl Job {
         Self::new(Kind::Deferrable, request, decide, decided)
     }
 
+    pub fn report_load(request: ReportLoad, loads: Arc<Loads>) -> Self {
+        let decide = move |decider: &mut Decider, request: &_| decider.note_load(request).map(|()| loads.keep(request));
+        Self::new(Kind::Heartbeat, request, decide, |(), _| ())
+    }
+
+    pub fn start_plan(request: StartPlan) -> Self {
+        let decide = |decider: &mut Decider, request: &StartPlan| decider.start_plan(&request.plan, Timestamp::now());
+        Self::new(Kind::Deferrable, request, decide, decided)
+    }
+
+    pub fn cancel_plan(request: CancelPlan) -> Self {
+        let decide = |decider: &mut Decider, request: &_| {
+            decider.cancel_plan(*request, Timestamp::now());
+            Ok(())
+        };
+        Self::new(Kind::Deferrable, request, decide, decided)
+    }
+
     /// Counts the time from now until the desk gets to it, or drops it.
     pub fn timed(self, waits: &Histogram) -> Self {
         let timer = waits.start_timer();
@@ -185,7 +205,12 @@ impl Desk {
                 let why = format!("{MAX_DEFERRED} topic changes are waiting already");
                 let _ = reply.send(Response::declined(Declined::NotActive { leader: None, why }));
             }
-            Event::Tick => self.decider.tick(Instant::now()),
+            Event::Tick => {
+                self.decider.tick(Instant::now());
+                if self.batches.has_room() {
+                    self.decider.carry_out_plan(Instant::now(), Timestamp::now());
+                }
+            }
             Event::Committed(offset) => {
                 self.batches.committed().into_iter().for_each(|(outcome, reply)| answer(outcome, reply, offset));
             }

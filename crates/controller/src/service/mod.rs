@@ -5,6 +5,7 @@
 mod active;
 mod batches;
 mod desk;
+mod loads;
 mod probe;
 
 use std::convert::Infallible;
@@ -13,9 +14,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use highwater_common::config::ControllerConfig;
+use highwater_common::config::{ControllerConfig, LiveConfig};
 use highwater_common::control::{
-    AddVoter, DescribeQuorum, ListPredecessors, QuorumMember, Reason, Refusal, RemoveVoter, VoterChange,
+    AddVoter, DescribeLoad, DescribeQuorum, ListPredecessors, QuorumMember, Reason, Refusal, RemoveVoter, VoterChange,
 };
 use highwater_net::LinkError;
 use highwater_net::protocol::{
@@ -40,20 +41,22 @@ const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
 pub struct Service {
     quorum: Arc<Quorum>,
     config: ControllerConfig,
+    /// As the node was started.
+    live: LiveConfig,
     active: Mutex<Option<Arc<Active>>>,
     last_complaint: Mutex<Option<Instant>>,
 }
 
 impl Service {
-    pub fn new(quorum: Arc<Quorum>, config: ControllerConfig) -> Self {
-        Self { quorum, config, active: Mutex::default(), last_complaint: Mutex::default() }
+    pub fn new(quorum: Arc<Quorum>, config: ControllerConfig, live: LiveConfig) -> Self {
+        Self { quorum, config, live, active: Mutex::default(), last_complaint: Mutex::default() }
     }
 
     /// Returns only with a fault.
     pub async fn decide_when_elected(&self) -> io::Result<Infallible> {
         loop {
             let term = self.quorum.elected().await;
-            let (active, reign) = Active::begin(&self.quorum, &self.config, term)?;
+            let (active, reign) = Active::begin(&self.quorum, &self.config, &self.live, term)?;
             *self.active.lock() = Some(Arc::new(active));
             let ended = reign.await;
             *self.active.lock() = None;
@@ -151,12 +154,17 @@ impl Service {
                 let status = self.quorum.describe(&self.config.listener.listener, self.active()?.observers());
                 Response::to::<DescribeQuorum>(&status.ok_or_else(|| self.deposed()))
             }
-            Request::ReportLoad(_) => {
-                return Err(Declined::Refused(Refusal::new(
-                    Reason::InvalidRequest,
-                    "this controller does not serve it",
-                )));
+            Request::ReportLoad(request) => {
+                self.decide(desk::Job::report_load(request, self.active()?.loads.clone())).await?
             }
+            Request::DescribeLoad(DescribeLoad) => {
+                let (loads, quorum) = (self.active()?.loads.clone(), self.quorum.clone());
+                let describe =
+                    move || Ok(Response::to::<DescribeLoad>(&Ok(quorum.with_image(|it| loads.describe(it)))));
+                blocking(describe).await.map_err(failed)?
+            }
+            Request::StartPlan(request) => self.decide(desk::Job::start_plan(request)).await?,
+            Request::CancelPlan(request) => self.decide(desk::Job::cancel_plan(request)).await?,
             Request::ListPredecessors(ListPredecessors) => {
                 Response::to::<ListPredecessors>(&self.active().map(|_| self.quorum.predecessors()))
             }

@@ -127,6 +127,7 @@ impl Lines {
         }
         let Some((plan, end)) = image.plan() else { return Ok(()) };
         self.plan("plan", plan)?;
+        self.print("plan_progress", json!({ "states": image.move_states() }))?;
         end.map_or(Ok(()), |end| self.print("plan_end", ended(end)))
     }
 
@@ -197,6 +198,7 @@ impl Lines {
             }
             Record::StartPlan { plan } => return self.plan("start_plan", plan),
             Record::EndPlan { end } => ("end_plan", ended(*end)),
+            Record::AdvancePlan { index, state } => ("advance_plan", json!({ "move": index, "state": state })),
         };
         self.print(kind, fields)
     }

@@ -7,7 +7,8 @@ use bytes::Bytes;
 use highwater_common::control::*;
 use highwater_common::load::{BrokerLoad, CopyProgress, Health, PartitionLoad, Weight};
 use highwater_common::metadata::{
-    Cause, Commit, Endpoint, Image, Move, Partition, Plan, PlanEnd, Purpose, Reassignment, Record, Registration,
+    Cause, Commit, Endpoint, Image, Move, MoveState, Partition, Plan, PlanEnd, Purpose, Reassignment, Record,
+    Registration, Skip,
 };
 use highwater_common::*;
 use serde::Serialize;
@@ -99,7 +100,7 @@ fn plan() -> Plan {
         started: Timestamp(11),
         bytes_per_second: Some(1000),
         concurrent_moves: 8,
-        moves: vec![Move { partition, from: nodes(&[1, 3]), to: nodes(&[1, 4]), bytes: 500 }],
+        moves: vec![Move { partition, from: nodes(&[1, 3]), to: nodes(&[1, 4]), bytes: 500, waits_for_room: true }],
         forecast: vec![(NodeId(3), weight(10), weight(20))],
         health_before: Health { produce_p99_micros: Some(30), consumer_lag: Some(40) },
     }
@@ -131,6 +132,7 @@ fn records() -> Vec<Record> {
         Record::UnregisterBroker { broker: NodeId(2) },
         Record::CordonBroker { broker: NodeId(1), cordoned: true },
         Record::StartPlan { plan: Box::new(plan()) },
+        Record::AdvancePlan { index: 0, state: MoveState::Done },
         Record::EndPlan { end: PlanEnd { at: Timestamp(12), cancelled: true } },
     ]
 }
@@ -154,6 +156,7 @@ fn name_of(record: &Record) -> &'static str {
         Record::CordonBroker { .. } => "Record.CordonBroker",
         Record::StartPlan { .. } => "Record.StartPlan",
         Record::EndPlan { .. } => "Record.EndPlan",
+        Record::AdvancePlan { .. } => "Record.AdvancePlan",
     }
 }
 
@@ -180,6 +183,9 @@ fn list_metadata(listing: &mut Listing) {
         Purpose::ReplicationFactor(id('T')),
     ];
     listing.value("Purpose", purposes);
+    listing.value("MoveState", [MoveState::Waiting, MoveState::Running, MoveState::Done]);
+    let skips = [Skip::Cancelled, Skip::TopicDeleted, Skip::Overridden, Skip::BrokerAway, Skip::NoRoom];
+    listing.value("MoveState.Skipped", skips.map(MoveState::Skipped));
 
     let mut image = Image::default();
     image.apply_commit(&Commit { offset: MetadataOffset(9), at: Timestamp(10), records: records() });
@@ -257,6 +263,7 @@ fn list_administration(listing: &mut Listing) {
     let partition = PartitionId { topic: id('T'), index: 3 };
     let load = BrokerLoad {
         measured_ms: 1,
+        window_ms: 17,
         disk_capacity_bytes: 2,
         disk_free_bytes: 3,
         busy_permille: 4,
@@ -270,10 +277,24 @@ fn list_administration(listing: &mut Listing) {
             consume_bytes_per_sec: 10,
             replication_in_bytes_per_sec: 11,
             replication_out_bytes_per_sec: 12,
+            retention_ms: Some(15),
+            retention_bytes: Some(16),
         }],
         copies: vec![CopyProgress { partition, replica: NodeId(2), behind_bytes: 13, gain_bytes_per_sec: Some(-14) }],
     };
-    listing.call("ReportLoad", ReportLoad { broker, epoch: BrokerEpoch(7), load }, ());
+    listing.call("ReportLoad", ReportLoad { broker, epoch: BrokerEpoch(7), load: load.clone() }, ());
+    let described = ClusterLoad {
+        committed: visible_at,
+        reports: vec![(broker, 18, load.into())],
+        bytes_per_second: Some(19),
+        concurrent_moves: 20,
+        automatic: "all".into(),
+        automatic_state: "resting".into(),
+    };
+    listing.call("DescribeLoad", DescribeLoad, described);
+    listing.call("StartPlan", StartPlan { plan: plan() }, Decided { value: (), visible_at });
+    listing.call("CancelPlan", CancelPlan::Plan(request), Decided { value: (), visible_at });
+    listing.value("CancelPlan.Decommission", CancelPlan::Decommission(broker));
 }
 
 fn list_reads(listing: &mut Listing) {
