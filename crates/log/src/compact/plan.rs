@@ -61,7 +61,9 @@ impl Log {
         seed: [u8; 16],
     ) -> Option<Compaction> {
         let (_, until) = self.survey(limits)?;
-        let mut anchors: Vec<_> = self.producers.last_batches().chain(self.epochs.starts()).collect();
+        // A producer's batches above the high watermark may yet be truncated, which makes an earlier one its last.
+        let producers = self.producers.below(limits.high_watermark);
+        let mut anchors: Vec<_> = producers.last_batches().chain(self.epochs.starts()).collect();
         anchors.sort_unstable();
         let (cleaned, horizon) = (self.cleaned(), limits.now.0.saturating_add(self.config.delete_retention_ms));
         let map = KeyMap::new(map_bytes, seed);

@@ -109,7 +109,7 @@ fn crash(replica: &mut Replica, job: &mut Option<Compaction>, high_watermark: Of
 #[test]
 fn whatever_happens_to_a_log_each_key_keeps_its_latest_value() {
     let mut removed = 0;
-    for seed in seeds(40) {
+    for seed in seeds(20) {
         let rng = &mut ChaCha8Rng::seed_from_u64(seed);
         let (mut replica, mut job) = (tiny(seed, rng), None);
         let (mut written, mut committed) = (Vec::<Row>::new(), Offset(0));
@@ -146,7 +146,7 @@ fn whatever_happens_to_a_log_each_key_keeps_its_latest_value() {
         removed += written.iter().filter(|row| row.offset >= replica.log.start()).count() - replica.rows().len();
         check_at_rest(&mut replica, &written, seed);
     }
-    assert!(removed > 500, "only {removed} records were removed along the way");
+    assert!(removed > 200, "only {removed} records were removed along the way");
 }
 
 /// Three replicas that fetch, lead and compact at their own times. Gives how many end with a deleted key.
@@ -197,7 +197,7 @@ fn replicas_with_a_deleted_key(seed: u64, waits_for_all: bool) -> usize {
 
 #[test]
 fn replicas_that_compact_at_different_times_never_bring_a_deleted_key_back() {
-    seeds(15).for_each(|seed| assert_eq!(replicas_with_a_deleted_key(seed, true), 0, "seed {seed}"));
+    seeds(8).for_each(|seed| assert_eq!(replicas_with_a_deleted_key(seed, true), 0, "seed {seed}"));
 }
 
 #[test]

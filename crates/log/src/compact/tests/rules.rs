@@ -180,6 +180,20 @@ fn emptied_batches_tell_a_new_replica_the_epochs_the_producers_and_the_end() {
 }
 
 #[test]
+fn a_producers_last_committed_batch_holds_its_place() {
+    let mut replica = Replica::new(compacted());
+    replica.write("a=0");
+    replica.write_with(plain().producer(ProducerId(9), 0, 0), "a=1");
+    replica.segment("a=2");
+    let limits = replica.limits();
+    replica.write_with(plain().producer(ProducerId(9), 0, 1), "b=1");
+    let job = replica.log.plan_compaction(limits, 1 << 16, [7; 16]).unwrap();
+    finish(&mut replica.log, job, u64::MAX).unwrap();
+    let left: Vec<_> = replica.headers().iter().map(|header| (header.base_sequence, header.record_count)).collect();
+    assert_eq!(left, [(-1, 0), (0, 0), (-1, 1), (1, 1)]);
+}
+
+#[test]
 fn a_search_by_time_finds_only_records_that_are_left() {
     let mut replica = Replica::new(compacted());
     replica.wait(500);
