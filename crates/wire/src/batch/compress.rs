@@ -11,7 +11,7 @@ use super::{BatchError, Codec};
 
 /// Snappy's block, and the least that the other codecs are given at once.
 const BLOCK_BYTES: usize = 32 << 10;
-/// That of zstd's default level. Its tables shrink with the window, so the highest level takes 40 MB and not 700.
+/// That of zstd's default level. Its tables shrink with the window, which at the highest level would be 128 MiB.
 const ZSTD_WINDOW_LOG: u32 = 21;
 
 const IN_MEMORY: &str = "compressing into memory cannot fail";

@@ -236,6 +236,19 @@ fn merging_does_not_keep_old_records_from_retention() {
 }
 
 #[test]
+fn a_segment_of_emptied_batches_does_not_block_retention() {
+    let config = TopicConfig { deletes: true, retention_ms: Some(1000), segment_bytes: 100, ..compacted() };
+    let mut replica = Replica::new(config);
+    replica.segment("a=1, a=2");
+    replica.compact();
+    assert_eq!((replica.bases(), replica.headers()[0].record_count), (vec![0, 1], 0));
+    replica.wait(2000);
+    replica.segment("b=1");
+    replica.lose_power();
+    assert_eq!(replica.log.retention_start(replica.now, replica.log.end()), Offset(2));
+}
+
+#[test]
 fn a_map_with_room_for_one_key_still_gets_through_a_batch() {
     let mut replica = Replica::new(compacted());
     replica.map_bytes = 0;
