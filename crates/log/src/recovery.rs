@@ -11,7 +11,7 @@ use tracing::warn;
 use crate::checkpoint::{Checkpoint, Depth, Replay, SegmentFile};
 use crate::dir::ClosedLog;
 use crate::fault::{Fault, OrFault};
-use crate::files::{self, Kind, Listing};
+use crate::files::{self, CUTTING_FILE, Kind, Listing};
 use crate::flush::Synced;
 use crate::folder::Folder;
 use crate::label::Standing;
@@ -34,9 +34,9 @@ pub(crate) struct Found {
     checkpoint: Checkpoint,
     /// The end of a newer checkpoint that is damaged, or that the segments do not bear out.
     unusable_checkpoint: Option<Offset>,
-    /// Whether side files are half written, or may describe batches that are gone.
+    /// Whether a cut is half done, or side files may describe batches that are gone.
     has_leftovers: bool,
-    /// Whether a trim or a swap left files that nothing needs.
+    /// Whether there are files that are half written, or that a trim has given up.
     has_garbage: bool,
 }
 
@@ -49,6 +49,10 @@ pub(crate) enum Stop {
     AfterFault,
 }
 
+fn half_written(listing: &Listing) -> impl Iterator<Item = &String> {
+    listing.drafts.iter().chain(listing.partials.iter().filter(|&name| name != CUTTING_FILE))
+}
+
 impl Found {
     pub fn id(&self) -> PartitionId {
         self.folder.id
@@ -56,7 +60,8 @@ impl Found {
 
     pub fn new(folder: Folder, listing: &Listing, mut files: Vec<SegmentFile>) -> Result<Self, Fault> {
         let Standing { start, floor, .. } = folder.state().standing;
-        let has_garbage = !listing.drafts.is_empty() || files.first().is_some_and(|first| first.base < floor);
+        let has_garbage =
+            half_written(listing).next().is_some() || files.first().is_some_and(|first| first.base < floor);
         files.retain(|file| file.base >= floor);
         let checkpoint = Checkpoint::best(&folder, &listing.checkpoints, &files)?;
         let short = checkpoint.fill_in(&mut files);
@@ -64,7 +69,7 @@ impl Found {
             listing.checkpoints.last().copied().filter(|&newest| newest > floor && Some(newest) != checkpoint.end());
         let last_index = listing.indexes.last().filter(|&&base| base >= floor);
         let has_stray_index = last_index > checkpoint.segments.last().map(|last| &last.base);
-        let has_leftovers = has_stray_index || !listing.partials.is_empty();
+        let has_leftovers = has_stray_index || listing.partials.iter().any(|name| name == CUTTING_FILE);
         folder.state().is_durable = checkpoint.end().is_some();
         let folder = Arc::new(folder);
         Ok(Self { folder, start, floor, files, short, checkpoint, unusable_checkpoint, has_leftovers, has_garbage })
@@ -123,9 +128,13 @@ impl Found {
         let needs_repair = self.has_leftovers
             || self.unusable_checkpoint.is_some()
             || !self.checkpoint.uncovered(&self.files).is_empty();
+        let mut last_index = None;
         if needs_repair {
+            // The repair takes the last segment's index, which would cost a walk of the whole segment to rebuild.
+            if let (Some(&last), Some(&size)) = (self.checkpoint.segments.last(), saved.last()) {
+                last_index = Some(Segment::new(last, 0).index_from_saved(&folder, size)?);
+            }
             self.repair(flaw.as_ref())?;
-            // The repair takes the last segment's index.
             saved.last_mut().into_iter().for_each(|bytes| *bytes = 0);
         }
 
@@ -142,7 +151,11 @@ impl Found {
 
         let Checkpoint { segments, mut epochs, producers } = self.checkpoint;
         epochs.forget_oldest(start);
-        let segments: Vec<_> = segments.iter().zip(saved).map(|(&extent, saved)| Segment::new(extent, saved)).collect();
+        let mut segments: Vec<_> =
+            segments.iter().zip(saved).map(|(&extent, saved)| Segment::new(extent, saved)).collect();
+        if let Some(last) = segments.last_mut() {
+            last.live_index = last_index;
+        }
         let upkeep_wanted = segments.split_last().is_some_and(|(last, closed)| {
             needs_repair || last.is_worth_saving() || !closed.iter().all(Segment::is_saved)
         });
@@ -164,7 +177,7 @@ impl Found {
 
     fn remove_garbage(&self) -> Result<(), Fault> {
         let (folder, listing) = (&self.folder, self.folder.list()?);
-        listing.drafts.iter().try_for_each(|name| files::remove_if_there(folder.disk(), &folder.path().join(name)))?;
+        half_written(&listing).try_for_each(|name| files::remove_if_there(folder.disk(), &folder.path().join(name)))?;
         let floor = folder.state().standing.floor;
         folder.remove_below(floor, &listing)
     }

@@ -133,7 +133,8 @@ impl Repair {
                 ));
             } else if header.record_count == 0 && !self.is_compacted {
                 return Err(format!("that replica has lost the records at offset {} too", header.base_offset));
-            } else if header.base_offset <= self.start {
+            } else if header.base_offset <= self.start && !self.is_compacted {
+                // The other replica need not have what lies below the start.
                 self.pad(&mut filling, header.base_offset);
             }
             check_offsets(header, filling.next, self.is_compacted)?;
@@ -143,7 +144,11 @@ impl Repair {
         if reached < until || (filling.next < until && !self.is_compacted) {
             return Err(format!("they end at offset {}, and the range at {until}", filling.next));
         }
-        self.pad(&mut filling, until);
+        // A segment ends with a batch, where the next one starts.
+        if until == self.segment.extent.next {
+            self.pad(&mut filling, until);
+        }
+        filling.has_gaps |= filling.next < until;
         Ok(filling)
     }
 

@@ -175,11 +175,7 @@ impl Segment {
             return Ok(index);
         }
         self.may_load(folder, wait)?;
-        let stored = match files::read_if_sound(folder.disk(), INDEX, &folder.path_of(Kind::Index, self.extent.base)) {
-            Err(fault) if fault.kind == ErrorKind::Unsupported => return Err(fault),
-            read => read.ok().flatten().filter(|_| !self.is_retired()),
-        };
-        let mut index = Index::within(stored.unwrap_or_default(), &self.extent);
+        let mut index = self.stored_index(folder, self.extent.size)?;
         let mut stored_entries = index.len();
         if !self.complete(folder, &index)? && stored_entries > 0 {
             (index, stored_entries) = (Index::default(), 0);
@@ -190,6 +186,21 @@ impl Segment {
         }
         folder.dir.0.indexes.fill(&self.cached_index, index.clone(), index.shrink());
         Ok(index)
+    }
+
+    /// What the index file has for the first `size` bytes. One that cannot be read counts as empty.
+    fn stored_index(&self, folder: &Folder, size: u64) -> Result<Index, Fault> {
+        let stored = match files::read_if_sound(folder.disk(), INDEX, &folder.path_of(Kind::Index, self.extent.base)) {
+            Err(fault) if fault.kind == ErrorKind::Unsupported => return Err(fault),
+            read => read.ok().flatten().filter(|_| !self.is_retired()),
+        };
+        Ok(Index::within(stored.unwrap_or_default(), &Extent { size, ..self.extent }))
+    }
+
+    /// A whole index that believes the file only as far as a checkpoint has covered the segment.
+    pub fn index_from_saved(&self, folder: &Arc<Folder>, saved_bytes: u64) -> Result<Index, Fault> {
+        let index = self.stored_index(folder, saved_bytes)?;
+        self.complete(folder, &index).map(|_| index)
     }
 
     /// Corrects an index that leads astray. It does so once, since the segment may be what is wrong.

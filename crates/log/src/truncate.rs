@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use highwater_common::Offset;
+use highwater_common::{EpochEnd, Offset};
 
 use crate::checkpoint::{Checkpoint, Depth, Replay, SegmentFile};
 use crate::dir::LogDir;
@@ -117,14 +117,27 @@ impl Log {
 
     /// Durably empties the log, forgets its epochs and producers, and has it start at `start`.
     pub fn restart_at(&mut self, start: Offset) -> Result<(), Fault> {
+        self.restart(start, Epochs::default())
+    }
+
+    /// The same, with the history of a log whose last record, just below `last.end`, was of `last.epoch`.
+    pub fn restart_after(&mut self, last: EpochEnd) -> Result<(), Fault> {
+        let mut epochs = Epochs::default();
+        if last.end > Offset(0) && last.epoch.0 >= 0 {
+            epochs.note(last.epoch, last.end + -1);
+        }
+        self.restart(last.end, epochs)
+    }
+
+    fn restart(&mut self, start: Offset, epochs: Epochs) -> Result<(), Fault> {
         assert!(start >= Offset(0), "a log cannot start at {start}");
-        if self.segments.is_empty() && start == self.start {
+        if self.segments.is_empty() && start == self.start && epochs == self.epochs {
             return Ok(());
         }
         let folder = Arc::clone(&self.folder);
         folder.dir.with_room(|| self.create_folder())?;
         let _alone = folder.cancel_reads_and_jobs();
-        folder.dir.change(|| self.empty_at(start, Epochs::default(), Producers::default()).map_err(Fault::for_good))
+        folder.dir.change(|| self.empty_at(start, epochs, Producers::default()).map_err(Fault::for_good))
     }
 
     fn empty_at(&mut self, start: Offset, epochs: Epochs, producers: Producers) -> Result<(), Fault> {

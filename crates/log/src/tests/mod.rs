@@ -1,11 +1,16 @@
 //! Stories about logs on the simulated disk, and what they share.
 
 mod crashes;
+mod damage;
+mod flushing;
 mod formats;
+mod full_disk;
+mod gaps;
 mod model;
 mod producers;
 mod reading;
 mod recovery;
+mod retention;
 mod writing;
 
 use std::path::{Path, PathBuf};
@@ -101,6 +106,49 @@ fn read_all(log: &Log) -> Result<Vec<u8>, ReadError> {
     Ok(bytes)
 }
 
+/// Stops `change` at each of its system calls in turn, by a kill and by power cuts, and then recovery at each of its
+/// own. `check` sees what recovery makes of it, and says whether the change took effect. It must have once it is done.
+fn at_every_step(
+    setup: impl Fn(&SimDisk) -> Node,
+    change: impl Fn(&mut Node) -> bool,
+    check: impl Fn(&mut Node) -> bool,
+) {
+    for steps in 0.. {
+        let mut is_done = false;
+        for seed in 0..5 {
+            let disk = blank_disk(steps * 5 + seed);
+            let mut node = setup(&disk);
+            if seed < 2 {
+                disk.kill_after(steps)
+            } else {
+                disk.cut_power_after(steps)
+            }
+            is_done = change(&mut node) && !disk.is_down();
+            drop(node);
+            if seed < 2 {
+                disk.restart()
+            } else {
+                disk.cut_power()
+            }
+            let mut attempts = (0..).map(|steps| {
+                if seed % 3 == 1 {
+                    disk.cut_power_after(steps);
+                }
+                let opened = Node::open(&disk);
+                assert!(opened.is_ok() || disk.is_down(), "{:?}", opened.err());
+                disk.restart();
+                opened
+            });
+            let mut node = attempts.find_map(Result::ok).unwrap();
+            assert!(check(&mut node) || !is_done, "a change that was done in {steps} steps is undone");
+            assert_eq!([".swap", ".partial"].map(|suffix| node.names(FOLDER, suffix).len()), [0, 0]);
+        }
+        if is_done {
+            return assert!(steps > 3);
+        }
+    }
+}
+
 /// A data folder with the log of `orders-0`.
 struct Node {
     disk: SimDisk,
@@ -112,7 +160,10 @@ struct Node {
 
 impl Node {
     fn open(disk: &SimDisk) -> Result<Self, Fault> {
-        let scanned = scan(disk)?;
+        Self::recover(disk, scan(disk)?)
+    }
+
+    fn recover(disk: &SimDisk, scanned: Scanned) -> Result<Self, Fault> {
         let clean_stop = scanned.clean_stop();
         let Recovered { dir, mut logs } = scanned.recover()?;
         let new = || (dir.new_log(partition(0), "orders".into(), small()), Offset(0));
@@ -141,6 +192,25 @@ impl Node {
     fn keep_up(&mut self) {
         let done = self.log.upkeep().expect("upkeep is due").run().unwrap();
         self.log.finish_upkeep(done);
+    }
+
+    fn configure(&mut self, change: impl FnOnce(&mut TopicConfig)) {
+        let mut config = TopicConfig::clone(self.log.config());
+        change(&mut config);
+        self.log.set_config(Arc::new(config));
+    }
+
+    fn trim_to(&mut self, start: i64) -> Result<(), Fault> {
+        self.log.advance_start(Offset(start));
+        while let Some(trim) = self.log.plan_trim() {
+            trim.run()?;
+            drop(self.log.settle());
+        }
+        Ok(())
+    }
+
+    fn bases(&self) -> Vec<i64> {
+        self.names(FOLDER, ".log").iter().map(|name| name[..20].parse().unwrap()).collect()
     }
 
     fn stop_cleanly(&mut self) -> Result<(), Fault> {

@@ -15,6 +15,7 @@ pub struct Stored {
 #[derive(Clone, Debug, Default)]
 pub struct Model {
     pub start: i64,
+    /// Also those below the start, whose epochs and producers outlive them.
     pub batches: Vec<Stored>,
 }
 
@@ -24,7 +25,7 @@ fn sequence_plus(sequence: i32, records: i32) -> i32 {
 
 impl Model {
     pub fn end(&self) -> Offset {
-        self.boundary(self.batches.len())
+        self.boundary(self.batches.len()).max(Offset(self.start))
     }
 
     /// The offset after the first `count` batches.
@@ -40,25 +41,41 @@ impl Model {
         self.batches[batches].iter().map(|batch| &batch.bytes[..]).collect::<Vec<_>>().concat()
     }
 
-    pub fn push(&mut self, batch: ValidBatch, times: Vec<i64>, epoch: i32) {
-        let bytes = stored(batch, self.end().0, epoch);
+    pub fn push(&mut self, batch: ValidBatch, times: Vec<i64>, epoch: i32, gap: i64) {
+        let bytes = stored(batch, self.end().0 + gap, epoch);
         self.batches.push(Stored { header: BatchHeader::parse(&bytes).unwrap(), bytes, times });
+    }
+
+    /// A batch that reaches past `end` is one that the log's start has cut in two, and is never read again.
+    pub fn cut(&mut self, end: Offset) {
+        self.batches.retain(|batch| batch.header.base_offset < end);
+        if let Some(Stored { header, times, .. }) = self.batches.last_mut() {
+            header.last_offset_delta = i64::from(header.last_offset_delta).min(end - header.base_offset - 1) as i32;
+            times.truncate(header.last_offset_delta as usize + 1);
+        }
+    }
+
+    /// What a log that starts at `start` and ends at `end` serves.
+    pub fn between(&self, start: Offset, end: Offset) -> Vec<u8> {
+        self.bytes(self.count_below(start)..self.count_below(end))
     }
 
     pub fn epochs(&self) -> Vec<EpochEnd> {
         let runs = self.batches.chunk_by(|a, b| a.header.leader_epoch == b.header.leader_epoch);
-        let lasts = runs.map(|run| run[run.len() - 1].header);
-        lasts.map(|last| EpochEnd { epoch: last.leader_epoch, end: last.next_offset() }).collect()
+        let firsts: Vec<_> = runs.map(|run| run[0].header).collect();
+        let ends = firsts.iter().skip(1).map(|next| next.base_offset).chain([self.end()]);
+        firsts.iter().zip(ends).map(|(first, end)| EpochEnd { epoch: first.leader_epoch, end }).collect()
     }
 
     pub fn search(&self, target: TimeTarget, until: Offset) -> Option<TimedOffset> {
-        let mut records = self.batches[..self.count_below(until)].iter().flat_map(|batch| {
+        let records = self.batches[..self.count_below(until)].iter().flat_map(|batch| {
             batch.times.iter().zip(0..).map(|(&time, delta)| TimedOffset {
                 offset: batch.header.base_offset + delta,
                 timestamp: Timestamp(time),
                 epoch: batch.header.leader_epoch,
             })
         });
+        let mut records = records.filter(|record| record.offset.0 >= self.start);
         match target {
             TimeTarget::AtOrAfter(time) => records.find(|record| record.timestamp >= time),
             TimeTarget::Greatest => records.min_by_key(|record| -record.timestamp.0),

@@ -63,6 +63,25 @@ fn a_torn_tail_is_cut_by_recovery_and_not_by_the_scan() {
 }
 
 #[test]
+fn a_torn_tail_costs_no_walk_of_what_is_saved() {
+    let cost = |batches| {
+        let mut node = Node::with_batches(0);
+        node.log.set_config(config(1 << 30, 4096));
+        for _ in 0..batches {
+            node.offer(valid(builder(Codec::None, &[5], &[0; 5000]).finish())).unwrap();
+        }
+        node.log.close().unwrap();
+        node.append(1);
+        node.disk.shorten(&file(Kind::Segment, 0), node.log.size_bytes() - 1).unwrap();
+        node.cost(|node| {
+            node.reopen();
+            node.append(1);
+        })
+    };
+    assert_eq!(cost(10), cost(100));
+}
+
+#[test]
 fn a_log_that_lost_records_after_a_clean_stop_is_unclean() {
     let half = 2 * BATCH as u64;
     assert_eq!(outcome(&after(|disk| disk.shorten(&file(Kind::Segment, 16), half))), (false, 20, 0));

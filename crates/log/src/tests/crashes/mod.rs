@@ -2,12 +2,14 @@
 //!
 //! `HIGHWATER_SEED=N` runs one seed, and `HIGHWATER_SEEDS=N` the first N.
 
+mod ageing;
+
 use std::panic::catch_unwind;
 
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::model::Model;
+use super::model::{Model, Stored};
 use super::*;
 
 const SEEDS: u64 = 300;
@@ -30,9 +32,14 @@ struct World {
     config: Arc<TopicConfig>,
     /// The most that the log may hold after a crash.
     model: Model,
-    /// How many of the model's batches outlast a kill, and how many outlast anything.
-    written: usize,
-    synced: usize,
+    /// The model's batches instead, while a swap is under way.
+    other_batches: Option<Vec<Stored>>,
+    /// How far the log reaches after a kill, and after anything.
+    written: Offset,
+    synced: Offset,
+    durable_start: Offset,
+    /// A log cannot replay batches that it has trimmed. So once a cut follows a trim, other producers take over.
+    first_producer: i64,
     /// Where the log may start instead, empty, while it is being restarted or deleted.
     other_start: Option<i64>,
     epoch: i32,
@@ -41,7 +48,10 @@ struct World {
     /// Counts what voids a job, and what voids a read.
     job_changes: u64,
     cuts: u64,
-    job: Option<(Upkeep, u64, usize)>,
+    flush: Option<Flush>,
+    flushed: Option<FlushDone>,
+    trim: Option<Trim>,
+    job: Option<(Upkeep, u64, Offset)>,
     done: Option<UpkeepDone>,
     read: Option<(ReadPlan, u64, Vec<u8>)>,
 }
@@ -58,7 +68,9 @@ fn a_crash_leaves_a_prefix_with_all_that_was_synced() {
 impl World {
     fn new(seed: u64) -> Self {
         let mut rng = ChaCha8Rng::seed_from_u64(seed);
-        let config = config(rng.random_range(300..2000), [0, 150, 400, 4096][rng.random_range(0..4)]);
+        let sizes = config(rng.random_range(300..2000), [0, 150, 400, 4096][rng.random_range(0..4)]);
+        let retention_bytes = Some(rng.random_range(0..3000));
+        let config = Arc::new(TopicConfig { retention_bytes, retention_ms: None, ..TopicConfig::clone(&sizes) });
         let mut node = Node::open(&blank_disk(rng.random())).unwrap();
         node.log.set_config(Arc::clone(&config));
         Self {
@@ -66,8 +78,14 @@ impl World {
             node,
             config,
             model: Model::default(),
-            written: 0,
-            synced: 0,
+            other_batches: None,
+            written: Offset(0),
+            synced: Offset(0),
+            durable_start: Offset(0),
+            first_producer: 0,
+            flush: None,
+            flushed: None,
+            trim: None,
             other_start: None,
             epoch: 0,
             now: NOW,
@@ -95,7 +113,7 @@ impl World {
     }
 
     fn step(&mut self) -> Step {
-        match self.rng.random_range(0..100) {
+        match self.rng.random_range(0..125) {
             0..35 => self.lead()?,
             35..45 => self.follow()?,
             45..57 => self.keep_up()?,
@@ -115,10 +133,19 @@ impl World {
                 self.trouble.get_or_insert(if self.rng.random() { Trouble::PowerCut } else { Trouble::Kill });
                 self.reopen(false);
             }
+            100..103 => self.advance_start(),
+            103..110 => self.trim()?,
+            110..117 => self.flush()?,
+            117..121 => self.thin_out()?,
+            121..123 => self.rot()?,
+            123..125 => drop(self.node.log.settle()),
             _ if self.rng.random_ratio(1, 2) => self.start_over()?,
             _ => {}
         }
         self.check_memory();
+        // The next crash holds the log to its word.
+        self.synced = self.synced.max(self.node.log.synced_end());
+        self.durable_start = self.node.log.durable_start();
         Ok(())
     }
 
@@ -139,6 +166,7 @@ impl World {
     /// Ends the process as the planned trouble says, and starts it until recovery gets through.
     fn reopen(&mut self, must_be_clean: bool) {
         (self.job, self.done, self.read) = (None, None, None);
+        (self.flush, self.flushed, self.trim) = (None, None, None);
         let (disk, mut attempts) = (self.node.disk.clone(), 0);
         self.node = loop {
             if matches!(self.trouble, Some(Trouble::PowerCut | Trouble::SyncError)) {
@@ -162,39 +190,64 @@ impl World {
         let log = &mut self.node.log;
         log.set_config(Arc::clone(&self.config));
 
-        if self.other_start.take() == Some(log.start().0) && log.start() == log.end() {
-            self.model = Model { start: log.start().0, batches: Vec::new() };
+        let (start, end, held) = (log.start(), log.end(), read_all(log).unwrap());
+        if self.other_start.take() == Some(start.0) && start == end {
+            self.model = Model { start: start.0, batches: Vec::new() };
+        } else {
+            assert!(self.durable_start <= start && start.0 <= self.model.start, "the log starts at {start}");
         }
-        let kept = self.model.count_below(log.end());
-        assert!(kept >= self.written, "{kept} batches are left of {} that had to be", self.written);
-        assert!(read_all(log).unwrap() == self.model.bytes(0..kept), "the log is not a prefix of the model");
+        let floor = log.segments.first().map_or(end, |first| first.extent.base);
+        let is_swapped = log.size_bytes() != self.model.between(floor, end).len() as u64;
+        if let Some(other) = self.other_batches.take().filter(|_| is_swapped) {
+            self.model.batches = other;
+        }
+        assert!(end >= self.written, "the log ends at {end}, and had to reach {}", self.written);
+        assert!(held == self.model.between(start, end), "the log is not a prefix of the model");
+        assert_eq!(log.damage(), []);
         if self.node.clean_stop.is_some() {
-            assert_eq!(kept, self.model.batches.len(), "a stop that lost records counts as clean");
+            assert_eq!((start.0, end), (self.model.start, self.model.end()), "a stop that lost something is clean");
         } else {
             assert!(!must_be_clean || attempts > 1, "a clean stop counts as unclean");
         }
-        self.model.batches.truncate(kept);
-        self.written = kept;
+        self.cut_model(end);
+        (self.model.start, self.written) = (start.0, end);
         self.check_memory();
         self.check_producers();
+    }
+
+    fn cut_model(&mut self, end: Offset) {
+        let has_advanced =
+            self.model.batches.first().is_some_and(|first| first.header.base_offset.0 < self.model.start);
+        if has_advanced && end < self.model.end() {
+            self.first_producer += PRODUCERS;
+        }
+        self.model.cut(end);
     }
 
     fn check_memory(&mut self) {
         let (log, model) = (&self.node.log, &self.model);
         assert_eq!((log.start().0, log.end()), (model.start, model.end()));
-        assert_eq!(log.size_bytes(), model.batches.iter().map(|batch| u64::from(batch.header.size)).sum::<u64>());
+        let floor = log.segments.first().map_or(log.end(), |first| first.extent.base);
+        let held = model.batches[model.count_below(floor)..].iter();
+        assert_eq!(log.size_bytes(), held.map(|batch| u64::from(batch.header.size)).sum::<u64>());
+        assert!(log.durable_start() <= log.start() && log.synced_end() <= log.end());
+        assert_eq!(
+            self.node.dir.unsaved_bytes(),
+            log.segments.iter().map(|it| it.extent.size - it.saved_bytes).sum::<u64>()
+        );
         let epochs = model.epochs();
         assert_eq!(log.epochs().collect::<Vec<_>>(), epochs);
         let asked = LeaderEpoch(self.rng.random_range(-1..self.epoch + 2));
         assert_eq!(log.end_of_epoch(asked), epochs.iter().rfind(|known| known.epoch <= asked).copied());
         let offset = Offset(self.rng.random_range(model.start - 1..=model.end().0));
-        let holder = model.batches.get(model.count_below(offset)).filter(|_| offset.0 >= model.start);
+        let holder = model.batches.iter().rfind(|batch| batch.header.base_offset <= offset);
+        let holder = holder.filter(|_| (model.start..model.end().0).contains(&offset.0));
         assert_eq!(log.epoch_at(offset), holder.map(|batch| batch.header.leader_epoch));
     }
 
     /// Each producer's last five batches are known as retries, and the one before them is not.
     fn check_producers(&self) {
-        for producer in 0..PRODUCERS {
+        for producer in self.first_producer..self.first_producer + PRODUCERS {
             let stranger = *sequenced(producer, 0, 1 << 30).header();
             for header in self.model.written_by(producer).take(6).map(|batch| &batch.header).chain([&stranger]) {
                 let verdict = self.model.verdict(header).map(|appended| appended.duplicate.then_some(appended));
@@ -210,6 +263,7 @@ impl World {
         let mut builder = builder(if rng.random_ratio(1, 10) { Codec::Snappy } else { Codec::None }, &times, &value);
         let producer = rng.random_range(-1..PRODUCERS);
         if producer >= 0 {
+            let producer = self.first_producer + producer;
             let (epoch, next) = self.model.next_of(producer).unwrap_or((1, i32::MAX - 4));
             let earlier = self.model.written_by(producer).nth(rng.random_range(0..7));
             let (epoch, sequence) = match (rng.random_range(0..20), earlier) {
@@ -227,16 +281,16 @@ impl World {
         let (batch, times) = self.batch(false);
         let verdict = self.model.verdict(batch.header());
         if verdict.as_ref().is_ok_and(|appended| !appended.duplicate) {
-            self.model.push(batch.clone(), times, self.epoch);
+            self.model.push(batch.clone(), times, self.epoch, 0);
         }
-        let announced = self.node.log.append_may_wait(batch.header().size as usize);
+        let announced = self.node.log.append_may_wait_at(batch.header().size as usize, self.now);
         let before = self.node.disk.operations();
         match self.node.log.append_as_leader(batch, LeaderEpoch(self.epoch), self.now) {
             Err(AppendError::Fault(fault)) => return Err(fault.into()),
             answer => assert_eq!(answer, verdict),
         }
         assert!(announced || self.node.disk.operations() <= before + 1, "an append did more than write, unannounced");
-        self.written = self.model.batches.len();
+        self.written = self.model.end();
         Ok(())
     }
 
@@ -245,7 +299,8 @@ impl World {
         for _ in 0..self.rng.random_range(0..6) {
             self.epoch += i32::from(self.rng.random_ratio(1, 8));
             let (batch, times) = self.batch(true);
-            self.model.push(batch, times, self.epoch);
+            let gap = if self.rng.random_ratio(1, 30) { [1, 7, 1 << 33][self.rng.random_range(0..3)] } else { 0 };
+            self.model.push(batch, times, self.epoch, gap);
         }
         let whole = self.model.bytes(before..self.model.batches.len());
         let partial = &stored(plain(), self.model.end().0, self.epoch)[..self.rng.random_range(0..BATCH)];
@@ -253,7 +308,7 @@ impl World {
             Err(ReplicateError::Fault(fault)) => return Err(fault.into()),
             answer => assert_eq!(answer, Ok(whole.len())),
         }
-        self.written = self.model.batches.len();
+        self.written = self.model.end();
         Ok(())
     }
 
@@ -264,7 +319,7 @@ impl World {
         } else if let Some((job, job_changes, covered)) = self.job.take() {
             self.done = Some(job.run()?);
             if job_changes == self.job_changes {
-                self.synced = covered;
+                self.synced = self.synced.max(covered);
             }
         } else {
             self.job = self.node.log.upkeep().map(|job| (job, self.job_changes, self.written));
@@ -280,8 +335,8 @@ impl World {
     fn read(&mut self) -> Step {
         if let Some((plan, cuts, expected)) = self.read.take() {
             if cuts == self.cuts {
-                let slice = match plan.resolve(Wait::No) {
-                    Err(ReadError::WouldWait) => plan.resolve(Wait::Yes)?,
+                let slice = match plan.resolve_checked(Wait::No, self.now) {
+                    Err(ReadError::WouldWait) => plan.resolve_checked(Wait::Yes, self.now)?,
                     resolved => resolved?,
                 };
                 assert!(slice.as_ref().map(bytes_of).transpose()?.unwrap_or_default() == expected);
@@ -289,6 +344,7 @@ impl World {
                 assert_eq!(plan.resolve(Wait::Yes).unwrap_err(), ReadError::Truncated);
             }
         }
+        drop(self.node.log.settle());
         let (until, end) = (self.some_boundary(), self.model.end().0);
         let lowest = if self.rng.random() { self.model.start } else { self.model.start.max(end - 8) };
         let from = Offset(self.rng.random_range(lowest..=end));
@@ -315,7 +371,7 @@ impl World {
         Ok(())
     }
 
-    fn begin_cut(&mut self, kept: usize) {
+    fn begin_cut(&mut self, kept: Offset) {
         (self.written, self.synced) = (kept, self.synced.min(kept));
         (self.cuts, self.job_changes) = (self.cuts + 1, self.job_changes + 1);
     }
@@ -331,12 +387,15 @@ impl World {
         self.tempt_fate();
         let depth = [2, 6, 30][self.rng.random_range(0..3)];
         let offset = Offset(self.model.start.max(self.model.end().0 - self.rng.random_range(0..=depth)));
-        let kept = self.model.count_below(offset);
-        if offset < self.model.end() {
-            self.begin_cut(kept);
+        let (start, kept) = (Offset(self.model.start), self.model.boundary(self.model.count_below(offset)));
+        if offset == self.model.end() {
+            return Ok(self.node.log.truncate_to(offset)?);
         }
+        // A log that is emptied may end at its old durable start.
+        self.begin_cut(if kept > start { kept } else { Offset(0) });
         self.node.log.truncate_to(offset)?;
-        self.model.batches.truncate(kept);
+        self.cut_model(kept.max(start));
+        self.written = self.model.end();
         self.check_producers();
         Ok(())
     }
@@ -346,7 +405,8 @@ impl World {
         self.job_changes += 1;
         // With nothing to save, the stop rests on a checkpoint that a killed process may not have made durable. Losing
         // it loses no record, and makes the stop unclean.
-        let checkpoints = self.node.log.segments.iter().any(|segment| !segment.is_saved());
+        let log = &self.node.log;
+        let checkpoints = log.segments[log.segment_of(log.start())..].iter().any(|segment| !segment.is_saved());
         self.node.log.close()?;
         self.synced = self.written;
         if self.rng.random() {
@@ -360,11 +420,13 @@ impl World {
     fn start_over(&mut self) -> Step {
         self.tempt_fate();
         let start = if self.rng.random() { 0 } else { self.rng.random_range(1..200) };
-        if !self.model.batches.is_empty() || start != self.model.start {
-            self.begin_cut(0);
-        } else {
-            self.read = None;
+        if start > 0 && start == self.model.start {
+            return Ok(());
         }
+        self.begin_cut(Offset(0));
+        self.read = None;
+        // What is left of an interrupted attempt has lost some of its producers.
+        self.first_producer += PRODUCERS;
         self.other_start = Some(start);
         if start > 0 {
             self.node.log.restart_at(Offset(start))?;
