@@ -1,12 +1,12 @@
 //! Reads the data folder for an operator who compares replicas: checksums of a log, and what has been set aside.
 //!
-//! It all waits for the disk. Damage that it finds is reported, and does not stop the broker.
+//! It all waits for the disk. Damage that it finds is reported, and then repaired.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use highwater_common::{Offset, PartitionId};
+use highwater_common::{Offset, PartitionId, Timestamp};
 use highwater_log::{ReadError, Wait};
 use highwater_wire::batch::{self, HEADER_BYTES};
 
@@ -33,13 +33,13 @@ pub struct Checksum {
 
 impl Checksum {
     /// Takes in a run of batches, as far as they are sound and there is room.
-    fn extend(&mut self, bytes: &[u8]) -> Result<(), String> {
+    fn extend(&mut self, bytes: &[u8], may_have_gaps: bool) -> Result<(), String> {
         let mut left = bytes.len();
         for batch in batch::batches(bytes) {
             let batch = batch.and_then(|batch| batch.verify_crc().map(|()| batch)).map_err(|it| it.to_string())?;
             let base = batch.header.base_offset;
             let earliest = if self.size_bytes == 0 { Offset(0) } else { self.next };
-            if !(earliest..=self.next).contains(&base) || batch.header.next_offset() <= self.next {
+            if base < earliest || (base > self.next && !may_have_gaps) || batch.header.next_offset() <= self.next {
                 return Err(format!("the batch claims to start at offset {base}"));
             }
             self.next = batch.header.next_offset();
@@ -59,6 +59,7 @@ impl Broker {
     pub fn checksum(&self, id: PartitionId, from: Offset, until: Offset) -> Result<Checksum, String> {
         let hosted = self.node.hosted(id).ok_or("the broker holds no such replica")?;
         let (mut sum, mut buffer) = (Checksum { next: from, size_bytes: 0, crc: 0, damage: None }, Vec::new());
+        let may_have_gaps = hosted.config().compacts;
         while sum.size_bytes < CHECKSUM_BYTES && sum.damage.is_none() {
             let plan = hosted.glance(Instant::now() + MAX_LOCK_WAIT, |partition, _| {
                 let (start, end) = (partition.log.start(), partition.log.end());
@@ -68,30 +69,38 @@ impl Broker {
                 Ok(partition.log.plan_read(sum.next, until, READ_BYTES, true))
             });
             let Some(plan) = plan.ok_or("the replica waits for its disk")?? else { break };
-            let read = plan.resolve(Wait::Yes).and_then(|slice| {
+            let read = plan.resolve_checked(Wait::Yes, Timestamp::now()).and_then(|slice| {
                 buffer.resize(slice.as_ref().map_or(0, |slice| slice.size()), 0);
                 slice.map_or(Ok(()), |slice| slice.read_into(&mut buffer, Wait::Yes))
             });
             sum.damage = match read {
                 Ok(()) if buffer.is_empty() => break,
-                Ok(()) => sum.extend(&buffer).err(),
+                Ok(()) => sum.extend(&buffer, may_have_gaps).err(),
+                Err(error @ ReadError::Damaged(_)) => Some(error.to_string()),
                 Err(ReadError::Fault(fault)) => Some(fault.to_string()),
                 Err(error) => return Err(error.to_string()),
             };
+        }
+        if sum.damage.is_some() {
+            self.node.troubles.damage_found.notify_one();
         }
         Ok(sum)
     }
 
     /// The first thousand folders and files that are named `*.aside`, of one topic or of all.
     pub fn set_aside(&self, topic: Option<&str>) -> Result<Vec<PathBuf>, String> {
-        let root = self.node.dir.get().ok_or("the broker has not recovered its logs yet")?.path();
+        if !self.node.folders.are_recovered() {
+            return Err("the broker has not recovered its logs yet".into());
+        }
         let list = |folder: &Path| fs::read_dir(folder).map(|entries| entries.flatten().map(|entry| entry.path()));
         let is_wanted = |path: &PathBuf| {
             let name = path.file_name().and_then(|name| name.to_str()?.rsplit_once('-'));
             name.is_some_and(|(name, _)| topic.is_none_or(|topic| topic == name))
         };
         let is_aside = |path: &PathBuf| path.extension().is_some_and(|it| it == "aside");
-        let folders = list(root).map_err(|error| format!("cannot list {}: {error}", root.display()))?;
+        let roots = self.node.folders.iter().filter(|folder| !folder.has_failed()).map(|folder| &folder.path);
+        let roots = roots.map(|root| list(root).map_err(|error| format!("cannot list {}: {error}", root.display())));
+        let folders = roots.collect::<Result<Vec<_>, _>>()?.into_iter().flatten();
         // What cannot be listed is a file, or a folder that has just been deleted.
         let within = |path: PathBuf| match is_aside(&path) {
             true => vec![path],

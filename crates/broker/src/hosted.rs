@@ -3,17 +3,20 @@
 //! The image's lock comes before a partition's, never after.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::time::{Duration, Instant};
 
 use highwater_common::config::TopicConfig;
-use highwater_common::{LeaderEpoch, Offset, PartitionId};
-use parking_lot::{Mutex, MutexGuard};
+use highwater_common::{LeaderEpoch, Offset, PartitionId, Timestamp};
+use highwater_log::Appended;
+use parking_lot::{Mutex, MutexGuard, RwLock};
 use tokio::sync::{Notify, oneshot};
 use tokio::task::block_in_place;
 
 use crate::core::{Outcome, Review};
 use crate::fetch::{Change, Watchers};
+use crate::folders::{Folder, Writer};
+use crate::measure::{Counter, Traffic};
 use crate::partition::Partition;
 
 /// Longer than any append to the page cache. A lock held past this is held for the disk.
@@ -25,7 +28,13 @@ pub type Ack = oneshot::Sender<Outcome>;
 pub struct Hosted {
     pub id: PartitionId,
     pub topic: Arc<str>,
-    pub config: Arc<TopicConfig>,
+    pub folder: Arc<Folder>,
+    pub traffic: Traffic,
+    pub leader_changes: Counter,
+    /// The offset below which a compaction that has not ended may have changed the log.
+    pub rewritten_until: AtomicI64,
+    /// The log's, where a producer's batch can be checked against it without the partition's lock.
+    config: RwLock<Arc<TopicConfig>>,
     state: Mutex<State>,
     chores: Arc<Chores>,
 }
@@ -34,7 +43,7 @@ struct State {
     partition: Partition<Ack>,
     watchers: Watchers,
     /// Whether it is in each [`Chore`]'s list already.
-    listed: [bool; 3],
+    listed: [bool; CHORES],
 }
 
 /// Work that partitions ask of the background tasks, so that those never scan the idle ones.
@@ -43,11 +52,16 @@ pub enum Chore {
     ReviewNow,
     ReviewLater,
     Upkeep,
+    Trim,
+    SyncNow,
+    SyncLater,
 }
+
+const CHORES: usize = Chore::SyncLater as usize + 1;
 
 #[derive(Default)]
 pub struct Chores {
-    lists: [(Mutex<Vec<Arc<Hosted>>>, Notify); 3],
+    lists: [(Mutex<Vec<Arc<Hosted>>>, Notify); CHORES],
     pub high_watermarks_moved: AtomicBool,
 }
 
@@ -72,23 +86,64 @@ impl Chores {
 
 #[derive(Clone, Copy)]
 struct Marks {
-    epoch: Option<LeaderEpoch>,
+    /// The epoch, and whether a follower is in the ISR.
+    role: (Option<LeaderEpoch>, bool),
+    start: Offset,
     end: Offset,
     high_watermark: Offset,
+    removable_below: Option<Offset>,
 }
 
 impl Marks {
     fn of(partition: &Partition<Ack>) -> Self {
         let Partition { replica, log } = partition;
-        Self { epoch: replica.epoch(), end: log.end(), high_watermark: replica.high_watermark() }
+        Self {
+            role: (replica.epoch(), replica.pace().is_some_and(|pace| pace.is_in_sync)),
+            start: log.start(),
+            end: log.end(),
+            high_watermark: replica.high_watermark(),
+            removable_below: partition.removable_below(),
+        }
     }
 }
 
 impl Hosted {
-    pub fn new(partition: Partition<Ack>, config: Arc<TopicConfig>, chores: Arc<Chores>) -> Arc<Self> {
-        let (id, topic) = (partition.log.id(), partition.topic());
-        let state = Mutex::new(State { partition, watchers: Watchers::default(), listed: [false; 3] });
-        Arc::new(Self { id, topic, config, state, chores })
+    pub fn new(partition: Partition<Ack>, folder: Arc<Folder>, chores: Arc<Chores>) -> Arc<Self> {
+        let (id, topic, config) = (partition.log.id(), partition.topic(), RwLock::new(partition.log.config().clone()));
+        let (traffic, leader_changes, rewritten_until) = Default::default();
+        let state = Mutex::new(State { partition, watchers: Watchers::default(), listed: [false; CHORES] });
+        Arc::new(Self { id, topic, folder, traffic, leader_changes, rewritten_until, config, state, chores })
+    }
+
+    pub fn config(&self) -> Arc<TopicConfig> {
+        self.config.read().clone()
+    }
+
+    /// Has the log take in what a job did to its files. It waits for the disk, outside the lock.
+    pub fn settle_files(self: &Arc<Self>) {
+        let retired = self.change(|partition| partition.log.settle());
+        drop(retired);
+        if !self.folder.has_room_for(Writer::Producer) {
+            self.folder.measure_now.notify_one();
+        }
+    }
+
+    pub fn note_produced(&self, appended: Appended, bytes: usize) {
+        if !appended.duplicate {
+            self.traffic.records_in.add((appended.next - appended.base) as u64);
+            self.traffic.bytes_in.add(bytes as u64);
+            self.folder.note_written(bytes);
+        }
+    }
+
+    /// Says whether that was a change.
+    pub fn set_config(self: &Arc<Self>, config: &Arc<TopicConfig>) -> bool {
+        let is_new = self.config() != *config;
+        if is_new {
+            self.change(|partition| partition.set_config(config.clone()));
+            *self.config.write() = config.clone();
+        }
+        is_new
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -123,17 +178,18 @@ impl Hosted {
             let _ = ack.send(outcome);
         }
         let committed = after.high_watermark != before.high_watermark;
-        watchers.notify(Change { role: after.epoch != before.epoch, appended: after.end != before.end, committed });
+        watchers.notify(Change {
+            role: after.role != before.role,
+            trimmed: after.start != before.start,
+            appended: after.end != before.end,
+            committed,
+            compacted: after.removable_below != before.removable_below,
+        });
         if committed && !self.chores.high_watermarks_moved.load(Ordering::Relaxed) {
             self.chores.high_watermarks_moved.store(true, Ordering::Relaxed);
         }
 
-        let review = match partition.replica.next_review() {
-            Review::Never => None,
-            Review::Later => Some(Chore::ReviewLater),
-            Review::Now => Some(Chore::ReviewNow),
-        };
-        for chore in review.into_iter().chain(partition.log.needs_upkeep().then_some(Chore::Upkeep)) {
+        for chore in wanted_chores(partition).filter(|_| !self.folder.has_failed()) {
             if !std::mem::replace(&mut listed[chore as usize], true) {
                 let (list, added) = &self.chores.lists[chore as usize];
                 list.lock().push(self.clone());
@@ -142,4 +198,16 @@ impl Hosted {
         }
         result
     }
+}
+
+fn wanted_chores(Partition { replica, log }: &Partition<Ack>) -> impl Iterator<Item = Chore> {
+    let review = match replica.next_review() {
+        Review::Never => None,
+        Review::Later => Some(Chore::ReviewLater),
+        Review::Now => Some(Chore::ReviewNow),
+    };
+    let sync = log.flush_due_at().map(|due| if due <= Timestamp::now() { Chore::SyncNow } else { Chore::SyncLater });
+    [review, sync, log.needs_upkeep().then_some(Chore::Upkeep), log.needs_trim().then_some(Chore::Trim)]
+        .into_iter()
+        .flatten()
 }

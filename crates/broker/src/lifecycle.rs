@@ -1,6 +1,6 @@
 //! Starts a broker's tasks, and stops them cleanly.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Instant;
 use std::{io, thread};
 
@@ -8,7 +8,7 @@ use highwater_common::config::NodeConfig;
 use highwater_common::disk::Disk;
 use highwater_common::events::Timeline;
 use highwater_common::{Address, ClusterId, DirectoryId, MetadataOffset, sealed};
-use highwater_log::{ClosedLog, DirOptions, Fault, LogDir};
+use highwater_log::{ClosedLog, DirOptions, Fault, LogDir, Scanned};
 use highwater_net::{Bound, ControllerClient};
 use rustix::process::{Resource, getrlimit};
 use tokio::runtime::Handle;
@@ -17,9 +17,11 @@ use tokio::task::{JoinSet, block_in_place};
 
 use crate::connection::FrameMemory;
 use crate::drivers::membership::{self, Membership};
-use crate::drivers::{ProducerIds, chores, handover, isr, metadata};
+use crate::drivers::{ProducerIds, chores, cleaner, handover, isr, metadata, repair, retention, scrub, space, syncs};
 use crate::fetch::SessionCache;
+use crate::folders::{Folder, Folders};
 use crate::hosted::Hosted;
+use crate::measure::{self, TimedDisk};
 use crate::node::{FileBudget, Node, Phase};
 
 pub struct Start {
@@ -75,11 +77,16 @@ impl Broker {
             }
             bound.push(socket);
         }
-        let pinned = membership::pinned_quorum(&config.log_dirs[0])?;
+        let pinned = membership::pinned_quorum(&config.log_dirs)?;
         let files = FileBudget::within(getrlimit(Resource::Nofile).current);
-        let options =
-            DirOptions { max_open_files: files.segments, producer_id_expiration: config.producer_id_expiration };
-        let scanned = LogDir::scan(disk, &config.log_dirs[0], options)?;
+        let max_open_files = files.segments.div_ceil(config.log_dirs.len());
+        let options = DirOptions { max_open_files, producer_id_expiration: config.producer_id_expiration };
+        let folders = config.log_dirs.iter().zip(directories).map(|(path, directory)| Folder::new(path, directory));
+        let folders = Folders::new(folders.map(Arc::new).collect());
+        let scan = |folder: &Arc<Folder>| {
+            LogDir::scan(Arc::new(TimedDisk(disk.clone(), folder.times.clone())), &folder.path, options)
+        };
+        let scanned = folders.iter().map(scan).collect::<Result<Vec<_>, _>>()?;
 
         let node = Arc::new(Node {
             id: node_config.id,
@@ -96,10 +103,17 @@ impl Broker {
             heartbeat_due: Notify::new(),
             image: Default::default(),
             applied: watch::Sender::new(MetadataOffset(0)),
-            dir: OnceLock::new(),
+            live: watch::Sender::new(Arc::new(node_config.live.clone())),
+            folders,
             replicas: Default::default(),
             log_reports: Default::default(),
+            unreported_offline: Default::default(),
             chores: Default::default(),
+            retention_due: Notify::new(),
+            troubles: Default::default(),
+            fetchers: Default::default(),
+            throttles: Default::default(),
+            meters: Default::default(),
             progress: Default::default(),
             files,
             frame_memory: FrameMemory::new(config.request_max_bytes, config.queued_request_max_bytes),
@@ -115,8 +129,10 @@ impl Broker {
         let membership = Membership {
             node: node.clone(),
             pinned,
-            clean_stop: scanned.clean_stop(),
-            holdings: scanned.partitions().collect(),
+            clean_stop: scanned[0]
+                .clean_stop()
+                .filter(|&epoch| scanned.iter().all(|it| it.clean_stop() == Some(epoch))),
+            holdings: scanned.iter().flat_map(Scanned::partitions).collect(),
         };
         tasks.membership.spawn_on(membership.run(), &control);
         tasks.others.spawn(metadata::Follower::new(node.clone(), scanned, bound).run());
@@ -125,6 +141,16 @@ impl Broker {
         tasks.others.spawn(chores::upkeep(node.clone()));
         tasks.others.spawn(chores::checkpoint(node.clone()));
         tasks.others.spawn(chores::expire(node.clone()));
+        tasks.others.spawn(syncs::run(node.clone()));
+        tasks.others.spawn(retention::enforce(node.clone()));
+        tasks.others.spawn(retention::trim(node.clone()));
+        tasks.others.spawn(cleaner::run(node.clone()));
+        tasks.others.spawn(repair::run(node.clone()));
+        tasks.others.spawn(measure::load::run(node.clone()));
+        for folder in node.folders.iter() {
+            tasks.others.spawn(space::watch(node.clone(), folder.clone()));
+            tasks.others.spawn(scrub::run(node.clone(), folder.clone()));
+        }
         let watched = node.clone();
         tasks.others.spawn(async move { watched.progress.run().await });
         Ok(Self { node, tasks: Arc::new(Mutex::new(tasks)) })
@@ -142,7 +168,7 @@ impl Broker {
     }
 
     /// Gives up the partitions, syncs every log, and records that the stop was clean. A broker that has not recovered
-    /// its logs, or has failed, records nothing, and its next start counts as unclean.
+    /// its logs, or has failed, records nothing. Nor does a failed folder. The next start then counts as unclean.
     pub async fn stop(&self) -> Result<(), String> {
         let (node, tasks) = (&self.node, &mut *self.tasks.lock().await);
         node.advance(Phase::Stopping);
@@ -152,21 +178,21 @@ impl Broker {
             handover::hand_over(node).await;
         }
         tasks.others.shutdown().await;
+        node.fetchers.stop();
         node.shards.stop();
-        let (Some(dir), Some(epoch), None) = (node.dir.get(), *node.acting_as.lock(), &*node.failure.borrow()) else {
-            return Ok(());
-        };
+        let (Some(epoch), None) = (*node.acting_as.lock(), &*node.failure.borrow()) else { return Ok(()) };
         block_in_place(|| {
-            let closed = close_logs(node)?;
-            chores::save_high_watermarks(node)?;
-            dir.mark_clean(epoch, closed)
+            let working = Vec::from_iter(node.folders.iter().filter_map(|folder| Some((folder, folder.working()?))));
+            let closed = working.iter().map(|(folder, _)| close_logs(node, folder)).collect::<Result<Vec<_>, _>>()?;
+            chores::save_high_watermarks(node);
+            working.iter().zip(closed).try_for_each(|((_, dir), closed)| dir.mark_clean(epoch, closed))
         })
         .map_err(|fault| format!("the logs were not closed cleanly: {fault}"))
     }
 }
 
 /// Each log needs several syncs, and a file system commits those of many threads together.
-fn close_logs(node: &Node) -> Result<Vec<ClosedLog>, Fault> {
+fn close_logs(node: &Node, folder: &Arc<Folder>) -> Result<Vec<ClosedLog>, Fault> {
     const THREADS: usize = 32;
     const MIN_SHARE: usize = 64;
     let close = |hosted: &Arc<Hosted>| {
@@ -176,7 +202,7 @@ fn close_logs(node: &Node) -> Result<Vec<ClosedLog>, Fault> {
             partition.log.close()
         })
     };
-    let all = node.all_hosted();
+    let all = node.hosted_in(folder);
     thread::scope(|scope| {
         let shares = all.chunks(all.len().div_ceil(THREADS).max(MIN_SHARE));
         let threads: Vec<_> = shares.map(|share| scope.spawn(|| share.iter().map(close).collect::<Vec<_>>())).collect();

@@ -1,17 +1,16 @@
 //! What all of a broker's tasks share.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt::{self, Display};
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use highwater_common::config::{BrokerConfig, NodeConfig};
+use highwater_common::config::{BrokerConfig, LiveConfig, NodeConfig};
 use highwater_common::control::LogReport;
 use highwater_common::events::Timeline;
 use highwater_common::metadata::{Endpoint, Image};
 use highwater_common::{Address, BrokerEpoch, ClusterId, DirectoryId, MetadataOffset, NodeId, PartitionId};
-use highwater_log::{LogDir, ReadError, ReadPlan, Slice, Wait};
 use highwater_net::ControllerClient;
 use kafka_protocol::ResponseError;
 use parking_lot::{Mutex, RwLock};
@@ -20,15 +19,20 @@ use tokio::sync::{Notify, Semaphore, watch};
 use crate::api::AutoCreation;
 use crate::connection::FrameMemory;
 use crate::core::Session;
-use crate::drivers::ProducerIds;
+use crate::drivers::{Fetchers, ProducerIds};
+use crate::faults::Troubles;
 use crate::fetch::SessionCache;
+use crate::folders::{Folder, Folders};
 use crate::groups::Shards;
 use crate::hosted::{Chores, Hosted};
+use crate::measure::Meters;
 use crate::progress::Progress;
+use crate::throttles::Throttles;
 
 pub struct Node {
     pub id: NodeId,
     pub cluster: ClusterId,
+    /// Of the first folder.
     pub directory: DirectoryId,
     pub node_config: Arc<NodeConfig>,
     pub config: BrokerConfig,
@@ -52,12 +56,21 @@ pub struct Node {
     pub image: RwLock<Image>,
     /// How much of the image the replicas' roles reflect.
     pub applied: watch::Sender<MetadataOffset>,
-    /// Set once the logs are recovered.
-    pub dir: OnceLock<LogDir>,
+    /// Follows the image.
+    pub live: watch::Sender<Arc<LiveConfig>>,
+    pub folders: Folders,
     pub replicas: RwLock<HashMap<PartitionId, Arc<Hosted>>>,
     /// Kept ready, so that a heartbeat never waits for a partition's lock.
     pub log_reports: Mutex<BTreeMap<PartitionId, LogReport>>,
+    /// The same for the replicas in failed folders that the image does not show as offline.
+    pub unreported_offline: Mutex<BTreeSet<PartitionId>>,
     pub chores: Arc<Chores>,
+    /// Asks for a look at retention ahead of time.
+    pub retention_due: Notify,
+    pub troubles: Troubles,
+    pub fetchers: Fetchers,
+    pub throttles: Throttles,
+    pub meters: Meters,
     pub progress: Progress,
 
     pub files: FileBudget,
@@ -93,7 +106,8 @@ pub enum Phase {
     /// With what the last attempt ran into.
     Registering(Option<String>),
     CatchingUp,
-    Recovering,
+    /// With how far it has come.
+    Recovering(Option<String>),
     Fenced,
     Ready,
     Stopping,
@@ -105,7 +119,8 @@ impl Display for Phase {
             Self::Registering(None) => f.write_str("the broker is registering with the controller"),
             Self::Registering(Some(obstacle)) => write!(f, "the broker cannot register yet: {obstacle}"),
             Self::CatchingUp => f.write_str("the broker is reading the metadata log"),
-            Self::Recovering => f.write_str("the broker is recovering its logs"),
+            Self::Recovering(None) => f.write_str("the broker is recovering its logs"),
+            Self::Recovering(Some(progress)) => write!(f, "the broker is recovering its logs: {progress}"),
             Self::Fenced => f.write_str("the broker waits for the controller to unfence it"),
             Self::Ready => f.write_str("the broker is ready"),
             Self::Stopping => f.write_str("the broker is stopping"),
@@ -122,13 +137,18 @@ impl Node {
         self.replicas.read().values().cloned().collect()
     }
 
+    pub fn hosted_in(&self, folder: &Arc<Folder>) -> Vec<Arc<Hosted>> {
+        self.replicas.read().values().filter(|hosted| Arc::ptr_eq(&hosted.folder, folder)).cloned().collect()
+    }
+
     /// The local replica, or the error for a client that came to the wrong broker.
     pub fn replica(&self, id: PartitionId) -> Result<Arc<Hosted>, ResponseError> {
-        self.hosted(id).ok_or_else(|| match self.image.read().topic(id.topic) {
+        let hosted = self.hosted(id).ok_or_else(|| match self.image.read().topic(id.topic) {
             None => ResponseError::UnknownTopicId,
             Some(topic) if topic.partition(id.index).is_none() => ResponseError::UnknownTopicOrPartition,
             Some(_) => ResponseError::NotLeaderOrFollower,
-        })
+        })?;
+        hosted.folder.check().map(|()| hosted)
     }
 
     pub fn replica_named(&self, topic: &str, index: i32) -> Result<Arc<Hosted>, ResponseError> {
@@ -153,7 +173,7 @@ impl Node {
 
     pub fn advance(&self, to: Phase) {
         self.phase.send_if_modified(|phase| {
-            let is_news = to > *phase || matches!((&to, &*phase), (Phase::Registering(_), Phase::Registering(_)));
+            let is_news = to > *phase || std::mem::discriminant(&to) == std::mem::discriminant(phase) && to != *phase;
             is_news.then(|| *phase = to).is_some()
         });
     }
@@ -162,33 +182,19 @@ impl Node {
         self.phase.subscribe().wait_for(|current| *current >= phase).await.map(drop).expect("the sender is in self");
     }
 
-    /// Finds a planned read's bytes, leaving the network thread only if they are not in memory.
-    pub fn resolve(&self, plan: &ReadPlan) -> Result<Option<Slice>, ResponseError> {
-        self.read_disk(|wait| plan.resolve(wait))
+    pub fn live(&self) -> Arc<LiveConfig> {
+        self.live.borrow().clone()
     }
 
-    /// Tries `read` without waiting for the device, and then with.
-    pub fn read_disk<T>(&self, mut read: impl FnMut(Wait) -> Result<T, ReadError>) -> Result<T, ResponseError> {
-        let result = match read(Wait::No) {
-            Err(ReadError::WouldWait) => self.progress.track(true, || read(Wait::Yes)),
-            result => result,
-        };
-        result.map_err(|error| self.read_failed(error))
-    }
-
-    pub fn read_failed(&self, error: ReadError) -> ResponseError {
-        match error {
-            ReadError::Fault(fault) => self.disk_failed(&fault),
-            ReadError::Damaged(_) => ResponseError::KafkaStorageError,
-            // Only a follower truncates, so leadership has moved.
-            ReadError::Truncated | ReadError::WouldWait => ResponseError::NotLeaderOrFollower,
+    /// Waits until `length` has passed since `from`, by whatever the settings say meanwhile.
+    pub async fn pause(&self, from: Instant, length: impl Fn(&LiveConfig) -> Duration) {
+        let mut live = self.live.subscribe();
+        loop {
+            let until = from + length(&live.borrow_and_update());
+            if tokio::time::timeout_at(until.into(), live.changed()).await.is_err() {
+                return;
+            }
         }
-    }
-
-    /// A broker has one data folder, so a fault in it stops the broker, and its replicas elsewhere take over.
-    pub fn disk_failed(&self, fault: &impl Display) -> ResponseError {
-        self.fail(format!("the data folder has failed: {fault}"));
-        ResponseError::KafkaStorageError
     }
 
     /// Tells the process to stop. The first reason is the one that is kept.

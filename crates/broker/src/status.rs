@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use highwater_common::config::LiveConfig;
+use highwater_common::load::BrokerLoad;
 use highwater_common::metadata::{Endpoint, Image};
 use highwater_common::{
     BrokerEpoch, DirectoryId, LeaderEpoch, MetadataOffset, NodeId, Offset, PartitionId, Timestamp, TopicId,
@@ -13,9 +16,9 @@ use highwater_coordinator::GroupInsight;
 use highwater_net::ControllerClient;
 use kafka_protocol::ResponseError;
 
-use crate::Broker;
 use crate::hosted::Hosted;
 use crate::node::Phase;
+use crate::{Broker, DamageStatus, FolderStatus};
 
 const MAX_LOCK_WAIT: Duration = Duration::from_millis(250);
 
@@ -31,6 +34,8 @@ pub struct ReplicaStatus {
     pub log_end: Offset,
     pub high_watermark: Offset,
     pub size_bytes: u64,
+    /// Below this the replicas of a compacted topic may differ.
+    pub cleaned_to: Offset,
     /// On the leader: each follower's log end, if it has fetched in this epoch.
     pub followers: Vec<(NodeId, Option<Offset>)>,
 }
@@ -66,6 +71,30 @@ impl Broker {
 
     pub fn with_image<R>(&self, look: impl FnOnce(&Image) -> R) -> R {
         look(&self.node.image.read())
+    }
+
+    /// The settings that can change while it runs, as they are now.
+    pub fn live(&self) -> Arc<LiveConfig> {
+        self.node.live()
+    }
+
+    /// The latest measurement.
+    pub fn load(&self) -> Arc<BrokerLoad> {
+        self.node.meters.load.lock().clone()
+    }
+
+    pub fn folders(&self) -> Vec<FolderStatus> {
+        self.node.folders.iter().map(|folder| folder.status()).collect()
+    }
+
+    pub fn damage(&self) -> Vec<DamageStatus> {
+        self.node.troubles.damage.lock().clone()
+    }
+
+    /// The topic and index of each partition whose last compaction failed, and why.
+    pub fn compaction_failures(&self) -> Vec<(Arc<str>, i32, String)> {
+        let failures = self.node.troubles.uncleanable.lock().clone().into_iter();
+        failures.filter_map(|(id, (_, why))| Some((self.node.hosted(id)?.topic.clone(), id.index, why))).collect()
     }
 
     /// Whether it serves clients, and if not, why.
@@ -116,12 +145,13 @@ impl Broker {
             Some(ReplicaStatus {
                 id: hosted.id,
                 is_leader: leading.is_some(),
-                leader: leading.map(|_| self.node.id).or(partition.replica.following().map(|(leader, _)| leader)),
+                leader: partition.replica.leader(self.node.id),
                 leader_epoch: partition.replica.epoch()?,
                 log_start: partition.log.start(),
                 log_end: partition.log.end(),
                 high_watermark: partition.replica.high_watermark(),
                 size_bytes: partition.log.size_bytes(),
+                cleaned_to: partition.holding().cleaned_to.max(Offset(hosted.rewritten_until.load(Ordering::SeqCst))),
                 followers: leading.iter().flat_map(|leading| leading.follower_log_ends()).collect(),
             })
         })?

@@ -10,6 +10,10 @@ use highwater_common::{Address, EpochEnd, LeaderEpoch, NodeId, TopicId};
 
 use crate::{LENGTH_BYTES, RequestHead, put_unsigned_varint};
 
+/// Highwater's own tagged field in a partition of a Fetch, far above Kafka's, holding an offset. From a follower it is
+/// how far that has compacted, and from the leader how far all replicas have.
+pub const COMPACTED_TAG: i32 = 10_000;
+
 /// Record bytes that are somewhere else, such as in a file.
 pub trait Payload {
     fn size(&self) -> usize;
@@ -47,6 +51,10 @@ pub struct FetchedPartition<P> {
     pub log_start_offset: i64,
     pub diverging: Option<EpochEnd>,
     pub current_leader: Option<(NodeId, LeaderEpoch)>,
+    /// The replica in the consumer's rack that it should read instead (KIP-392).
+    pub read_from: Option<NodeId>,
+    /// See [`COMPACTED_TAG`].
+    pub removable_below: Option<i64>,
     /// Sends an empty list of aborted transactions rather than null.
     pub read_committed: bool,
     /// `None` is sent as zero bytes. The schema allows null, but librdkafka rejects it.
@@ -140,10 +148,10 @@ impl Writer {
         }
     }
 
-    fn tagged(&mut self, tag: u8, write: impl FnOnce(&mut Self)) {
+    fn tagged(&mut self, tag: i32, write: impl FnOnce(&mut Self)) {
         let mut value = Self { out: Vec::new(), ..*self };
         write(&mut value);
-        self.out.put_u8(tag);
+        put_unsigned_varint(&mut self.out, tag as u64);
         put_unsigned_varint(&mut self.out, value.out.len() as u64);
         self.out.put_slice(&value.out);
     }
@@ -158,8 +166,7 @@ impl Writer {
         }
         self.length(partition.read_committed.then_some(0));
         if self.version >= 11 {
-            let preferred_read_replica = -1;
-            self.out.put_i32(preferred_read_replica);
+            self.out.put_i32(partition.read_from.map_or(-1, |replica| replica.0));
         }
         let records = partition.records.filter(|records| records.size() > 0);
         self.length(Some(records.as_ref().map_or(0, P::size)));
@@ -167,7 +174,9 @@ impl Writer {
         if !self.flexible {
             return;
         }
-        self.tag_count(u8::from(partition.diverging.is_some()) + u8::from(partition.current_leader.is_some()));
+        let tags =
+            [partition.diverging.is_some(), partition.current_leader.is_some(), partition.removable_below.is_some()];
+        self.tag_count(tags.into_iter().map(u8::from).sum());
         if let Some(EpochEnd { epoch, end }) = partition.diverging {
             self.tagged(0, |value| {
                 value.out.put_i32(epoch.0);
@@ -181,6 +190,9 @@ impl Writer {
                 value.out.put_i32(epoch.0);
                 value.tag_count(0);
             });
+        }
+        if let Some(offset) = partition.removable_below {
+            self.tagged(COMPACTED_TAG, |value| value.out.put_i64(offset));
         }
     }
 

@@ -1,6 +1,7 @@
-//! DescribeLogDirs: the size of each replica here, and the room left for them.
+//! DescribeLogDirs: the size of each replica in each folder, and the room left for them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use kafka_protocol::messages::describe_log_dirs_response::{
     DescribeLogDirsPartition, DescribeLogDirsResult, DescribeLogDirsTopic,
@@ -9,6 +10,8 @@ use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse};
 
 use super::Call;
 use super::translate::{text, topic_name};
+use crate::folders::Folder;
+use crate::hosted::Hosted;
 
 pub fn handle(call: &Call<'_>, request: DescribeLogDirsRequest) -> DescribeLogDirsResponse {
     let node = call.node;
@@ -21,8 +24,18 @@ pub fn handle(call: &Call<'_>, request: DescribeLogDirsRequest) -> DescribeLogDi
         }
     };
     replicas.sort_by_key(|hosted| hosted.id.index);
+    let results = node.folders.iter().map(|folder| describe(folder, &replicas));
+    DescribeLogDirsResponse::default().with_results(results.collect())
+}
+
+fn describe(folder: &Arc<Folder>, replicas: &[Arc<Hosted>]) -> DescribeLogDirsResult {
+    let status = folder.status();
+    let mut result = DescribeLogDirsResult::default().with_log_dir(text(status.path.display()));
+    if let Err(error) = folder.check() {
+        return result.with_error_code(error.code());
+    }
     let mut topics = BTreeMap::<_, Vec<_>>::new();
-    for hosted in &replicas {
+    for hosted in replicas.iter().filter(|hosted| Arc::ptr_eq(&hosted.folder, folder)) {
         let size = hosted.look(|partition| partition.log.size_bytes());
         let partition = DescribeLogDirsPartition::default().with_partition_index(hosted.id.index);
         topics.entry(&*hosted.topic).or_default().push(partition.with_partition_size(size as i64));
@@ -30,11 +43,6 @@ pub fn handle(call: &Call<'_>, request: DescribeLogDirsRequest) -> DescribeLogDi
     let topics = topics.into_iter().map(|(name, partitions)| {
         DescribeLogDirsTopic::default().with_name(topic_name(name)).with_partitions(partitions)
     });
-
-    let path = std::path::absolute(&node.config.log_dirs[0]).unwrap_or_else(|_| node.config.log_dirs[0].clone());
-    let mut result = DescribeLogDirsResult::default().with_log_dir(text(path.display())).with_topics(topics.collect());
-    if let Some(Ok(space)) = node.dir.get().map(|dir| node.progress.track(true, || dir.space())) {
-        (result.total_bytes, result.usable_bytes) = (space.total_bytes as i64, space.usable_bytes as i64);
-    }
-    DescribeLogDirsResponse::default().with_results(vec![result])
+    (result.total_bytes, result.usable_bytes) = (status.total_bytes as i64, status.free_bytes as i64);
+    result.with_topics(topics.collect())
 }

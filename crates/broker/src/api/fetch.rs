@@ -4,16 +4,19 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Instant;
 
-use highwater_common::{BrokerEpoch, NodeId, Offset, PartitionId, Timestamp, TopicId};
-use highwater_wire::fetch_reply::{FetchReply, FetchedPartition, FetchedTopic, NodeEndpoint};
+use highwater_common::{BrokerEpoch, EpochEnd, NodeId, Offset, PartitionId, Timestamp, TopicId};
+use highwater_wire::fetch_reply::{COMPACTED_TAG, FetchReply, FetchedPartition, FetchedTopic, NodeEndpoint, Payload};
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::{FetchRequest, TopicName};
+use kafka_protocol::messages::{ApiKey, FetchRequest, TopicName};
 use uuid::Uuid;
 
 use super::Call;
 use super::translate::{self, epoch, leader_hint};
 use crate::connection::Closed;
-use crate::fetch::{Answer, Client, Fetcher, Limits, Records, Round, Session, TopicKey, Wanted};
+use crate::core::Holding;
+use crate::drivers::{REPAIRER, tagged_offset};
+use crate::fetch::{Answer, Asker, Bounds, Client, Fetcher, Limits, News, Records, Round, Session, TopicKey, Wanted};
+use crate::measure::{Counter, Timed};
 use crate::partition::Cursor;
 
 const FIRST_TOPIC_ID_VERSION: i16 = 13;
@@ -26,10 +29,14 @@ const READ_COMMITTED: i8 = 1;
 /// Whatever is configured, a reply and its headers must fit a frame's 31 bits.
 const MAX_REPLY_BYTES: usize = 1 << 30;
 
+/// The admin API reads a batch here and there to tell lag in seconds. That is no consumer's load.
+const ADMIN_CLIENT_ID: &str = "highwater-admin";
+
 /// What one connection remembers between its fetches.
 #[derive(Default)]
 pub struct State {
-    client: Option<Arc<Client>>,
+    /// With the counter of its id.
+    client: Option<(Arc<Client>, Arc<Counter>)>,
 }
 
 /// `arrival` completes when the connection brings more bytes, or ends.
@@ -41,10 +48,11 @@ pub async fn handle(
 ) -> Result<FetchReply<Records>, Closed> {
     let node = call.node;
     let mut reply = FetchReply { error: 0, session_id: 0, topics: Vec::new(), node_endpoints: Vec::new() };
-    let (fetcher, eligible) = identify(call, state, &request);
+    let (fetcher, asker) = identify(call, state, &request);
     let is_follower = matches!(fetcher, Fetcher::Follower(..));
     let by_id = call.head.version >= FIRST_TOPIC_ID_VERSION;
-    let mut now = Instant::now();
+    let started = Instant::now();
+    let mut now = started;
 
     let (lease, mut session) = if matches!(request.session_epoch, OPEN | SESSIONLESS) {
         if request.session_id != 0 {
@@ -56,7 +64,10 @@ pub async fn handle(
         let keep = request.session_epoch == OPEN
             && partitions > 0
             && !matches!(fetcher, Fetcher::Follower(id, _) if !may_keep(id));
-        (keep.then(|| node.fetch_sessions.open(now, &fetcher, partitions)).flatten(), Session::new(fetcher, by_id))
+        (
+            keep.then(|| node.fetch_sessions.open(now, &fetcher, partitions)).flatten(),
+            Session::new(node, fetcher, by_id),
+        )
     } else {
         match node.fetch_sessions.resume(request.session_id, request.session_epoch, &fetcher) {
             Ok((lease, session)) if session.uses_topic_ids == by_id => (Some(lease), session),
@@ -72,7 +83,8 @@ pub async fn handle(
     let (max_wait_ms, read_committed) = (request.max_wait_ms, request.isolation_level == READ_COMMITTED);
     drop(request);
 
-    let mut round = Round::new(node, &mut session, limits, eligible);
+    let is_consumer = matches!(asker, Asker::Consumer(_));
+    let mut round = Round::new(node, &mut session, limits, asker);
     if !round.gather(now) && max_wait_ms > 0 {
         let mut expiry = pin!(tokio::time::sleep_until(translate::deadline(max_wait_ms).into()));
         let (mut arrival, mut arrived) = (pin!(arrival), false);
@@ -90,7 +102,14 @@ pub async fn handle(
             }
         }
     }
-    round.finish(|topic, index, answer| add_answer(call, &mut reply, read_committed, topic, index, answer));
+    round.finish(|topic, index, answer| {
+        if let Ok(Answer { news: News::Records(records), .. }) = &answer {
+            count(records, state.client.as_ref().filter(|_| is_consumer));
+        }
+        add_answer(call, &mut reply, read_committed, topic, index, answer);
+    });
+    node.meters
+        .time_request(if is_consumer { Timed::Api(ApiKey::Fetch) } else { Timed::FetchFollower }, started.elapsed());
     if let Some(lease) = lease.filter(|_| !session.is_empty()) {
         reply.session_id = lease.id;
         lease.give_back(now, session);
@@ -98,22 +117,38 @@ pub async fn handle(
     Ok(reply)
 }
 
+fn count(records: &Records, consumer: Option<&(Arc<Client>, Arc<Counter>)>) {
+    let (traffic, bytes) = (&records.hosted.traffic, records.size() as u64);
+    let Some((client, fetched)) = consumer else { return traffic.follower_bytes_out.add(bytes) };
+    fetched.add(bytes);
+    if client.id != ADMIN_CLIENT_ID {
+        traffic.consumer_bytes_out.add(bytes);
+    }
+}
+
 fn size(bytes: i32) -> usize {
     bytes.max(0) as usize
 }
 
-/// Who fetches, and whether that is a broker that may join an ISR.
-fn identify(call: &Call<'_>, state: &mut State, request: &FetchRequest) -> (Fetcher, bool) {
+fn identify(call: &Call<'_>, state: &mut State, request: &FetchRequest) -> (Fetcher, Asker) {
     let has_state = call.head.version >= FIRST_REPLICA_STATE_VERSION;
     let replica = if has_state { request.replica_state.replica_id } else { request.replica_id };
     if replica.0 >= 0 {
         let (id, epoch) = (NodeId(replica.0), BrokerEpoch(request.replica_state.replica_epoch));
-        return (Fetcher::Follower(id, epoch), call.node.image.read().is_eligible(id, epoch));
+        return (
+            Fetcher::Follower(id, epoch),
+            Asker::Follower { eligible: call.node.image.read().is_eligible(id, epoch) },
+        );
     }
     let id = call.head.client_id.as_deref().unwrap_or_default();
-    state.client.take_if(|client| client.id != id);
-    let new = || Arc::new(Client { id: id.to_owned(), host: call.caller.peer.ip().to_canonical() });
-    (Fetcher::Consumer(state.client.get_or_insert_with(new).clone()), false)
+    state.client.take_if(|(client, _)| client.id != id);
+    let new = || {
+        let client = Client { id: id.to_owned(), host: call.caller.peer.ip().to_canonical() };
+        (Arc::new(client), call.node.meters.fetched_by(id))
+    };
+    let rack = (!request.rack_id.is_empty()).then(|| request.rack_id.to_string());
+    let asker = if replica == REPAIRER { Asker::Repairer } else { Asker::Consumer(rack) };
+    (Fetcher::Consumer(state.client.get_or_insert_with(new).0.clone()), asker)
 }
 
 fn update(session: &mut Session, request: &FetchRequest) {
@@ -129,7 +164,13 @@ fn update(session: &mut Session, request: &FetchRequest) {
                 leader_epoch: epoch(partition.current_leader_epoch),
                 last_epoch: epoch(partition.last_fetched_epoch),
             };
-            session.want(&key, partition.partition, Wanted { cursor, max_bytes: size(partition.partition_max_bytes) });
+            let cleaned_to = tagged_offset(partition.unknown_tagged_fields.get(&COMPACTED_TAG)).unwrap_or(Offset(0));
+            let holding = Holding { log_start: Offset(partition.log_start_offset), cleaned_to };
+            session.want(
+                &key,
+                partition.partition,
+                Wanted { cursor, max_bytes: size(partition.partition_max_bytes), holding },
+            );
         }
     }
     for topic in &request.forgotten_topics_data {
@@ -154,16 +195,26 @@ fn add_answer(
         log_start_offset: -1,
         diverging: None,
         current_leader: None,
+        read_from: None,
+        removable_below: None,
         read_committed,
         records: None,
     };
     match (answer, topic) {
-        (Ok(answer), _) => {
+        (Ok(Answer { bounds: Bounds { log_start, high_watermark, removable_below }, news, .. }), _) => {
             // Without transactions, every committed record is stable.
-            (partition.high_watermark, partition.last_stable_offset) =
-                (answer.high_watermark.0, answer.high_watermark.0);
-            partition.log_start_offset = answer.log_start.0;
-            (partition.diverging, partition.records) = (answer.diverging, answer.records);
+            (partition.high_watermark, partition.last_stable_offset) = (high_watermark.0, high_watermark.0);
+            (partition.log_start_offset, partition.removable_below) = (log_start.0, removable_below.map(|it| it.0));
+            match news {
+                News::Nothing | News::Held => {}
+                News::Records(records) => partition.records = Some(records),
+                News::Diverging(end) => partition.diverging = Some(end),
+                News::ReadFrom(replica) => partition.read_from = Some(replica),
+                News::Outrun(epoch) => {
+                    partition.error = ResponseError::OffsetOutOfRange.code();
+                    partition.diverging = epoch.map(|epoch| EpochEnd { epoch, end: log_start });
+                }
+            }
         }
         (Err(ResponseError::UnknownTopicId), TopicKey::Name(_)) => {
             partition.error = ResponseError::UnknownTopicOrPartition.code();

@@ -15,13 +15,15 @@ use kafka_protocol::messages::produce_request::TopicProduceData;
 use kafka_protocol::messages::produce_response::{
     BatchIndexAndErrorMessage, LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
 };
-use kafka_protocol::messages::{BrokerId, ProduceRequest, ProduceResponse};
+use kafka_protocol::messages::{ApiKey, BrokerId, ProduceRequest, ProduceResponse};
 use tokio::sync::oneshot::{self, error::TryRecvError};
 use tokio::time::timeout_at;
 
 use super::translate::{self, leader_hint, text, topic_name};
 use super::{Call, Caller};
 use crate::core::{Outcome, RefusedSequences, Sequenced};
+use crate::folders::Writer;
+use crate::measure::Timed;
 use crate::node::Node;
 use crate::partition::WriteError;
 use crate::progress::off_thread_if;
@@ -44,6 +46,7 @@ pub struct InFlight {
     head: RequestHead,
     response: ProduceResponse,
     waits: VecDeque<Wait>,
+    started: Instant,
     deadline: Instant,
 }
 
@@ -56,6 +59,7 @@ struct Wait {
 struct Written {
     base: Offset,
     log_start: Offset,
+    append_time: Option<Timestamp>,
     outcome: Option<oneshot::Receiver<Outcome>>,
 }
 
@@ -69,7 +73,8 @@ pub fn handle(call: &Call<'_>, state: &mut State, request: ProduceRequest) -> Re
         for data in &topic.partition_data {
             let mut answer = PartitionProduceResponse::default().with_index(data.index);
             match write.in_order(state, topic, data.index, data.records.clone().unwrap_or_default()) {
-                Ok(Written { base, log_start, outcome }) => {
+                Ok(Written { base, log_start, append_time, outcome }) => {
+                    answer.log_append_time_ms = append_time.map_or(-1, |time| time.0);
                     (answer.base_offset, answer.log_start_offset) = (base.0, log_start.0);
                     let (topic, partition) = (response.responses.len(), answers.len());
                     waits.extend(outcome.map(|outcome| Wait { topic, partition, outcome }));
@@ -83,15 +88,16 @@ pub fn handle(call: &Call<'_>, state: &mut State, request: ProduceRequest) -> Re
         response.responses.push(answer.with_partition_responses(answers));
     }
     if request.acks == 0 {
+        call.node.meters.time_request(Timed::Api(ApiKey::Produce), write.now.elapsed());
         let mut answers = response.responses.iter().flat_map(|topic| &topic.partition_responses);
         return answers.find_map(|answer| ResponseError::try_from_code(answer.error_code)).map_or(Ok(None), Err);
     }
     let head = RequestHead { client_id: None, ..*call.head };
-    Ok(Some(InFlight { head, response, waits, deadline: translate::deadline(request.timeout_ms) }))
+    Ok(Some(InFlight { head, response, waits, started: write.now, deadline: translate::deadline(request.timeout_ms) }))
 }
 
 fn refuse(answer: &mut PartitionProduceResponse, Invalid { error, message, record }: Invalid) {
-    (answer.error_code, answer.base_offset) = (error.code(), -1);
+    (answer.error_code, answer.base_offset, answer.log_append_time_ms) = (error.code(), -1, -1);
     answer.error_message = (!message.is_empty()).then(|| text(message));
     answer.record_errors.extend(record.map(|index| {
         let at = BatchIndexAndErrorMessage::default().with_batch_index(index);
@@ -166,7 +172,7 @@ impl Write<'_> {
         if is_internal_topic(&hosted.topic) {
             return Err(refusal(ResponseError::InvalidTopicException, "clients cannot write to an internal topic"));
         }
-        let rules = Rules::of_topic(&hosted.config, self.wall, self.call.head.version >= FIRST_ZSTD_VERSION);
+        let rules = Rules::of_topic(&hosted.config(), self.wall, self.call.head.version >= FIRST_ZSTD_VERSION);
         let is_heavy = rules.recompresses(&records) || self.now.elapsed() > MAX_INLINE_WORK;
         let batch = off_thread_if(is_heavy, || batch::validate(records, &rules))?;
         if batch.header().is_transactional() {
@@ -180,19 +186,34 @@ impl Write<'_> {
             if node.draining.load(Ordering::SeqCst) {
                 return Err(WriteError::Refused(ResponseError::NotLeaderOrFollower, None));
             }
-            let may_wait = partition.log.append_may_wait(batch.header().size as usize);
+            if !hosted.folder.has_room_for(Writer::Producer) && partition.replica.leading(None).is_ok() {
+                return Err(WriteError::Refused(ResponseError::KafkaStorageError, Some(hosted.folder.lack_of_room())));
+            }
+            let (bytes, append_time) = (batch.header().size as usize, batch.append_time());
+            let may_wait = partition.log.append_may_wait_at(bytes, self.wall);
             let append = || partition.append(self.now, self.wall, batch, acks_all, retry_first);
             let appended = node.progress.track(may_wait, append)?;
-            let outcome = (acks_all && appended.next > partition.replica.high_watermark()).then(|| {
+            hosted.note_produced(appended, bytes);
+            let (replica, until) = (&mut partition.replica, appended.next);
+            let must_wait = if acks_all {
+                until > replica.high_watermark()
+            } else {
+                self.request.acks == 1 && replica.owes_sync(until)
+            };
+            let outcome = must_wait.then(|| {
                 let (ack, outcome) = oneshot::channel();
-                partition.replica.await_commit(appended.next, ack);
+                if acks_all {
+                    replica.await_commit(until, ack)
+                } else {
+                    replica.await_sync(until, ack)
+                }
                 outcome
             });
-            Ok(Written { base: appended.base, log_start: partition.log.start(), outcome })
+            Ok(Written { base: appended.base, log_start: partition.log.start(), append_time, outcome })
         });
         written.map_err(|error| match error {
             WriteError::Refused(error, message) => refusal(error, message.unwrap_or_default()),
-            WriteError::Fault(fault) => refusal(node.disk_failed(&fault), ""),
+            WriteError::Fault(fault) => refusal(node.disk_failed(&fault), fault.to_string()),
         })
     }
 }
@@ -229,6 +250,7 @@ impl InFlight {
     }
 
     pub fn into_reply(mut self, node: &Node, caller: &Caller) -> Result<Bytes, Unencodable> {
+        node.meters.time_request(Timed::Api(ApiKey::Produce), self.started.elapsed());
         if self.head.version >= FIRST_LEADER_HINT_VERSION {
             self.add_leader_hints(node, caller);
         }

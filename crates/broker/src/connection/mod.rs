@@ -22,6 +22,7 @@ pub use self::memory::FrameMemory;
 use self::reader::FrameReader;
 use self::writer::ReplyWriter;
 use crate::api::{self, Call, Caller, fetch, produce};
+use crate::measure::Timed;
 use crate::node::Node;
 
 /// How many produce requests of one connection may wait for replication. Beyond it, the connection is not read.
@@ -143,7 +144,9 @@ impl Connection<'_> {
             self.writer.send_records(reply.encode(&head)).await
         } else {
             // Boxed, since the future of the largest handler would otherwise be part of every connection.
+            let started = Instant::now();
             self.writer.push(&Box::pin(api::dispatch(&call, frame)).await?);
+            self.node.meters.time_request(Timed::Api(head.api), started.elapsed());
             Ok(())
         }
     }

@@ -19,6 +19,19 @@ pub struct FetchPosition {
     pub log_end: Offset,
     /// Whether the metadata shows the broker unfenced under `broker_epoch`.
     pub eligible: bool,
+    pub holding: Holding,
+}
+
+/// How far a replica has let go of old records, durably.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Holding {
+    pub log_start: Offset,
+    /// Below this, no record is left that a later one of its key below this has replaced.
+    pub cleaned_to: Offset,
+}
+
+impl Holding {
+    pub const EVERYTHING: Self = Self { log_start: Offset(0), cleaned_to: Offset(0) };
 }
 
 #[derive(Debug)]
@@ -36,6 +49,7 @@ struct LastFetch {
     broker_epoch: BrokerEpoch,
     log_end: Offset,
     leader_log_end: Offset,
+    holding: Holding,
 }
 
 impl Follower {
@@ -52,12 +66,21 @@ impl Follower {
         self.last_fetch.map(|fetch| fetch.broker_epoch)
     }
 
+    pub fn holding(&self) -> Holding {
+        self.last_fetch.map_or(Holding::EVERYTHING, |fetch| fetch.holding)
+    }
+
+    /// For how long it has lacked something that the leader holds.
+    pub fn lag(&self, now: Instant) -> Duration {
+        self.behind_since.map_or(Duration::ZERO, |since| now.saturating_duration_since(since))
+    }
+
     pub fn is_behind(&self) -> bool {
         self.behind_since.is_some()
     }
 
     pub fn lags(&self, now: Instant, limit: Duration) -> bool {
-        self.behind_since.is_some_and(|since| now.saturating_duration_since(since) > limit)
+        self.lag(now) > limit
     }
 
     pub fn is_joining(&self) -> bool {
@@ -69,7 +92,7 @@ impl Follower {
     }
 
     pub fn on_fetch(&mut self, now: Instant, position: FetchPosition, leader_log_end: Offset, in_isr: bool) {
-        let FetchPosition { broker_epoch, log_end, eligible, .. } = position;
+        let FetchPosition { broker_epoch, log_end, eligible, holding, .. } = position;
         let reached_previous = self.last_fetch.filter(|previous| log_end >= previous.leader_log_end);
         if log_end >= leader_log_end {
             self.behind_since = None;
@@ -80,7 +103,7 @@ impl Follower {
         }
         let keeps_pace = !self.is_behind() || reached_previous.is_some();
         self.joining_until = (keeps_pace && eligible && !in_isr).then(|| now + JOINING_GRACE);
-        self.last_fetch = Some(LastFetch { at: now, broker_epoch, log_end, leader_log_end });
+        self.last_fetch = Some(LastFetch { at: now, broker_epoch, log_end, leader_log_end, holding });
     }
 
     /// Stops the high watermark from waiting for a follower that has gone quiet or been fenced.

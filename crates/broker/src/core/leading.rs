@@ -10,7 +10,8 @@ use highwater_common::metadata::{Nodes, Partition};
 use highwater_common::{BrokerEpoch, LeaderEpoch, NodeId, Offset, PartitionEpoch, PartitionId};
 use kafka_protocol::ResponseError;
 
-use super::follower::{FetchPosition, Follower};
+use super::Pace;
+use super::follower::{FetchPosition, Follower, Holding};
 
 const PROPOSAL_BACKOFF: Duration = Duration::from_millis(100);
 
@@ -24,6 +25,16 @@ pub enum Review {
     Now,
 }
 
+/// One follower, for those who watch.
+#[derive(Clone, Copy, Debug)]
+pub struct FollowerLag {
+    pub id: NodeId,
+    /// Unknown until it has fetched in this epoch.
+    pub log_end: Option<Offset>,
+    pub time: Duration,
+    pub is_being_added: bool,
+}
+
 #[derive(Debug)]
 pub struct Leading {
     me: NodeId,
@@ -34,6 +45,8 @@ pub struct Leading {
     isr: Nodes,
     min_isr: usize,
     followers: Vec<Follower>,
+    adding: Nodes,
+    copy_rate: Option<u64>,
     /// Every replica proposed for the ISR against this partition epoch. No answer proves that such a proposal will
     /// not commit, since an earlier copy of it may still be on its way; only a new partition epoch does.
     admitting: Nodes,
@@ -63,6 +76,8 @@ impl Leading {
             isr: Nodes::new(),
             min_isr: 0,
             followers: Vec::new(),
+            adding: Nodes::new(),
+            copy_rate: None,
             admitting: Nodes::new(),
             proposal: Proposal::None { due: false },
         };
@@ -87,6 +102,35 @@ impl Leading {
         self.followers.iter().map(|follower| (follower.id, follower.log_end()))
     }
 
+    pub fn lags(&self, now: Instant) -> impl Iterator<Item = FollowerLag> {
+        self.followers.iter().map(move |follower| FollowerLag {
+            id: follower.id,
+            log_end: follower.log_end(),
+            time: follower.lag(now),
+            is_being_added: self.adding.contains(&follower.id),
+        })
+    }
+
+    pub fn holdings(&self) -> impl Iterator<Item = (NodeId, Holding)> {
+        self.followers.iter().map(|follower| (follower.id, follower.holding()))
+    }
+
+    /// A follower that the high watermark waits for is in sync here, so that no throttle can delay a commit.
+    pub fn pace_of(&self, id: NodeId) -> Pace {
+        let is_joining = || self.followers.iter().any(|follower| follower.id == id && follower.is_joining());
+        let copy_rate = self.copy_rate.filter(|_| self.adding.contains(&id));
+        Pace { is_in_sync: self.counts(id) || is_joining(), copy_rate }
+    }
+
+    /// Which of the brokers `near` a consumer can serve it from `offset` on. The same one is chosen each time.
+    pub fn nearest(&self, near: &[NodeId], offset: Offset) -> Option<NodeId> {
+        let can_serve = |follower: &&Follower| {
+            let holds = follower.holding().log_start <= offset && follower.log_end() >= Some(offset);
+            holds && near.contains(&follower.id) && self.isr.contains(&follower.id)
+        };
+        self.followers.iter().find(can_serve).map(|follower| follower.id)
+    }
+
     /// Takes metadata of the same leader epoch.
     pub fn on_metadata(&mut self, now: Instant, state: &Partition) {
         if state.partition_epoch > self.partition_epoch {
@@ -103,6 +147,9 @@ impl Leading {
         self.partition_epoch = state.partition_epoch;
         self.isr.clone_from(&state.isr);
         self.min_isr = state.min_isr.into();
+        let reassignment = state.reassignment.as_deref();
+        self.adding = reassignment.map(|it| it.adding.clone()).unwrap_or_default();
+        self.copy_rate = reassignment.and_then(|it| it.bytes_per_second);
         self.followers.retain(|follower| state.replicas.contains(&follower.id));
         for &id in state.replicas.iter().filter(|&&id| id != self.me) {
             if !self.followers.iter().any(|follower| follower.id == id) {

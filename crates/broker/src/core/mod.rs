@@ -10,10 +10,12 @@ mod replica;
 mod session;
 #[cfg(test)]
 mod tests;
+mod throttle;
 
 pub use acks::Outcome;
-pub use follower::FetchPosition;
-pub use leading::Review;
+pub use follower::{FetchPosition, Holding};
+pub use leading::{FollowerLag, Review};
 pub use refused::{RefusedSequences, Sequenced};
-pub use replica::{Replica, truncation_point};
+pub use replica::{Pace, Replica, truncation_point};
 pub use session::{Session, Standing};
+pub use throttle::Throttle;

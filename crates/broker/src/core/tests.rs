@@ -60,6 +60,7 @@ impl Story {
 
     fn fetch_as(&mut self, follower: i32, broker_epoch: i64, offset: i64) -> Outcome {
         let position = FetchPosition {
+            holding: super::Holding::EVERYTHING,
             follower: NodeId(follower),
             broker_epoch: BrokerEpoch(broker_epoch),
             log_end: Offset(offset),

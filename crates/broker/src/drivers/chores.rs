@@ -5,7 +5,6 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use highwater_common::{Offset, Timestamp};
-use highwater_log::Fault;
 use tokio::task::block_in_place;
 
 use crate::hosted::Chore;
@@ -20,7 +19,10 @@ pub async fn upkeep(node: Arc<Node>) {
         for hosted in node.chores.take(Chore::Upkeep) {
             let Some(job) = hosted.change(|partition| partition.log.upkeep()) else { continue };
             match block_in_place(|| job.run()) {
-                Ok(done) => hosted.change(|partition| partition.log.finish_upkeep(done)),
+                Ok(done) => hosted.change(|partition| {
+                    partition.log.finish_upkeep(done);
+                    partition.note_synced();
+                }),
                 Err(fault) => drop(node.disk_failed(&fault)),
             }
             // Here the task can be stopped.
@@ -33,18 +35,20 @@ pub async fn upkeep(node: Arc<Node>) {
 pub async fn checkpoint(node: Arc<Node>) {
     loop {
         tokio::time::sleep(node.config.checkpoint_interval).await;
-        if node.chores.high_watermarks_moved.swap(false, Ordering::Relaxed)
-            && let Err(fault) = block_in_place(|| save_high_watermarks(&node))
-        {
-            node.disk_failed(&fault);
+        if node.chores.high_watermarks_moved.swap(false, Ordering::Relaxed) {
+            block_in_place(|| save_high_watermarks(&node));
         }
     }
 }
 
-pub fn save_high_watermarks(node: &Node) -> Result<(), Fault> {
-    let Some(dir) = node.dir.get() else { return Ok(()) };
-    let marks = node.all_hosted().into_iter().map(|hosted| (hosted.id, hosted.look(|it| it.replica.high_watermark())));
-    dir.save_high_watermarks(&marks.filter(|(_, mark)| *mark > Offset(0)).collect::<Vec<_>>())
+pub fn save_high_watermarks(node: &Node) {
+    for (folder, dir) in node.folders.iter().filter_map(|folder| Some((folder, folder.working()?))) {
+        let marks = node.hosted_in(folder).into_iter().map(|it| (it.id, it.look(|it| it.replica.high_watermark())));
+        if let Err(fault) = dir.save_high_watermarks(&Vec::from_iter(marks.filter(|(_, mark)| *mark > Offset(0)))) {
+            node.chores.high_watermarks_moved.store(true, Ordering::Relaxed);
+            node.disk_failed(&fault);
+        }
+    }
 }
 
 /// Drops what has gone unused: producers' state, idle logs' files, and fetch sessions.

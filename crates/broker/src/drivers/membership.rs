@@ -8,11 +8,12 @@ use std::time::{Duration, Instant};
 
 use highwater_common::control::{Heartbeat, LogReport, MAX_LOG_REPORTS, Reason, Register};
 use highwater_common::disk::OsDisk;
+use highwater_common::events::{Event, Kind, Severity, Subject};
 use highwater_common::metadata::{FEATURE_LEVEL, Registration};
 use highwater_common::sealed::{Format, ReadError};
-use highwater_common::{BrokerEpoch, IncarnationId, PartitionId, QuorumId};
+use highwater_common::{BrokerEpoch, IncarnationId, PartitionId, QuorumId, Timestamp};
 use highwater_net::{CallError, ControllerClient};
-use tracing::{info, warn};
+use tracing::warn;
 
 use super::{CONTROL_CALL, CONTROL_RETRY};
 use crate::core::Session;
@@ -27,9 +28,17 @@ fn pin_path(log_dir: &Path) -> PathBuf {
     log_dir.join("quorum-pin")
 }
 
-/// The quorum that this data folder belongs to, once it has registered with one.
-pub fn pinned_quorum(log_dir: &Path) -> Result<Option<QuorumId>, ReadError> {
-    QUORUM_PIN.read(&OsDisk, &pin_path(log_dir))
+/// The quorum that these data folders belong to, once one of them has registered with one.
+pub fn pinned_quorum(log_dirs: &[PathBuf]) -> Result<Option<QuorumId>, ReadError> {
+    log_dirs.iter().find_map(|folder| QUORUM_PIN.read(&OsDisk, &pin_path(folder)).transpose()).transpose()
+}
+
+fn pin(log_dir: &Path, quorum: QuorumId) -> Result<(), String> {
+    let path = pin_path(log_dir);
+    if QUORUM_PIN.read(&OsDisk, &path).is_ok_and(|pinned| pinned == Some(quorum)) {
+        return Ok(());
+    }
+    QUORUM_PIN.write(&OsDisk, &path, &quorum).map_err(|error| format!("cannot write {}: {error}", path.display()))
 }
 
 pub struct Membership {
@@ -59,7 +68,7 @@ impl Membership {
         let registration = Registration {
             id: node.id,
             incarnation: IncarnationId::random(),
-            directories: vec![node.directory],
+            directories: node.folders.iter().map(|folder| folder.directory).collect(),
             rack: node.config.rack.clone(),
             endpoints: node.endpoints.clone(),
             inter_broker_listener: node.config.inter_broker_listener.clone(),
@@ -67,7 +76,7 @@ impl Membership {
             min_isr: node.node_config.live.topic_defaults.min_isr,
             feature_level: FEATURE_LEVEL,
         };
-        if node.dir.get().is_some() {
+        if node.folders.are_recovered() {
             self.holdings = node.replicas.read().keys().copied().collect();
         }
         let request = Register { registration, clean_stop: self.clean_stop.take(), holdings: self.holdings.clone() };
@@ -93,13 +102,10 @@ impl Membership {
 
         // The pin is durable before any of this quorum's metadata can touch a log. It changes only when a forced
         // recovery has given the old quorum a successor.
+        let working = Vec::from_iter(node.folders.iter().filter(|folder| !folder.has_failed()).cloned());
+        let write = move || working.iter().try_for_each(|folder| pin(&folder.path, registered.quorum));
+        tokio::task::spawn_blocking(write).await.map_err(|error| error.to_string())??;
         if self.pinned.replace(registered.quorum) != Some(registered.quorum) {
-            let path = pin_path(&node.config.log_dirs[0]);
-            let write = move || {
-                let written = QUORUM_PIN.write(&OsDisk, &path, &registered.quorum);
-                written.map_err(|error| format!("cannot write {}: {error}", path.display()))
-            };
-            tokio::task::spawn_blocking(write).await.map_err(|error| error.to_string())??;
             controller.pin(registered.quorum);
         }
         node.advance(Phase::CatchingUp);
@@ -120,27 +126,31 @@ impl Membership {
             let now = Instant::now();
             let is_stuck = watchdog.is_stuck(now, &node.progress, node.config.replica_lag_time_max);
             if is_stuck && !was_stuck {
-                warn!("a disk operation has hung for replica.lag.time.max.ms; giving up all partitions until it ends");
+                let cause = "a disk operation has hung for replica.lag.time.max.ms".into();
+                node.report(
+                    Severity::Error,
+                    None,
+                    "all partitions are given up until the disk answers".into(),
+                    Some(cause),
+                );
             }
             was_stuck = is_stuck;
             let serving = *node.acting_as.lock() == Some(epoch) && !is_stuck;
             let logs = if serving { next_reports(node, &mut last_reported) } else { Vec::new() };
-            let heartbeat = Heartbeat {
-                broker: node.id,
-                epoch,
-                applied: *node.applied.borrow(),
-                serving,
-                logs,
-                offline: Vec::new(),
-            };
+            let offline = node.unreported_offline.lock().iter().copied().take(MAX_LOG_REPORTS).collect();
+            let heartbeat =
+                Heartbeat { broker: node.id, epoch, applied: *node.applied.borrow(), serving, logs, offline };
             match controller.call(&heartbeat, now + CONTROL_CALL).await {
-                Ok(()) if std::mem::take(&mut was_cut_off) => info!("the controller answers again"),
+                Ok(()) if std::mem::take(&mut was_cut_off) => {
+                    tell(node, Severity::Info, "reaches the active controller again", None)
+                }
                 Ok(()) => {}
                 Err(CallError::Refused(refusal)) if refusal.reason == Reason::StaleBrokerEpoch => {
                     return warn!("the controller no longer knows broker epoch {epoch}; registering again");
                 }
                 Err(error) if !std::mem::replace(&mut was_cut_off, true) => {
-                    warn!("serving on with the metadata as it is: {error}");
+                    let what = "has no active controller, and serves on with the metadata as it is";
+                    tell(node, Severity::Warning, what, Some(error.to_string()));
                 }
                 Err(_) => {}
             }
@@ -148,6 +158,11 @@ impl Membership {
             let _ = tokio::time::timeout_at(next.into(), node.heartbeat_due.notified()).await;
         }
     }
+}
+
+fn tell(node: &Node, severity: Severity, what: &str, cause: Option<String>) {
+    let (subject, what) = (Subject::Node(node.id), format!("broker {} {what}", node.id));
+    node.timeline.record(Event { at: Timestamp::now(), kind: Kind::Quorum, severity, subject, what, cause });
 }
 
 /// The reports after the `last` one sent, so that more than fit in one heartbeat all get their turn.

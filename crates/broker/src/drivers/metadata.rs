@@ -1,39 +1,32 @@
 //! Follows the metadata log, and brings the broker up as the log allows: recovery once its registration has committed,
 //! then roles, then clients.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use highwater_common::PartitionId;
 use highwater_common::metadata::{Image, Record};
-use highwater_log::{Fault, Scanned};
+use highwater_log::Scanned;
 use highwater_net::{Bound, MetadataFollower, MetadataUpdate};
 use parking_lot::RwLockWriteGuard;
 use tokio::task::{JoinSet, block_in_place};
 use tracing::{debug, info};
 
-use super::roles::Roles;
-use super::{CONTROL_RETRY, chores, listener};
+use super::roles::{Roles, Touched};
+use super::{CONTROL_RETRY, chores, listener, recover};
 use crate::core::{Session, Standing};
 use crate::node::{Node, Phase};
-
-/// The partitions whose roles may have changed.
-enum Touched {
-    Some(BTreeSet<PartitionId>),
-    All,
-}
 
 pub struct Follower {
     node: Arc<Node>,
     roles: Roles,
     /// Until the logs are recovered and the listeners opened.
-    unopened: Option<(Scanned, Vec<Bound>)>,
+    unopened: Option<(Vec<Scanned>, Vec<Bound>)>,
     listeners: JoinSet<()>,
 }
 
 impl Follower {
-    pub fn new(node: Arc<Node>, scanned: Scanned, bound: Vec<Bound>) -> Self {
+    pub fn new(node: Arc<Node>, scanned: Vec<Scanned>, bound: Vec<Bound>) -> Self {
         Self { roles: Roles::new(node.clone()), node, unopened: Some((scanned, bound)), listeners: JoinSet::new() }
     }
 
@@ -56,6 +49,7 @@ impl Follower {
                     }
                 },
                 _ = sessions.changed() => None,
+                () = node.folders.failed.notified() => None,
             };
             let session = sessions.borrow_and_update().expect("a session is only ever replaced");
             if let Err(reason) = block_in_place(|| self.act_on(update, session)) {
@@ -68,34 +62,30 @@ impl Follower {
 
     fn act_on(&mut self, update: Option<MetadataUpdate>, session: Session) -> Result<(), String> {
         let node = self.node.clone();
-        let mut touched = update.map_or(Touched::All, |update| apply(&node, update));
+        let mut touched = update.map_or_else(Touched::all, |update| apply(&node, update));
         let image = node.image.read();
         image.check_feature_level()?;
         let standing = session.standing(&image);
         let acting_as = matches!(standing, Standing::Current { .. }).then_some(session.epoch);
         let is_new = *node.acting_as.lock() != acting_as;
-        if is_new {
-            touched = Touched::All;
+        touched.all |= is_new;
+        if touched.all {
+            let live = image.live_config(&node.node_config.live, Some(node.id));
+            node.live.send_if_modified(|known| (**known != live).then(|| *known = Arc::new(live)).is_some());
         }
-        let disk_failed = |fault: Fault| format!("the data folder has failed: {fault}");
         let mut bound = Vec::new();
         if let Some((scanned, listeners)) = self.unopened.take_if(|_| acting_as.is_some()) {
-            node.advance(Phase::Recovering);
-            let recovered = scanned.recover().map_err(disk_failed)?;
-            node.dir.set(recovered.dir).expect("logs are recovered once");
-            self.roles.adopt(&image, recovered.logs).map_err(disk_failed)?;
+            let logs =
+                recover::recover(&node, scanned).map_err(|fault| format!("a data folder has failed: {fault}"))?;
+            self.roles.adopt(&image, logs);
             // A saved high watermark beyond a log that was cut must not come to cover what is appended in its place.
             if !node.replicas.read().is_empty() {
-                chores::save_high_watermarks(&node).map_err(disk_failed)?;
+                chores::save_high_watermarks(&node);
             }
             bound = listeners;
         }
         if self.unopened.is_none() {
-            let touched = match touched {
-                Touched::Some(touched) => touched,
-                Touched::All => node.replicas.read().keys().copied().chain(image.hosted_on(node.id)).collect(),
-            };
-            self.roles.reconcile(&image, &touched, acting_as.is_some()).map_err(disk_failed)?;
+            self.roles.reconcile(&image, touched, acting_as.is_some());
         }
         for (bound, endpoint) in bound.into_iter().zip(&node.config.listeners) {
             let socket = bound.listen().map_err(|error| format!("cannot listen on {}: {error}", endpoint.address))?;
@@ -140,10 +130,10 @@ fn apply(node: &Node, update: MetadataUpdate) -> Touched {
         MetadataUpdate::Snapshot(snapshot) => {
             let replaced = std::mem::replace(&mut *write_image(node), *snapshot);
             drop(replaced);
-            Touched::All
+            Touched { has_skipped: true, ..Touched::all() }
         }
         MetadataUpdate::Commits { commits, through } => {
-            let mut touched = BTreeSet::new();
+            let mut touched = Touched::default();
             for commit in commits {
                 node.timeline.observe(&node.image.read(), &commit);
                 let image = &mut *write_image(node);
@@ -154,25 +144,42 @@ fn apply(node: &Node, update: MetadataUpdate) -> Touched {
                 image.advance_to(commit.offset);
             }
             write_image(node).advance_to(through);
-            Touched::Some(touched)
+            touched
         }
     }
 }
 
 /// Adds this broker's partitions that `record` is about to affect.
-fn note_touched(node: &Node, image: &Image, record: &Record, touched: &mut BTreeSet<PartitionId>) {
+fn note_touched(
+    node: &Node,
+    image: &Image,
+    record: &Record,
+    Touched { partitions: touched, departed, all, .. }: &mut Touched,
+) {
+    // What is replayed at the start is history, and is not counted.
+    let is_serving = node.acting_as.lock().is_some();
     let is_ours = |id| image.partition(id).is_some_and(|partition| partition.replicas.contains(&node.id));
     match record {
         Record::CreateTopic { id, partitions, .. } => {
             let ours = (0..).zip(partitions).filter(|(_, partition)| partition.replicas.contains(&node.id));
             touched.extend(ours.map(|(index, _)| PartitionId { topic: *id, index }));
         }
-        Record::DeleteTopic { id } => {
+        Record::AddPartitions { topic, partitions } => {
+            let first = image.topic(*topic).map_or(0, |topic| topic.partitions.len() as i32);
+            touched.extend((first..).take(partitions.len()).map(|index| PartitionId { topic: *topic, index }));
+        }
+        Record::SetBrokerSettings { broker, .. } if broker.is_none_or(|broker| broker == node.id) => *all = true,
+        Record::DeleteTopic { id } | Record::SetTopicSettings { topic: id, .. } => {
             let partitions = image.topic(*id).into_iter().flat_map(|topic| topic.indexed_partitions());
             touched.extend(partitions.map(|(id, _)| id).filter(|&id| is_ours(id)));
         }
         Record::ChangePartition { id, state, .. } if state.replicas.contains(&node.id) || is_ours(*id) => {
             touched.insert(*id);
+            departed.extend((!state.replicas.contains(&node.id)).then_some(*id));
+            if let Some(before) = image.partition(*id).filter(|before| before.leader == Some(node.id) && is_serving) {
+                node.meters.isr_shrinks.add(u64::from(state.isr.len() < before.isr.len()));
+                node.meters.isr_expands.add(u64::from(state.isr.len() > before.isr.len()));
+            }
         }
         // It may have caught up while it was fenced, and an idle follower does not fetch again to say so.
         Record::UnfenceBroker { broker } => {

@@ -1,7 +1,8 @@
-//! Makes this broker's replicas match the image: creates them, gives them their roles, and removes them.
+//! Makes this broker's replicas match the image: creates them, gives them their settings and roles, and removes them.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use highwater_common::config::TopicConfig;
@@ -10,74 +11,124 @@ use highwater_common::{NodeId, Offset, PartitionId, TopicId};
 use highwater_log::{Fault, Log, Removal};
 use tracing::warn;
 
-use super::fetcher::Fetcher;
+use super::recover::Found;
 use crate::hosted::Hosted;
 use crate::node::Node;
 use crate::partition::Partition;
 
+/// What may have changed since the replicas last matched the image.
+#[derive(Default)]
+pub struct Touched {
+    pub all: bool,
+    pub partitions: BTreeSet<PartitionId>,
+    /// Those of them that were taken from this broker, though they may have been given back since.
+    pub departed: BTreeSet<PartitionId>,
+    /// A snapshot stood in for some commits, so that may be true of any.
+    pub has_skipped: bool,
+}
+
+impl Touched {
+    pub fn all() -> Self {
+        Self { all: true, ..Self::default() }
+    }
+}
+
 pub struct Roles {
     node: Arc<Node>,
-    /// One for each broker that has led a partition of ours.
-    fetchers: HashMap<NodeId, Fetcher>,
     /// The last topic's settings, since its partitions come one after another.
     last_config: Option<(TopicId, Arc<TopicConfig>)>,
 }
 
 impl Roles {
     pub fn new(node: Arc<Node>) -> Self {
-        Self { node, fetchers: HashMap::new(), last_config: None }
+        Self { node, last_config: None }
     }
 
     /// Takes in the logs that were found on disk, without roles so far.
-    pub fn adopt(&mut self, image: &Image, logs: Vec<(Log, Offset)>) -> Result<(), Fault> {
+    pub fn adopt(&mut self, image: &Image, logs: Vec<Found>) {
         let mut removals = Vec::new();
-        for (mut log, high_watermark) in logs {
-            let id = log.id();
-            match self.assigned(image, id).filter(|topic| topic.name == *log.topic()) {
-                Some(topic) => drop(self.host(topic, log, high_watermark)),
-                None => removals.extend(discard(image, &mut log)?),
+        for mut found in logs {
+            match self.assigned(image, found.log.id()).filter(|topic| topic.name == *found.log.topic()) {
+                Some(topic) => drop(self.host(topic, found)),
+                None => removals.push(discard(image, self.node.id, &mut found.log)),
             }
         }
         self.remove_in_background(removals);
-        Ok(())
     }
 
     /// Without `may_act`, the image's roles are another incarnation's, and the replicas take none.
-    pub fn reconcile(&mut self, image: &Image, touched: &BTreeSet<PartitionId>, may_act: bool) -> Result<(), Fault> {
+    pub fn reconcile(&mut self, image: &Image, touched: Touched, may_act: bool) {
         let (node, now) = (self.node.clone(), Instant::now());
-        if !may_act {
+        let Touched { all, partitions: mut touched, departed, has_skipped } = touched;
+        if all {
+            touched.extend(node.replicas.read().keys().copied().chain(image.hosted_on(node.id)));
+        }
+        for hosted in if has_skipped { &touched } else { &departed }.iter().filter_map(|&id| node.hosted(id)) {
+            hosted.change(|partition| partition.replica.doubt_copy());
+        }
+        self.last_config = None;
+        if may_act {
+            // Removals come first, since a new topic may want a deleted one's folder names.
+            self.remove_unassigned(now, image, &touched);
+            for (id, topic) in touched.iter().filter_map(|&id| Some((id, image.topic(id.topic)?))) {
+                if self.assigned(image, id).is_some() {
+                    self.keep(now, image, topic, id);
+                }
+            }
+        } else {
             // Nor is the image a reason to remove anything: after a forced recovery it learns of this broker's logs
             // only by its registration.
             touched.iter().filter_map(|&id| node.hosted(id)).for_each(|hosted| self.assign(now, image, &hosted, false));
-            self.fetchers.values().for_each(Fetcher::wake);
-            return Ok(());
         }
-        // Removals come first, since a new topic may want a deleted one's folder names.
-        let mut removals = Vec::new();
-        for &id in touched {
-            let gone = self.assigned(image, id).is_none().then(|| node.replicas.write().remove(&id)).flatten();
-            if let Some(hosted) = gone {
-                self.assign(now, image, &hosted, false);
-                removals.extend(hosted.change(|partition| {
-                    let removal = discard(image, &mut partition.log);
-                    partition.replica.on_truncated(partition.log.end());
+        node.fetchers.wake();
+    }
+
+    fn remove_unassigned(&self, now: Instant, image: &Image, touched: &BTreeSet<PartitionId>) {
+        let (node, mut removals) = (&self.node, Vec::new());
+        let unassigned = touched.iter().filter(|&&id| self.assigned(image, id).is_none());
+        for hosted in unassigned.filter_map(|&id| node.hosted(id)) {
+            self.assign(now, image, &hosted, false);
+            self.retire(&hosted);
+            // What is in a failed folder stays until the next start.
+            if !hosted.folder.has_failed() {
+                removals.push(hosted.change(|partition| {
+                    let removal = discard(image, node.id, &mut partition.log);
+                    partition.note_cut();
                     removal
-                })?);
+                }));
+            }
+        }
+        if !removals.is_empty() {
+            let retired = &mut *node.meters.retired.lock();
+            for (_, (_, traffic)) in retired.by_topic.extract_if(|id, _| image.topic(*id).is_none()) {
+                retired.of_deleted_topics += traffic;
             }
         }
         self.remove_in_background(removals);
+    }
 
-        for &id in touched {
-            let Some(topic) = self.assigned(image, id) else { continue };
-            let hosted = node.hosted(id).unwrap_or_else(|| {
-                let dir = node.dir.get().expect("roles are given only after recovery");
-                let log = dir.new_log(id, topic.name.clone(), self.config_of(topic));
-                self.host(topic, log, Offset(0))
-            });
-            self.assign(now, image, &hosted, true);
+    fn retire(&self, hosted: &Hosted) {
+        let replicas = &mut *self.node.replicas.write();
+        replicas.remove(&hosted.id);
+        hosted.folder.replicas.fetch_sub(1, Relaxed);
+        let by_topic = &mut self.node.meters.retired.lock().by_topic;
+        by_topic.entry(hosted.id.topic).or_insert_with(|| (hosted.topic.clone(), Default::default())).1 +=
+            hosted.traffic.read();
+    }
+
+    fn keep(&mut self, now: Instant, image: &Image, topic: &Topic, id: PartitionId) {
+        let (node, config) = (self.node.clone(), self.config_of(topic));
+        let hosted = node.hosted(id).unwrap_or_else(|| {
+            let folder = node.folders.for_new_replica().clone();
+            let dir = folder.dir.get().expect("roles are given only after recovery");
+            let log = dir.new_log(id, topic.name.clone(), config.clone());
+            self.host(topic, Found { folder, log, high_watermark: Offset(0) })
+        });
+        if hosted.set_config(&config) {
+            node.retention_due.notify_one();
+            node.fetchers.restate(&hosted);
         }
-        self.fetchers.values().for_each(Fetcher::wake);
-        Ok(())
+        self.assign(now, image, &hosted, true);
     }
 
     /// The partition's topic, if this broker is one of its replicas.
@@ -89,37 +140,53 @@ impl Roles {
     fn config_of(&mut self, topic: &Topic) -> Arc<TopicConfig> {
         self.last_config.take_if(|(id, _)| *id != topic.id);
         let (_, config) = self.last_config.get_or_insert_with(|| {
-            let defaults = &self.node.node_config.live.topic_defaults;
+            let defaults = &self.node.live().topic_defaults;
             let config = defaults.overridden(&topic.settings).unwrap_or_else(|why| {
-                warn!("topic {} runs on this broker's defaults: {why}", topic.name);
-                defaults.clone()
+                warn!(
+                    "topic {} keeps all its records, and otherwise runs on this broker's defaults: {why}",
+                    topic.name
+                );
+                TopicConfig { deletes: false, compacts: false, ..defaults.clone() }
             });
             (topic.id, Arc::new(config))
         });
         config.clone()
     }
 
-    fn host(&mut self, topic: &Topic, mut log: Log, high_watermark: Offset) -> Arc<Hosted> {
-        let config = self.config_of(topic);
-        log.set_config(config.clone());
-        let hosted = Hosted::new(Partition::new(log, high_watermark), config, self.node.chores.clone());
+    fn host(&mut self, topic: &Topic, Found { folder, mut log, high_watermark }: Found) -> Arc<Hosted> {
+        log.set_config(self.config_of(topic));
+        folder.replicas.fetch_add(1, Relaxed);
+        let hosted = Hosted::new(Partition::new(log, high_watermark), folder, self.node.chores.clone());
         self.node.replicas.write().insert(hosted.id, hosted.clone());
         hosted
     }
 
-    fn assign(&mut self, now: Instant, image: &Image, hosted: &Arc<Hosted>, may_act: bool) {
+    fn assign(&self, now: Instant, image: &Image, hosted: &Arc<Hosted>, may_act: bool) {
         let node = &self.node;
-        let state = image.partition(hosted.id).filter(|_| may_act);
+        let listed = image.partition(hosted.id);
+        let is_offline = listed.is_some_and(|state| state.offline.contains(&node.id));
+        // Also while it may not act, so that the heartbeat which has it unfenced never lacks them.
+        let is_ours = listed.is_some_and(|state| state.replicas.contains(&node.id));
+        if hosted.folder.has_failed() && is_ours && !(is_offline && may_act) {
+            node.unreported_offline.lock().insert(hosted.id);
+            node.heartbeat_due.notify_one();
+        } else {
+            node.unreported_offline.lock().remove(&hosted.id);
+        }
+        let state = listed.filter(|_| may_act && !is_offline && !hosted.folder.has_failed());
         let (before, after, report) = hosted.change(|partition| {
-            let before = partition.replica.following();
-            partition.replica.on_metadata(now, node.id, state, partition.log.end());
+            let (before, leader) = (partition.replica.following(), partition.replica.leader(node.id));
+            let had_role = partition.replica.epoch().is_some();
+            if let Err(fault) = partition.take_role(now, node.id, state) {
+                node.disk_failed(&fault);
+            }
+            let is_new = had_role && state.is_some_and(|state| state.leader.is_some() && state.leader != leader);
+            hosted.leader_changes.add(is_new.into());
             let report = state.filter(|it| it.leader.is_none()).map(|it| partition.log_report(it.leader_epoch));
             (before, partition.replica.following(), report)
         });
         if before != after {
-            for (leader, _) in before.into_iter().chain(after) {
-                self.fetchers.entry(leader).or_insert_with(|| Fetcher::spawn(node.clone(), leader)).reconsider(hosted);
-            }
+            before.into_iter().chain(after).for_each(|(leader, _)| node.fetchers.reconsider(node, leader, hosted));
         }
         match report {
             Some(report) => {
@@ -134,20 +201,27 @@ impl Roles {
         }
     }
 
-    fn remove_in_background(&self, removals: Vec<Removal>) {
-        if !removals.is_empty() {
-            let node = self.node.clone();
-            tokio::task::spawn_blocking(move || {
-                removals.into_iter().try_for_each(Removal::run).map_err(|fault| node.disk_failed(&fault))
-            });
+    fn remove_in_background(&self, removals: Vec<Result<Option<Removal>, Fault>>) {
+        if removals.is_empty() {
+            return;
         }
+        let node = self.node.clone();
+        for fault in removals.iter().filter_map(|removal| removal.as_ref().err()) {
+            node.disk_failed(fault);
+        }
+        tokio::task::spawn_blocking(move || {
+            for fault in removals.into_iter().flatten().flatten().filter_map(|removal| removal.run().err()) {
+                node.disk_failed(&fault);
+            }
+            node.folders.iter().for_each(|folder| folder.measure_now.notify_one());
+        });
     }
 }
 
 /// Records are deleted only on a committed record that says so. Any others that are not wanted are kept out of the way.
-fn discard(image: &Image, log: &mut Log) -> Result<Option<Removal>, Fault> {
+fn discard(image: &Image, me: NodeId, log: &mut Log) -> Result<Option<Removal>, Fault> {
     let id = log.id();
-    if image.is_deleted(id.topic) {
+    if image.is_deleted(id.topic) || image.has_departed(me, id) {
         return log.delete();
     }
     if let Some(path) = log.set_aside()? {

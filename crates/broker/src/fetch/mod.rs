@@ -6,6 +6,6 @@ mod session;
 mod watch;
 
 pub use cache::SessionCache;
-pub use round::{Answer, Limits, Records, Round};
-pub use session::{Session, TopicKey, Wanted};
+pub use round::{Answer, Asker, Limits, News, Records, Round};
+pub use session::{Bounds, Session, TopicKey, Wanted};
 pub use watch::{Change, Client, Fetcher, Watchers};

@@ -1,22 +1,26 @@
 //! One Fetch request against its session: gathers what there is to tell, within the request's limits.
 
+use std::sync::Arc;
 use std::time::Instant;
 
-use highwater_common::{EpochEnd, Offset};
-use highwater_log::Slice;
+use highwater_common::{EpochEnd, LeaderEpoch, NodeId};
+use highwater_log::{ReadError, Slice};
 use highwater_wire::fetch_reply::Payload;
 use kafka_protocol::ResponseError;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::session::{Session, TopicKey};
+use super::session::{Bounds, Session, TopicKey};
 use super::watch::Fetcher;
 use crate::core::FetchPosition;
+use crate::hosted::Hosted;
 use crate::node::Node;
-use crate::partition::{Content, Reader};
+use crate::partition::{Content, Cursor, Reader};
+use crate::throttles::{Brakes, Side};
 
 /// Stored batches, still in their file.
 pub struct Records {
     pub slice: Slice,
+    pub hosted: Arc<Hosted>,
     _open_file: Option<OwnedSemaphorePermit>,
 }
 
@@ -32,19 +36,44 @@ pub struct Limits {
     pub max_bytes: usize,
 }
 
+/// What one request says of its sender, beyond its session.
+#[derive(Clone, Debug)]
+pub enum Asker {
+    /// With its `client.rack`, if it has one.
+    Consumer(Option<String>),
+    /// `eligible` says whether the metadata shows the broker unfenced under its epoch.
+    Follower {
+        eligible: bool,
+    },
+    Repairer,
+}
+
 /// What to tell of one partition.
 pub struct Answer {
-    pub log_start: Offset,
-    pub high_watermark: Offset,
-    pub records: Option<Records>,
-    pub diverging: Option<EpochEnd>,
+    pub bounds: Bounds,
+    pub news: News,
     /// Whether a limit or a segment's end cut the records short.
     has_more: bool,
 }
 
+pub enum News {
+    Nothing,
+    /// There are records, and a throttle holds them back.
+    Held,
+    Records(Records),
+    Diverging(EpochEnd),
+    /// See [`Content::Outrun`].
+    Outrun(Option<LeaderEpoch>),
+    ReadFrom(NodeId),
+}
+
 impl Answer {
     fn size(&self) -> usize {
-        self.records.as_ref().map_or(0, Records::size)
+        if let News::Records(records) = &self.news { records.size() } else { 0 }
+    }
+
+    fn is_eventful(&self) -> bool {
+        !matches!(self.news, News::Nothing | News::Held)
     }
 }
 
@@ -52,39 +81,40 @@ pub struct Round<'a> {
     node: &'a Node,
     session: &'a mut Session,
     limits: Limits,
-    /// Whether the metadata shows a following broker unfenced under its epoch.
-    eligible: bool,
+    asker: Asker,
     answers: Vec<(usize, Result<Answer, ResponseError>)>,
     marked: Vec<usize>,
     bytes: usize,
     /// Whether something was found that waiting cannot add to.
     urgent: bool,
+    /// When the first of the partitions that are held back is worth another look.
+    held_until: Option<Instant>,
 }
 
 impl<'a> Round<'a> {
-    pub fn new(node: &'a Node, session: &'a mut Session, limits: Limits, eligible: bool) -> Self {
-        let urgent = session.is_empty();
-        Self { node, session, limits, eligible, answers: Vec::new(), marked: Vec::new(), bytes: 0, urgent }
+    pub fn new(node: &'a Node, session: &'a mut Session, limits: Limits, asker: Asker) -> Self {
+        let (urgent, answers, marked) = (session.is_empty(), Vec::new(), Vec::new());
+        Self { node, session, limits, asker, answers, marked, bytes: 0, urgent, held_until: None }
     }
 
     /// Looks at the partitions that changed since the last look, and says whether it is time to answer.
     pub fn gather(&mut self, now: Instant) -> bool {
+        if self.held_until.take_if(|until| *until <= now).is_some() {
+            let is_held = |answer: &Result<Answer, _>| matches!(answer, Ok(Answer { news: News::Held, .. }));
+            let held = self.answers.iter().filter(|(_, answer)| is_held(answer)).map(|(place, _)| *place);
+            self.session.inbox.mark_first(&Vec::from_iter(held));
+        }
         let mut marked = std::mem::take(&mut self.marked);
         self.session.inbox.take(&mut marked);
         for place in marked.drain(..) {
             let Some(slot) = self.session.slot(place) else { continue };
-            let at = *slot.answer.get_or_insert(self.answers.len());
+            let (at, told) = (*slot.answer.get_or_insert(self.answers.len()), slot.told);
             if let Some((_, Ok(earlier))) = self.answers.get(at) {
                 self.bytes -= earlier.size();
             }
             let answer = self.look(now, place);
-            match &answer {
-                Ok(answer) => {
-                    self.bytes += answer.size();
-                    self.urgent |= answer.has_more || answer.diverging.is_some();
-                }
-                Err(_) => self.urgent = true,
-            }
+            self.bytes += answer.as_ref().map_or(0, Answer::size);
+            self.urgent |= answer.as_ref().map_or(true, |answer| self.cannot_wait(answer, told));
             match self.answers.get_mut(at) {
                 Some((_, earlier)) => *earlier = answer,
                 None => self.answers.push((place, answer)),
@@ -94,51 +124,105 @@ impl<'a> Round<'a> {
         self.urgent || self.bytes >= self.limits.min_bytes
     }
 
+    fn cannot_wait(&self, answer: &Answer, told: Option<Bounds>) -> bool {
+        let awaits_commits = self.session.inbox.awaits_commits;
+        let has_moved = |told: Bounds| {
+            let is_committed = awaits_commits && told.high_watermark != answer.bounds.high_watermark;
+            is_committed || told.log_start != answer.bounds.log_start
+        };
+        match answer.news {
+            News::Diverging(_) | News::Outrun(_) | News::ReadFrom(_) => true,
+            _ => answer.has_more || (matches!(self.asker, Asker::Follower { .. }) && told.is_some_and(has_moved)),
+        }
+    }
+
+    /// Completes when it is worth gathering again.
     pub async fn woken(&self) {
-        self.session.inbox.woken().await;
+        match self.held_until {
+            Some(until) => drop(tokio::time::timeout_at(until.into(), self.session.inbox.woken()).await),
+            None => self.session.inbox.woken().await,
+        }
     }
 
     fn look(&mut self, now: Instant, place: usize) -> Result<Answer, ResponseError> {
-        let hosted = self.session.watch(self.node, place)?;
-        let follower = match self.session.inbox.fetcher {
-            Fetcher::Consumer(_) => None,
-            Fetcher::Follower(follower, broker_epoch) => Some((follower, broker_epoch)),
-        };
+        let (node, hosted) = (self.node, self.session.watch(self.node, place)?);
         let slot = self.session.slot(place).expect("the caller has the slot");
-        let (cursor, stated) = (slot.wanted.cursor, slot.stated);
-        let reader = follower.map_or(Reader::Consumer, |(follower, broker_epoch)| {
-            let position = FetchPosition { follower, broker_epoch, log_end: cursor.offset, eligible: self.eligible };
-            Reader::Follower(stated.then_some(position))
-        });
-        let max_bytes = slot.wanted.max_bytes.min(self.limits.max_bytes.saturating_sub(self.bytes));
+        let (wanted, stated) = (slot.wanted, slot.stated);
+        let (reader, follower) = match (&self.asker, &self.session.inbox.fetcher) {
+            (&Asker::Follower { eligible }, &Fetcher::Follower(follower, broker_epoch)) => {
+                let (log_end, holding) = (wanted.cursor.offset, wanted.holding);
+                let position = FetchPosition { follower, broker_epoch, log_end, eligible, holding };
+                (Reader::Follower(stated.then_some(position)), Some(follower))
+            }
+            (Asker::Repairer, _) => (Reader::Repairer, None),
+            (Asker::Consumer(Some(_)), _) => (Reader::NearbyConsumer, None),
+            _ => (Reader::Consumer, None),
+        };
+        let max_bytes = wanted.max_bytes.min(self.limits.max_bytes.saturating_sub(self.bytes));
         // The first batch goes out whatever its size, or a reader with small limits could never pass it.
         let at_least_one = self.bytes == 0;
-
-        let view = hosted.change(|partition| partition.read(now, reader, cursor, max_bytes, at_least_one));
+        let read = hosted.change(|partition| {
+            let brakes = |partition: &crate::partition::Partition<_>| {
+                let pace = partition.replica.leading(None).ok()?.pace_of(follower?);
+                Some(node.throttles.brakes(node, Side::Leader, partition.log.config(), hosted.id.index, pace))
+            };
+            let max_bytes = brakes(partition).map_or(max_bytes, |brakes| brakes.portion().min(max_bytes));
+            // The position may have brought the follower into sync, so the brakes are worked out again.
+            Ok((partition.read(now, reader, wanted.cursor, max_bytes, at_least_one)?, brakes(partition)))
+        });
         // A position that was refused has not been counted yet.
-        slot.stated &= view.is_err();
-        let view = match view {
-            Ok(view) => view,
-            Err(error) => {
-                self.session.unwatch(place);
-                // The replica may be one that a deletion has just retired.
-                return Err(self.node.replica(hosted.id).err().unwrap_or(error));
-            }
-        };
-        let (log_start, high_watermark) = (view.log_start, view.high_watermark);
-        let mut answer = Answer { log_start, high_watermark, records: None, diverging: None, has_more: false };
-        match view.content {
-            Content::Nothing => {}
-            Content::Diverging(end) => answer.diverging = Some(end),
-            Content::Records { plan, until } => {
-                let permit = if at_least_one { None } else { self.node.files.ranges.clone().try_acquire_owned().ok() };
-                let has_room = at_least_one || (permit.is_some() && max_bytes > 0);
-                let slice = if has_room { self.node.resolve(&plan)? } else { None };
-                answer.has_more = slice.as_ref().is_none_or(|slice| slice.next_offset() < until);
-                answer.records = slice.map(|slice| Records { slice, _open_file: permit });
-            }
+        self.session.slot(place).expect("the caller has the slot").stated &= read.is_err();
+        let read = read.and_then(|read| hosted.folder.check().map(|()| read));
+        let (view, brakes) = read.map_err(|error| {
+            self.session.unwatch(place);
+            // The replica may be one that a deletion has just retired, or one in a failed folder.
+            node.replica(hosted.id).err().unwrap_or(error)
+        })?;
+        let (log_start, high_watermark, removable_below) = (view.log_start, view.high_watermark, view.removable_below);
+        let bounds = Bounds { log_start, high_watermark, removable_below };
+        let tell = |news| Ok(Answer { bounds, news, has_more: false });
+        if let Some(nearer) = self.nearer_replica(&hosted, wanted.cursor) {
+            return tell(News::ReadFrom(nearer));
         }
-        Ok(answer)
+        let (plan, until) = match view.content {
+            Content::Nothing => return tell(News::Nothing),
+            Content::Diverging(end) => return tell(News::Diverging(end)),
+            Content::Outrun(epoch) => return tell(News::Outrun(epoch)),
+            Content::Records { plan, until } => (plan, until),
+        };
+        if let Some(until) = brakes.as_ref().and_then(|brakes: &Brakes<'_>| brakes.hold_until(now)) {
+            self.held_until = Some(self.held_until.map_or(until, |earlier| earlier.min(until)));
+            return tell(News::Held);
+        }
+        let permit = if at_least_one { None } else { node.files.ranges.clone().try_acquire_owned().ok() };
+        let has_room = at_least_one || (permit.is_some() && max_bytes > 0);
+        let slice = match has_room.then(|| node.resolve(&plan)).transpose() {
+            Ok(slice) => slice.flatten(),
+            // It must tell a replica that lacks the records from one that may yet have them.
+            Err(error @ ReadError::Damaged(_)) if matches!(reader, Reader::Repairer) => {
+                node.read_failed(error);
+                return Err(ResponseError::CorruptMessage);
+            }
+            Err(error) => return Err(node.read_failed(error)),
+        };
+        brakes.iter().for_each(|brakes| brakes.count(now, slice.as_ref().map_or(0, Slice::size)));
+        let has_more = slice.as_ref().is_none_or(|slice| slice.next_offset() < until);
+        let news = slice.map_or(News::Nothing, |slice| News::Records(Records { slice, hosted, _open_file: permit }));
+        Ok(Answer { bounds, news, has_more })
+    }
+
+    /// As the leader: an in-sync replica in the consumer's rack, unless this broker is in it too.
+    fn nearer_replica(&self, hosted: &Hosted, cursor: Cursor) -> Option<NodeId> {
+        let (node, Asker::Consumer(rack @ Some(_))) = (self.node, &self.asker) else { return None };
+        if !node.config.reads_by_rack || node.config.rack == *rack {
+            return None;
+        }
+        let near = {
+            let image = node.image.read();
+            let is_near = |id: &NodeId| image.broker(*id).is_some_and(|it| !it.fenced && it.registration.rack == *rack);
+            Vec::from_iter(image.partition(hosted.id)?.isr.iter().copied().filter(is_near))
+        };
+        hosted.look(|partition| partition.replica.leading(None).ok()?.nearest(&near, cursor.offset))
     }
 
     /// Hands each partition with something new to `tell`. One that the fetcher has never been told of is new.
@@ -147,9 +231,10 @@ impl<'a> Round<'a> {
         for (place, answer) in self.answers {
             let slot = self.session.slot(place).expect("nothing is forgotten during a round");
             slot.answer = None;
-            let told = answer.as_ref().ok().map(|answer| (answer.log_start, answer.high_watermark));
-            let starved = answer.as_ref().is_ok_and(|answer| answer.has_more && answer.records.is_none());
-            let eventful = !answer.as_ref().is_ok_and(|answer| answer.records.is_none() && answer.diverging.is_none());
+            let told = answer.as_ref().ok().map(|answer| answer.bounds);
+            let starved =
+                answer.as_ref().is_ok_and(|it| matches!(it.news, News::Held) || (it.has_more && it.size() == 0));
+            let eventful = answer.as_ref().map_or(true, Answer::is_eventful);
             if std::mem::replace(&mut slot.told, told) != told || eventful {
                 tell(&slot.topic, slot.index, answer);
             }

@@ -8,6 +8,7 @@ use highwater_common::{Offset, PartitionId, TopicId};
 use kafka_protocol::ResponseError;
 
 use super::watch::{Fetcher, Inbox};
+use crate::core::Holding;
 use crate::hosted::Hosted;
 use crate::node::Node;
 use crate::partition::Cursor;
@@ -23,6 +24,16 @@ pub enum TopicKey {
 pub struct Wanted {
     pub cursor: Cursor,
     pub max_bytes: usize,
+    /// A follower's.
+    pub holding: Holding,
+}
+
+/// What every answer says of a partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bounds {
+    pub log_start: Offset,
+    pub high_watermark: Offset,
+    pub removable_below: Option<Offset>,
 }
 
 pub struct Slot {
@@ -31,8 +42,8 @@ pub struct Slot {
     pub wanted: Wanted,
     /// Whether the fetcher has stated `wanted` since the last look.
     pub stated: bool,
-    /// The log start and high watermark that the fetcher was last told.
-    pub told: Option<(Offset, Offset)>,
+    /// What the fetcher was last told.
+    pub told: Option<Bounds>,
     /// Where the present round keeps its answer.
     pub answer: Option<usize>,
     hosted: Option<Arc<Hosted>>,
@@ -47,8 +58,8 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(fetcher: Fetcher, uses_topic_ids: bool) -> Self {
-        let inbox = Arc::new(Inbox::new(fetcher));
+    pub fn new(node: &Node, fetcher: Fetcher, uses_topic_ids: bool) -> Self {
+        let inbox = Arc::new(Inbox::new(fetcher, node.config.reads_by_rack));
         Self { inbox, uses_topic_ids, slots: Vec::new(), free: Vec::new(), places: HashMap::new() }
     }
 

@@ -29,13 +29,17 @@ pub enum Fetcher {
 #[derive(Clone, Copy, Debug)]
 pub struct Change {
     pub role: bool,
+    pub trimmed: bool,
     pub appended: bool,
     pub committed: bool,
+    pub compacted: bool,
 }
 
 /// One session's partitions that need a look, by their slots in it.
 pub struct Inbox {
     pub fetcher: Fetcher,
+    /// A follower that serves consumers must learn the high watermark at once.
+    pub awaits_commits: bool,
     last_fetch_ms: AtomicI64,
     marked: Mutex<Marked>,
     wake: Notify,
@@ -48,8 +52,15 @@ struct Marked {
 }
 
 impl Inbox {
-    pub fn new(fetcher: Fetcher) -> Self {
-        Self { fetcher, last_fetch_ms: AtomicI64::new(0), marked: Mutex::default(), wake: Notify::new() }
+    pub fn new(fetcher: Fetcher, followers_serve: bool) -> Self {
+        let awaits_commits = followers_serve || matches!(fetcher, Fetcher::Consumer(_));
+        Self {
+            fetcher,
+            awaits_commits,
+            last_fetch_ms: AtomicI64::new(0),
+            marked: Mutex::default(),
+            wake: Notify::new(),
+        }
     }
 
     pub fn note_fetch(&self, at: Timestamp) {
@@ -122,16 +133,15 @@ impl Watchers {
     }
 
     pub fn notify(&self, change: Change) {
-        if !(change.role || change.appended || change.committed) {
+        let Change { role, trimmed, appended, committed, compacted } = change;
+        if !(role || trimmed || appended || committed || compacted) {
             return;
         }
         for (inbox, slot) in &self.watching {
-            let has_news = match inbox.fetcher {
-                Fetcher::Consumer(_) => change.role || change.committed,
-                Fetcher::Follower(..) => change.role || change.appended,
-            };
-            // A follower is not woken for the high watermark alone. It rides along with the next reply.
-            if has_news || change.committed {
+            let is_follower = matches!(inbox.fetcher, Fetcher::Follower(..));
+            let has_news = role || (committed && inbox.awaits_commits) || (is_follower && (appended || trimmed));
+            // What does not wake a fetcher rides along with its next reply.
+            if has_news || committed || trimmed || compacted {
                 inbox.mark(*slot);
             }
             if has_news {
@@ -153,7 +163,7 @@ mod tests {
 
     #[test]
     fn slots_that_were_left_out_go_first_even_if_busier_ones_are_marked_already() {
-        let inbox = Inbox::new(Fetcher::Follower(NodeId(1), BrokerEpoch(1)));
+        let inbox = Inbox::new(Fetcher::Follower(NodeId(1), BrokerEpoch(1)), false);
         let mut taken = Vec::new();
         (0..4).for_each(|slot| inbox.mark(slot));
         inbox.take(&mut Vec::new());

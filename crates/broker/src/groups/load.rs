@@ -3,6 +3,7 @@
 use std::ops::ControlFlow;
 use std::time::Duration;
 
+use highwater_common::Timestamp;
 use highwater_coordinator::Loader;
 use highwater_log::Wait;
 use highwater_wire::batch;
@@ -24,7 +25,7 @@ pub fn replay(node: &Node, hosted: &Hosted) -> Result<Loader, String> {
     let (mut next, end) = hosted.look(|partition| (partition.log.start(), partition.log.end()));
     let mut buffer = Vec::new();
     while let Some(plan) = hosted.look(|it| it.log.plan_read(next.max(it.log.start()), end, READ_BYTES, true)) {
-        let read = plan.resolve(Wait::Yes).and_then(|slice| {
+        let read = plan.resolve_checked(Wait::Yes, Timestamp::now()).and_then(|slice| {
             let Some(slice) = slice else { return Ok(end) };
             buffer.resize(slice.size(), 0);
             slice.read_into(&mut buffer, Wait::Yes).map(|()| slice.next_offset())

@@ -114,8 +114,11 @@ impl Led {
         let batch = batch::validate(builder.finish(), &Rules::UNLIMITED).expect("a batch of our own making is valid");
         let appended = self.hosted.change(|partition| {
             partition.replica.leading(Some(self.epoch)).map_err(|error| WriteError::Refused(error, None))?;
-            let may_wait = partition.log.append_may_wait(batch.header().size as usize);
-            self.node.progress.track(may_wait, || partition.append(now.instant, now.wall, batch, false, None))
+            let bytes = batch.header().size as usize;
+            let may_wait = partition.log.append_may_wait_at(bytes, now.wall);
+            let appended =
+                self.node.progress.track(may_wait, || partition.append(now.instant, now.wall, batch, false, None));
+            appended.inspect(|appended| self.hosted.note_produced(*appended, bytes))
         });
         appended.map(|appended| appended.next).map_err(|error| match error {
             WriteError::Refused(error, message) => Ended::Failed(message.unwrap_or_else(|| error.to_string())),

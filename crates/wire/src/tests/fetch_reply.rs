@@ -17,6 +17,8 @@ fn full_reply() -> FetchReply<Bytes> {
         log_start_offset: 100,
         diverging: (index & 1 != 0).then_some(EpochEnd { epoch: LeaderEpoch(4), end: Offset(700) }),
         current_leader: (index & 2 != 0).then_some((NodeId(2), LeaderEpoch(5))),
+        read_from: (index % 5 == 0).then_some(NodeId(3)),
+        removable_below: (index % 3 == 1).then_some(600),
         read_committed: index & 4 != 0,
         records: [None, Some(0), Some(126), Some(127)][index as usize / 8].map(|size| vec![index as u8; size].into()),
     };
@@ -44,6 +46,12 @@ fn in_the_crates_types(reply: &FetchReply<Bytes>, version: i16) -> FetchResponse
             .with_log_start_offset(ours.log_start_offset)
             .with_aborted_transactions(ours.read_committed.then(Vec::new))
             .with_records(Some(ours.records.clone().unwrap_or_default()));
+        if let Some(replica) = ours.read_from.filter(|_| version >= 11) {
+            partition.preferred_read_replica = replica.0.into();
+        }
+        if let Some(offset) = ours.removable_below {
+            partition.unknown_tagged_fields.insert(COMPACTED_TAG, offset.to_be_bytes().to_vec().into());
+        }
         if let Some(EpochEnd { epoch, end }) = ours.diverging {
             (partition.diverging_epoch.epoch, partition.diverging_epoch.end_offset) = (epoch.0, end.0);
         }

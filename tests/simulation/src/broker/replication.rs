@@ -42,7 +42,13 @@ impl Hosted {
         let position = match (call.caller, fetch.stated_under) {
             (Actor::Broker(follower), Some(broker_epoch)) => {
                 let eligible = !hides_admission && node.image.is_eligible(follower, broker_epoch);
-                Some(FetchPosition { follower, broker_epoch, log_end: fetch.cursor.offset, eligible })
+                Some(FetchPosition {
+                    follower,
+                    broker_epoch,
+                    log_end: fetch.cursor.offset,
+                    eligible,
+                    holding: highwater_broker::core::Holding::EVERYTHING,
+                })
             }
             _ => None,
         };
@@ -68,6 +74,7 @@ impl Hosted {
             Err(error) => Message::Refused(error),
             Ok(view) => match view.content {
                 Content::Diverging(end) => Message::Diverging(end),
+                Content::Outrun(_) => Message::Refused(kafka_protocol::ResponseError::OffsetOutOfRange),
                 Content::Nothing if env.now < fetch.until => {
                     self.parked.push(fetch);
                     return Ok(());
@@ -111,7 +118,12 @@ impl Hosted {
         let answer = match &answer {
             Message::Records { batches, high_watermark } => {
                 self.fetching.stated = Some(asked);
-                Replicated::Records { batches, high_watermark: *high_watermark }
+                Replicated::Records {
+                    batches,
+                    high_watermark: *high_watermark,
+                    log_start: highwater_common::Offset(0),
+                    removable_below: None,
+                }
             }
             Message::Diverging(end) => Replicated::Diverging(*end),
             // The next tick asks again.

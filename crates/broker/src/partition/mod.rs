@@ -1,16 +1,21 @@
 //! A replica's decisions applied to its log. Synchronous, and without locks: [`crate::hosted`] adds those.
 
+mod cleanup;
+mod follow;
+
 use std::sync::Arc;
 use std::time::Instant;
 
+use highwater_common::config::TopicConfig;
 use highwater_common::control::{LogReport, MAX_EPOCHS_IN_REPORT};
-use highwater_common::{EpochEnd, LeaderEpoch, NodeId, Offset, Timestamp};
-use highwater_log::{AppendError, Appended, Fault, Log, ReadPlan, ReplicateError};
+use highwater_common::{EpochEnd, LeaderEpoch, NodeId, Offset, Timestamp, metadata};
+use highwater_log::{AppendError, Appended, Fault, Log, ReadPlan};
 use highwater_wire::batch::ValidBatch;
 use kafka_protocol::ResponseError;
-use tracing::{info, warn};
+use tracing::info;
 
-use crate::core::{FetchPosition, Replica, truncation_point};
+pub use self::follow::Replicated;
+use crate::core::{FetchPosition, Replica};
 
 pub struct Partition<W> {
     pub replica: Replica<W>,
@@ -39,6 +44,10 @@ pub struct Cursor {
 pub enum Reader {
     /// Up to the high watermark.
     Consumer,
+    /// The same, and also from a follower that is in the ISR.
+    NearbyConsumer,
+    /// All of it, from any replica: a broker that mends its own log.
+    Repairer,
     /// All of it. The position is present when the follower has just stated it.
     Follower(Option<FetchPosition>),
 }
@@ -47,6 +56,8 @@ pub enum Reader {
 pub struct View {
     pub log_start: Offset,
     pub high_watermark: Offset,
+    /// For a follower of a compacted topic. See [`Replica::removable_below`].
+    pub removable_below: Option<Offset>,
     pub content: Content,
 }
 
@@ -59,17 +70,49 @@ pub enum Content {
     },
     /// The reader's log differs from this one after the given point.
     Diverging(EpochEnd),
-}
-
-/// A leader's answer to a follower.
-pub enum Replicated<'a> {
-    Records { batches: &'a [u8], high_watermark: Offset },
-    Diverging(EpochEnd),
+    /// The follower's log ends before this one starts. With the epoch of the record before the start.
+    Outrun(Option<LeaderEpoch>),
 }
 
 impl<W> Partition<W> {
     pub fn new(log: Log, high_watermark: Offset) -> Self {
-        Self { replica: Replica::new(high_watermark), log }
+        let mut partition = Self { replica: Replica::new(high_watermark), log };
+        partition.note_synced();
+        partition
+    }
+
+    pub fn set_config(&mut self, config: Arc<TopicConfig>) {
+        self.log.set_config(config);
+        self.note_synced();
+    }
+
+    /// To be called after whatever may have synced the log: a flush, or upkeep.
+    pub fn note_synced(&mut self) {
+        let synced_end = self.log.config().syncs_before_commit().then(|| self.log.synced_end());
+        self.replica.on_synced(synced_end, self.log.end());
+    }
+
+    /// Takes the role that the metadata gives `me`, or none. It waits for the disk only when a copy starts over.
+    pub fn take_role(&mut self, now: Instant, me: NodeId, state: Option<&metadata::Partition>) -> Result<(), Fault> {
+        let followed = self.replica.following();
+        self.note_synced();
+        self.replica.on_metadata(now, me, state, self.log.end());
+        // While it was no replica, the others may have dropped the tombstones of values that it still has. Leaving
+        // raises the leader epoch, so within an epoch, where the leader counts on what it has fetched, there is no need.
+        let is_stale = state.is_some_and(|state| self.replica.begins_copy(me, state));
+        if is_stale && self.replica.following() != followed && self.is_compacted() && self.log.end() > Offset(0) {
+            info!("{}: copying this compacted log afresh, since the one here may lack deletions", self.name());
+            let restarted = self.log.restart_at(Offset(0));
+            self.note_cut();
+            restarted?;
+        }
+        Ok(())
+    }
+
+    /// To be called after the log has lost its end, or has been given another start.
+    pub fn note_cut(&mut self) {
+        self.replica.on_truncated(self.log.start(), self.log.end());
+        self.note_synced();
     }
 
     /// `<topic>-<partition>`, for logs and messages.
@@ -125,32 +168,51 @@ impl<W> Partition<W> {
         max_bytes: usize,
         at_least_one: bool,
     ) -> Result<View, ResponseError> {
-        self.replica.leading(cursor.leader_epoch)?;
-        if cursor.offset < self.log.start() {
-            return Err(ResponseError::OffsetOutOfRange);
+        match reader {
+            Reader::Consumer | Reader::Follower(_) => self.replica.leading(cursor.leader_epoch).map(|_| ())?,
+            Reader::NearbyConsumer => self.replica.admit_nearby_read(cursor.leader_epoch)?,
+            Reader::Repairer => {}
         }
-        if let Some(last_epoch) = cursor.last_epoch {
-            let ours = self.end_of_epoch(None, last_epoch)?.ok_or(ResponseError::OffsetOutOfRange)?;
-            if ours.epoch < last_epoch || ours.end < cursor.offset {
-                return Ok(self.view(Content::Diverging(ours)));
-            }
-        }
-        if cursor.offset > self.log.end() {
-            return Err(ResponseError::OffsetOutOfRange);
-        }
-        if let Reader::Follower(Some(position)) = reader {
+        let is_follower = matches!(reader, Reader::Follower(_));
+        let elsewhere = self.check_cursor(cursor, is_follower)?;
+        if let (Reader::Follower(Some(position)), None) = (reader, &elsewhere) {
             self.replica.on_follower_fetch(now, position, self.log.end())?;
         }
         let until = match reader {
-            Reader::Consumer => self.replica.high_watermark(),
-            Reader::Follower(_) => self.log.end(),
+            Reader::Consumer | Reader::NearbyConsumer => self.replica.high_watermark(),
+            Reader::Follower(_) | Reader::Repairer => self.log.end(),
         };
-        let plan = self.log.plan_read(cursor.offset, until, max_bytes, at_least_one);
-        Ok(self.view(plan.map_or(Content::Nothing, |plan| Content::Records { plan, until })))
+        let records = || {
+            let plan = self.log.plan_read(cursor.offset, until, max_bytes, at_least_one);
+            plan.map_or(Content::Nothing, |plan| Content::Records { plan, until })
+        };
+        Ok(View {
+            log_start: self.log.start(),
+            high_watermark: self.replica.high_watermark(),
+            removable_below: is_follower.then(|| self.removable_below()).flatten(),
+            content: elsewhere.unwrap_or_else(records),
+        })
     }
 
-    fn view(&self, content: Content) -> View {
-        View { log_start: self.log.start(), high_watermark: self.replica.high_watermark(), content }
+    /// What to tell a reader that does not stand in this log.
+    fn check_cursor(&self, cursor: Cursor, is_follower: bool) -> Result<Option<Content>, ResponseError> {
+        let for_follower = |content| if is_follower { Ok(Some(content)) } else { Err(ResponseError::OffsetOutOfRange) };
+        if cursor.offset < self.log.start() {
+            return for_follower(Content::Outrun(self.log.epoch_at(self.log.start() + -1)));
+        }
+        let current = self.replica.leading(None).ok().map(|leading| leading.epoch());
+        if let Some(last_epoch) = cursor.last_epoch.filter(|_| current.is_some()) {
+            let ours = self.end_of_epoch(None, last_epoch)?.ok_or(ResponseError::OffsetOutOfRange)?;
+            if ours.epoch < last_epoch || ours.end < cursor.offset {
+                return Ok(Some(Content::Diverging(ours)));
+            }
+        }
+        if cursor.offset > self.log.end() {
+            // A follower with no records and a later start: an unclean election has left it behind.
+            let epoch = current.ok_or(ResponseError::OffsetOutOfRange)?;
+            return for_follower(Content::Diverging(EpochEnd { epoch, end: self.log.end() }));
+        }
+        Ok(None)
     }
 
     /// As the leader: the greatest epoch not above `epoch`, and where it ends. `None` for an epoch yet to come.
@@ -167,46 +229,6 @@ impl<W> Partition<W> {
                 self.log.end_of_epoch(epoch).or(Some(EpochEnd { epoch, end: self.log.start() }))
             }
         })
-    }
-
-    /// What to ask `leader` for, if it is the one being followed.
-    pub fn cursor_at(&self, leader: NodeId) -> Option<Cursor> {
-        let (_, epoch) = self.replica.following().filter(|(followed, _)| *followed == leader)?;
-        Some(Cursor { offset: self.log.end(), leader_epoch: Some(epoch), last_epoch: self.log.last_epoch() })
-    }
-
-    /// Takes `leader`'s answer to a fetch at `asked`. An answer that an election has overtaken changes nothing.
-    pub fn replicate(
-        &mut self,
-        wall: Timestamp,
-        leader: NodeId,
-        asked: Cursor,
-        answer: Replicated<'_>,
-    ) -> Result<(), ReplicateError> {
-        let Some(epoch) = asked.leader_epoch.filter(|_| self.cursor_at(leader) == Some(asked)) else { return Ok(()) };
-        match answer {
-            Replicated::Records { batches, high_watermark } => {
-                self.log.append_as_follower(batches, epoch, wall)?;
-                self.replica.on_leader_high_watermark(high_watermark, self.log.end());
-            }
-            Replicated::Diverging(leaders) => {
-                let (end, committed) = (self.log.end(), self.replica.high_watermark());
-                let cut = truncation_point(leaders, self.log.end_of_epoch(leaders.epoch), self.log.start());
-                if cut >= end {
-                    return Err(ReplicateError::Rejected(format!("it reports a divergence at {cut}, past the log")));
-                }
-                let result = self.log.truncate_to(cut.max(self.log.start()));
-                self.replica.on_truncated(self.log.end());
-                result.map_err(ReplicateError::Fault)?;
-                let (name, cut) = (self.name(), self.log.end());
-                if cut < committed {
-                    warn!("{name}: leader {leader} lacks committed offsets {cut} to {}; they are lost", committed + -1);
-                } else {
-                    info!("{name}: cut offsets {cut} to {}, which leader {leader} does not have", end + -1);
-                }
-            }
-        }
-        Ok(())
     }
 
     /// What the controller needs to compare this log with others.

@@ -1,25 +1,29 @@
 //! Replicates from one leader, over one connection and one fetch session. A round costs what changed in it.
 
+mod answer;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use highwater_client::Connection;
-use highwater_common::{BrokerEpoch, EpochEnd, LeaderEpoch, NodeId, Offset, PartitionId, Timestamp, TopicId};
-use highwater_log::ReplicateError;
+use highwater_common::{BrokerEpoch, NodeId, Offset, PartitionId, Timestamp, TopicId};
+use highwater_wire::fetch_reply::COMPACTED_TAG;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic, ForgottenTopic, ReplicaState};
-use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::{ApiVersionsRequest, BrokerId, FetchRequest, FetchResponse};
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinSet;
 use tracing::{debug, warn};
 
+pub use self::answer::tagged_offset;
 use super::chores;
+use crate::core::Holding;
 use crate::hosted::Hosted;
 use crate::node::Node;
-use crate::partition::{Cursor, Replicated};
+use crate::partition::Cursor;
+use crate::throttles::Side;
 
 /// How a follower's client id starts, by which a leader gives its requests memory before it has read them.
 pub const FOLLOWER_CLIENT_ID: &str = "highwater-follower-";
@@ -32,38 +36,69 @@ const MAX_PAUSE: Duration = Duration::from_secs(1);
 /// Failures in a row after which they are worth a warning: some seconds' worth.
 const PERSISTENT_FAILURES: u32 = 14;
 
-/// Dropping it ends the task.
-pub struct Fetcher {
-    news: Arc<News>,
-    _task: JoinSet<()>,
-}
+/// How long a round waits for the syncs that its topics ask for. A partition that is slower sits out.
+const MAX_SYNC_WAIT: Duration = Duration::from_secs(1);
 
-/// Partitions that have started or stopped following this leader, or follow it in a new epoch.
+/// One task for each broker that has led a partition of ours.
+#[derive(Default)]
+pub struct Fetchers(Mutex<HashMap<NodeId, (Arc<News>, JoinSet<()>)>>);
+
+/// Partitions that have started or stopped following this leader, follow it in a new epoch, or have something to tell it.
 #[derive(Default)]
 struct News {
     partitions: Mutex<BTreeMap<PartitionId, Arc<Hosted>>>,
     arrived: Notify,
 }
 
-impl Fetcher {
-    pub fn spawn(node: Arc<Node>, leader: NodeId) -> Self {
-        let news = Arc::<News>::default();
-        let mut task = JoinSet::new();
-        let (followed, changed, paused) = Default::default();
-        task.spawn(Task { node, leader, news: news.clone(), followed, changed, paused }.run());
-        Self { news, _task: task }
-    }
-
+impl Fetchers {
     /// Takes effect at the next [`Self::wake`], or sooner.
-    pub fn reconsider(&self, hosted: &Arc<Hosted>) {
-        self.news.partitions.lock().insert(hosted.id, hosted.clone());
+    pub fn reconsider(&self, node: &Arc<Node>, leader: NodeId, hosted: &Arc<Hosted>) {
+        let spawn = || {
+            let (news, mut task) = (Arc::<News>::default(), JoinSet::new());
+            let (followed, changed, paused) = Default::default();
+            task.spawn(Task { node: node.clone(), leader, news: news.clone(), followed, changed, paused }.run());
+            (news, task)
+        };
+        self.0.lock().entry(leader).or_insert_with(spawn).0.partitions.lock().insert(hosted.id, hosted.clone());
     }
 
     pub fn wake(&self) {
-        if !self.news.partitions.lock().is_empty() {
-            self.news.arrived.notify_one();
+        for (news, _) in self.0.lock().values().filter(|(news, _)| !news.partitions.lock().is_empty()) {
+            news.arrived.notify_one();
         }
     }
+
+    /// Has a follower tell its leader how far it has let go of old records.
+    pub fn restate(&self, hosted: &Arc<Hosted>) {
+        let Some((leader, _)) = hosted.look(|partition| partition.replica.following()) else { return };
+        if let Some((news, _)) = self.0.lock().get(&leader) {
+            news.partitions.lock().insert(hosted.id, hosted.clone());
+            news.arrived.notify_one();
+        }
+    }
+
+    pub fn stop(&self) {
+        self.0.lock().clear();
+    }
+}
+
+/// Dials another broker as a follower, and gives the epoch that it is registered under.
+pub(super) async fn connect(node: &Node, other: NodeId) -> Result<(Connection, BrokerEpoch), String> {
+    let (address, epoch) = {
+        let image = node.image.read();
+        let broker = image.broker(other).ok_or("it is not registered")?;
+        (broker.registration.inter_broker_address().ok_or("it has no inter-broker listener")?.clone(), broker.epoch)
+    };
+    let client_id = format!("{FOLLOWER_CLIENT_ID}{}", node.id);
+    let connection = Connection::open(&address, &client_id, CONNECT_TIMEOUT).await.map_err(|e| e.to_string())?;
+    Ok((connection, epoch))
+}
+
+/// What a follower does next about one partition.
+enum Next {
+    Ask { cursor: Cursor, holding: Holding, max_bytes: usize },
+    SitOut { until: Instant },
+    Stop,
 }
 
 struct Task {
@@ -125,6 +160,7 @@ impl Task {
         self.followed.values_mut().for_each(|followed| followed.asked = None);
         loop {
             self.take_news();
+            self.await_syncs().await;
             let request = self.next_request(&link);
             if self.followed.is_empty() {
                 return Ok(());
@@ -149,17 +185,24 @@ impl Task {
     }
 
     async fn connect(&self) -> Result<Link, String> {
-        let node = &self.node;
-        let (address, leaders_epoch) = {
-            let image = node.image.read();
-            let leader = image.broker(self.leader).ok_or("it is not registered")?;
-            let address = leader.registration.inter_broker_address().ok_or("it has no inter-broker listener")?;
-            (address.clone(), leader.epoch)
-        };
-        let our_epoch = node.broker_epoch().ok_or("this broker is not registered")?;
-        let client_id = format!("{FOLLOWER_CLIENT_ID}{}", node.id);
-        let connection = Connection::open(&address, &client_id, CONNECT_TIMEOUT).await.map_err(|e| e.to_string())?;
+        let our_epoch = self.node.broker_epoch().ok_or("this broker is not registered")?;
+        let (connection, leaders_epoch) = connect(&self.node, self.leader).await?;
         Ok(Link { connection, leaders_epoch, our_epoch, session_id: 0, session_epoch: 0 })
+    }
+
+    /// The next request tells the leader what is here, and where a topic asks for it, that must be synced by then.
+    async fn await_syncs(&self) {
+        let changed = self.changed.iter().filter_map(|id| self.followed.get(id)).filter(|it| it.paused_until.is_none());
+        let waits = changed.filter(|followed| followed.hosted.config().syncs_before_commit()).map(|followed| {
+            let (ack, synced) = oneshot::channel();
+            followed.hosted.change(|partition| partition.replica.await_sync(partition.log.end(), ack));
+            synced
+        });
+        for (synced, deadline) in
+            Vec::from_iter(waits).into_iter().zip(std::iter::repeat(Instant::now() + MAX_SYNC_WAIT))
+        {
+            let _ = tokio::time::timeout_at(deadline.into(), synced).await;
+        }
     }
 
     fn is_outdated(&self, link: &Link) -> bool {
@@ -193,7 +236,7 @@ impl Task {
     }
 
     fn next_request(&mut self, link: &Link) -> FetchRequest {
-        let config = &self.node.config;
+        let (config, now) = (&self.node.config, Instant::now());
         let me = ReplicaState::default().with_replica_id(BrokerId(self.node.id.0)).with_replica_epoch(link.our_epoch.0);
         let mut request = FetchRequest::default()
             .with_replica_state(me)
@@ -204,33 +247,41 @@ impl Task {
             .with_session_epoch(link.session_epoch);
         for id in std::mem::take(&mut self.changed) {
             let Some(followed) = self.followed.get_mut(&id) else { continue };
-            let is_paused = followed.paused_until.is_some();
-            let cursor = if is_paused { None } else { followed.hosted.look(|it| it.cursor_at(self.leader)) };
-            let topic = id.topic.0;
-            match (std::mem::replace(&mut followed.asked, cursor), cursor) {
-                (_, Some(cursor)) => {
+            let next = match followed.paused_until {
+                Some(until) => Next::SitOut { until },
+                None => next_for(&self.node, self.leader, &followed.hosted, now),
+            };
+            let (topic, was_asked) = (id.topic.0, followed.asked.take().is_some());
+            match next {
+                Next::Ask { cursor, holding, max_bytes } => {
+                    followed.asked = Some(cursor);
                     if request.topics.last().is_none_or(|last| last.topic_id != topic) {
                         request.topics.push(FetchTopic::default().with_topic_id(topic));
                     }
-                    let partition = FetchPartition::default()
+                    let mut partition = FetchPartition::default()
                         .with_partition(id.index)
                         .with_current_leader_epoch(cursor.leader_epoch.map_or(-1, |epoch| epoch.0))
                         .with_fetch_offset(cursor.offset.0)
                         .with_last_fetched_epoch(cursor.last_epoch.map_or(-1, |epoch| epoch.0))
-                        .with_partition_max_bytes(config.replica_fetch_max_bytes as i32);
-                    request.topics.last_mut().expect("just pushed").partitions.push(partition);
-                }
-                (Some(_), None) => {
-                    let forgotten = &mut request.forgotten_topics_data;
-                    if forgotten.last().is_none_or(|last| last.topic_id != topic) {
-                        forgotten.push(ForgottenTopic::default().with_topic_id(topic));
+                        .with_log_start_offset(holding.log_start.0)
+                        .with_partition_max_bytes(max_bytes as i32);
+                    if holding.cleaned_to > Offset(0) {
+                        partition
+                            .unknown_tagged_fields
+                            .insert(COMPACTED_TAG, holding.cleaned_to.0.to_be_bytes().to_vec().into());
                     }
-                    forgotten.last_mut().expect("just pushed").partitions.push(id.index);
+                    request.topics.last_mut().expect("just pushed").partitions.push(partition);
+                    continue;
                 }
-                (None, None) => {}
+                Next::SitOut { until } => drop(self.paused.insert((*followed.paused_until.insert(until), id))),
+                Next::Stop => drop(self.followed.remove(&id)),
             }
-            if cursor.is_none() && !is_paused {
-                self.followed.remove(&id);
+            if was_asked {
+                let forgotten = &mut request.forgotten_topics_data;
+                if forgotten.last().is_none_or(|last| last.topic_id != topic) {
+                    forgotten.push(ForgottenTopic::default().with_topic_id(topic));
+                }
+                forgotten.last_mut().expect("just pushed").partitions.push(id.index);
             }
         }
         request
@@ -263,13 +314,13 @@ impl Task {
 
     fn absorb(&mut self, response: FetchResponse) {
         let wall = Timestamp::now();
-        let has_cuts = response.responses.iter().flat_map(|topic| &topic.partitions).any(is_diverging);
+        let has_cuts = response.responses.iter().flat_map(|topic| &topic.partitions).any(answer::is_diverging);
         for topic in response.responses {
             for data in topic.partitions {
                 let id = PartitionId { topic: TopicId(topic.topic_id), index: data.partition_index };
                 let Some(followed) = self.followed.get_mut(&id) else { continue };
                 let Some(asked) = followed.asked else { continue };
-                match replicate(&self.node, &followed.hosted, wall, self.leader, asked, &data) {
+                match answer::apply(&self.node, &followed.hosted, wall, self.leader, asked, &data) {
                     Ok(has_moved) => {
                         followed.failures = 0;
                         self.changed.extend(has_moved.then_some(id));
@@ -293,43 +344,26 @@ impl Task {
             }
         }
         // After an unclean election a cut can lower a high watermark, and the saved one must not outlive that.
-        if has_cuts && let Err(fault) = self.node.progress.track(true, || chores::save_high_watermarks(&self.node)) {
-            self.node.disk_failed(&fault);
+        if has_cuts {
+            self.node.progress.track(true, || chores::save_high_watermarks(&self.node));
         }
     }
 }
 
-fn is_diverging(data: &PartitionData) -> bool {
-    data.diverging_epoch.epoch >= 0
-}
-
-/// Applies the leader's answer for one partition, and says whether it was meant to move the log's end.
-fn replicate(
-    node: &Node,
-    hosted: &Arc<Hosted>,
-    wall: Timestamp,
-    leader: NodeId,
-    asked: Cursor,
-    data: &PartitionData,
-) -> Result<bool, String> {
-    if let Some(error) = ResponseError::try_from_code(data.error_code) {
-        return Err(format!("it answered {error}"));
-    }
-    let batches = data.records.as_deref().unwrap_or_default();
-    let diverging = &data.diverging_epoch;
-    let is_diverging = is_diverging(data);
-    let answer = match is_diverging {
-        true => {
-            Replicated::Diverging(EpochEnd { epoch: LeaderEpoch(diverging.epoch), end: Offset(diverging.end_offset) })
+fn next_for(node: &Node, leader: NodeId, hosted: &Hosted, now: Instant) -> Next {
+    hosted.look(|partition| {
+        let Some((cursor, pace)) = partition.cursor_at(leader).zip(partition.replica.pace()) else { return Next::Stop };
+        if partition.owes_sync() {
+            return Next::SitOut { until: now + MIN_PAUSE };
         }
-        false => Replicated::Records { batches, high_watermark: Offset(data.high_watermark) },
-    };
-    let result = hosted.change(|partition| {
-        let may_wait = is_diverging || (!batches.is_empty() && partition.log.append_may_wait(batches.len()));
-        node.progress.track(may_wait, || partition.replicate(wall, leader, asked, answer))
-    });
-    if let Err(ReplicateError::Fault(fault)) = &result {
-        node.disk_failed(fault);
-    }
-    result.map(|()| is_diverging || !batches.is_empty()).map_err(|error| error.to_string())
+        let brakes = node.throttles.brakes(node, Side::Follower, partition.log.config(), hosted.id.index, pace);
+        // One that has all that is committed is about to join the ISR, and the high watermark may wait for it.
+        match brakes.hold_until(now).filter(|_| !partition.replica.has_caught_up()) {
+            Some(until) => Next::SitOut { until },
+            None => {
+                let max_bytes = brakes.portion().min(node.config.replica_fetch_max_bytes as usize);
+                Next::Ask { cursor, holding: partition.holding(), max_bytes }
+            }
+        }
+    })
 }

@@ -1,0 +1,54 @@
+//! Looks after one data folder: its room, its ballast, and how much of it a crash would leave to scan.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use highwater_common::events::Severity;
+use highwater_log::BALLAST_BYTES;
+use tokio::task::block_in_place;
+
+use crate::folders::{Folder, Writer};
+use crate::node::{Node, Phase};
+
+const INTERVAL: Duration = Duration::from_secs(1);
+/// A disk that hovers at its reserve is reported once: it counts as having room again only after this long.
+const SETTLING: Duration = Duration::from_secs(5);
+
+pub fn measure(node: &Node, folder: &Folder) {
+    match folder.working().map(|dir| dir.space()) {
+        Some(Ok(space)) => folder.note_space(space, node.live().reserve_bytes),
+        Some(Err(fault)) => node.folder_failed(folder, &fault),
+        None => {}
+    }
+}
+
+fn tend(node: &Node, folder: &Arc<Folder>) {
+    let Some(dir) = folder.working() else { return };
+    if let Some(fault) = dir.fault().cloned().or_else(|| dir.keep_ballast(BALLAST_BYTES).err()) {
+        node.disk_failed(&fault);
+    }
+    if dir.is_over_budget() {
+        // Any change has a log ask for the upkeep that it needs.
+        node.hosted_in(folder).iter().for_each(|hosted| hosted.change(|_| ()));
+    }
+}
+
+pub async fn watch(node: Arc<Node>, folder: Arc<Folder>) {
+    node.reached(Phase::Fenced).await;
+    let mut last_full: Option<Instant> = None;
+    while !folder.has_failed() {
+        block_in_place(|| {
+            tend(&node, &folder);
+            measure(&node, &folder);
+        });
+        if !folder.has_room_for(Writer::Producer) {
+            if last_full.replace(Instant::now()).is_none() {
+                node.report(Severity::Error, None, "produce is refused".into(), Some(folder.lack_of_room()));
+            }
+            node.retention_due.notify_one();
+        } else if last_full.take_if(|last| last.elapsed() >= SETTLING).is_some() {
+            node.report(Severity::Info, None, format!("the disk of {} has room again", folder.path.display()), None);
+        }
+        let _ = tokio::time::timeout(INTERVAL, folder.measure_now.notified()).await;
+    }
+}

@@ -1,0 +1,91 @@
+//! Reads the counters twelve times in `load.window.ms`, and tells the controller the load.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use highwater_common::Offset;
+use highwater_common::control::ReportLoad;
+use highwater_common::load::BrokerLoad;
+use kafka_protocol::messages::ApiKey;
+use prometheus::core::Metric;
+use tokio::runtime::Handle;
+use tokio::task::block_in_place;
+use tracing::debug;
+
+use super::window::{READINGS_IN_WINDOW, Reading, Window};
+use super::{Timed, Traffic};
+use crate::node::{Node, Phase};
+
+const REPORT_TIMEOUT: Duration = Duration::from_secs(2);
+/// At up to 110 bytes each, this many fit in a request to the controller. The lightest are left out.
+const MAX_PARTITIONS_IN_REPORT: usize = 140_000;
+
+pub async fn run(node: Arc<Node>) {
+    node.reached(Phase::Fenced).await;
+    let controller = node.controller.lane();
+    let (mut window, mut last) = (Window::new(block_in_place(|| read(&node))), Instant::now());
+    loop {
+        let mut load = block_in_place(|| window.load());
+        (load.disk_capacity_bytes, load.disk_free_bytes) = node.folders.capacity_and_free_bytes();
+        block_in_place(|| add_retention(&node, &mut load));
+        node.folders.note_load(&load, &node.replicas.read());
+        *node.meters.load.lock() = Arc::new(load.clone());
+
+        if load.partitions.len() > MAX_PARTITIONS_IN_REPORT {
+            load.partitions.sort_unstable_by_key(|it| std::cmp::Reverse(it.size_bytes + it.consume_bytes_per_sec));
+            load.partitions.truncate(MAX_PARTITIONS_IN_REPORT);
+        }
+        let report = ReportLoad { broker: node.id, epoch: node.broker_epoch().expect("it has registered"), load };
+        if let Err(error) = controller.call(&report, Instant::now() + REPORT_TIMEOUT).await {
+            debug!("the load is not reported: {error}");
+        }
+
+        node.pause(last, |live| live.load_window / READINGS_IN_WINDOW).await;
+        let (reading, now) = (block_in_place(|| read(&node)), Instant::now());
+        window.advance(now - std::mem::replace(&mut last, now), reading);
+    }
+}
+
+fn add_retention(node: &Node, load: &mut BrokerLoad) {
+    for load in &mut load.partitions {
+        if let Some(config) = node.hosted(load.partition).map(|hosted| hosted.config()).filter(|config| config.deletes)
+        {
+            (load.retention_ms, load.retention_bytes) =
+                (config.retention_ms.map(|ms| ms as u64), config.retention_bytes);
+        }
+    }
+}
+
+fn read(node: &Node) -> Reading {
+    let (now, runtime) = (Instant::now(), Handle::current().metrics());
+    let busy: Duration = (0..runtime.num_workers()).map(|worker| runtime.worker_total_busy_duration(worker)).sum();
+    let mut reading = Reading {
+        replicas: HashMap::new(),
+        copies: Default::default(),
+        busy_seconds: busy.as_secs_f64() / runtime.num_workers() as f64,
+        disk_seconds: node.folders.iter().map(|folder| folder.times.total_seconds()).collect(),
+        produce_times: Vec::new(),
+    };
+    if let Some((_, times)) = node.meters.requests().find(|(timed, _)| *timed == Timed::Api(ApiKey::Produce)) {
+        let metric = times.metric();
+        let times = metric.get_histogram();
+        let buckets = times.get_bucket().iter().map(|bucket| (bucket.upper_bound(), bucket.cumulative_count()));
+        reading.produce_times = buckets.chain([(f64::INFINITY, times.get_sample_count())]).collect();
+    }
+    for hosted in node.all_hosted() {
+        let size = hosted.look(|partition| {
+            let lags = partition.replica.leading(None).into_iter().flat_map(|leading| leading.lags(now));
+            for lag in lags.filter(|lag| lag.is_being_added) {
+                let behind = partition.log.bytes_from(lag.log_end.unwrap_or(Offset(0)));
+                reading.copies.insert((hosted.id, lag.id), behind);
+            }
+            partition.log.size_bytes()
+        });
+        let totals = (size, hosted.traffic.read());
+        if totals != (0, Traffic::default()) {
+            reading.replicas.insert(hosted.id, totals);
+        }
+    }
+    reading
+}
