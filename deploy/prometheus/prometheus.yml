@@ -1,0 +1,12 @@
+# Scrapes `highwater dev`. For a cluster, list the admin listener of every node, controllers too.
+global:
+  scrape_interval: 15s
+  evaluation_interval: 15s
+
+rule_files:
+  - alerts.yml
+
+scrape_configs:
+  - job_name: highwater
+    static_configs:
+      - targets: ["127.0.0.1:9644"]
