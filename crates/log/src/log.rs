@@ -174,6 +174,7 @@ impl Log {
     pub fn expire(&mut self, now: Timestamp) {
         self.producers.expire(now, self.folder.dir.0.producer_id_expiration);
         self.upkeep_paused = false;
+        self.last_began = self.segments.last().map(|_| self.last_began_by(now));
         // Compaction takes only closed segments, and must not wait for an append.
         if self.config.compacts && self.last_is_old(now) {
             self.roll();

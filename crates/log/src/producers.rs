@@ -98,7 +98,6 @@ impl Producers {
     }
 
     /// The base offset of each producer's last batch.
-    #[allow(dead_code, reason = "compaction keeps these batches")]
     pub fn last_batches(&self) -> impl Iterator<Item = Offset> {
         self.0.values().map(|producer| producer.last().base)
     }

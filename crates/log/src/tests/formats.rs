@@ -46,6 +46,21 @@ fn every_file_has_its_golden_bytes() {
 }
 
 #[test]
+fn a_label_with_a_past_has_its_golden_bytes() {
+    let mut node = Node::with_batches(0);
+    node.offer(sequenced(9, 3, 40)).unwrap();
+    node.log.append_as_follower(&stored(plain(), 6, 1), EPOCH, NOW).unwrap();
+    let cleaned = Cleaned { cleaned_to: Offset(8), next_horizon: Some(Timestamp(7)), held_tombstone: Some(Offset(6)) };
+    node.log.plan_rewrite().save_cleaned(cleaned).unwrap();
+    node.trim_to(3).unwrap();
+    let label = read_whole(&node.disk, "/data/orders-0/partition".as_ref()).unwrap();
+    assert_eq!(
+        label.iter().map(|byte| format!("{byte:02x}")).collect::<String>(),
+        "48575452504152540001103245373845413537303532443433364200066f726465727306000110010e010c0001020001120601fc80841e000100500200512dba4a"
+    );
+}
+
+#[test]
 fn a_newer_file_is_refused_by_name_and_kept() {
     for (format, path, _) in written().1 {
         let (disk, newer) = (written().0.disk, Format { version: format.version + 1, ..format }.seal("anything"));

@@ -1,5 +1,11 @@
 //! Logs with gaps, and the swaps that make them.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use highwater_common::disk::OsDisk;
+use highwater_wire::batch::batches;
+use parking_lot::Mutex;
+
 use super::*;
 
 const FAR: i64 = 5 << 31;
@@ -131,4 +137,66 @@ fn a_replacement_must_keep_its_order_its_epochs_and_its_last_batch() {
         assert!(matches!(new.push(&batch), Err(RewriteError::Refused(_))));
     }
     assert!(matches!(rewrite.swap(new, Cleaned::default()), Err(RewriteError::Refused(_))));
+}
+
+#[test]
+fn on_a_real_disk_no_read_fails_while_swaps_trims_and_flushes_race_it() {
+    let root = tempfile::tempdir().unwrap();
+    let open = || LogDir::scan(Arc::new(OsDisk), root.path(), OPTIONS).unwrap();
+    let dir = open().recover().unwrap().dir;
+    let (log, finished) = (Mutex::new(dir.new_log(partition(0), "orders".into(), small())), AtomicBool::new(false));
+    let repeat = |work: &dyn Fn()| {
+        while !finished.load(Ordering::Relaxed) {
+            work();
+            std::thread::yield_now();
+        }
+    };
+    let read = || {
+        let plan = |log: &Log| log.plan_read(log.start(), log.end(), usize::MAX, true);
+        let Some(plan) = plan(&log.lock()) else { return };
+        std::thread::yield_now();
+        let bytes = bytes_of(&plan.resolve_checked(Wait::Yes, minutes_later(1)).unwrap().unwrap()).unwrap();
+        batches(&bytes).for_each(|batch| batch.unwrap().verify_crc().unwrap());
+    };
+    let trim_and_flush = || {
+        let trim = log.lock().plan_trim();
+        let flush = log.lock().plan_flush();
+        trim.into_iter().for_each(|trim| trim.run().unwrap());
+        flush.map(|flush| flush.run().unwrap()).into_iter().for_each(|done| log.lock().finish_flush(done));
+    };
+    let swap = |rewrite: Rewrite| {
+        let Some(last) = rewrite.segments().last() else { return Ok(false) };
+        let mut new = rewrite.begin(0..rewrite.segments().len())?;
+        new.push(&at(&[last.next.0 - 2]))?;
+        rewrite.swap(new, Cleaned::default()).map(|()| true)
+    };
+    let write = || {
+        let mut swaps = 0;
+        while swaps < 15 {
+            for _ in 0..9 {
+                log.lock().append_as_leader(plain(), EPOCH, NOW).unwrap();
+            }
+            let upkeep = log.lock().upkeep();
+            upkeep.map(|upkeep| upkeep.run().unwrap()).into_iter().for_each(|done| log.lock().finish_upkeep(done));
+            let rewrite = log.lock().plan_rewrite();
+            let end = log.lock().end();
+            log.lock().advance_start(end + -(10 + end.0 % 7 * 5));
+            match swap(rewrite) {
+                Err(RewriteError::Stale) => {}
+                swapped => swaps += usize::from(swapped.unwrap()),
+            }
+        }
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| repeat(&read));
+        scope.spawn(|| repeat(&trim_and_flush));
+        let written = scope.spawn(write).join();
+        finished.store(true, Ordering::Relaxed);
+        written.unwrap();
+    });
+    let mut log = log.into_inner();
+    dir.mark_clean(BrokerEpoch(7), vec![log.close().unwrap()]).unwrap();
+    let scanned = open();
+    assert_eq!((scanned.clean_stop(), log.damage()), (Some(BrokerEpoch(7)), vec![]));
+    assert_eq!(read_all(&scanned.recover().unwrap().logs[0].0).unwrap(), read_all(&log).unwrap());
 }
