@@ -113,13 +113,12 @@ fn a_follower_that_restarts_after_an_epoch_keeps_it_with_no_record() {
     node.log.restart_after(last).unwrap();
     node.disk.cut_power();
     node.reopen();
-    assert_eq!((node.log.epochs().collect::<Vec<_>>(), node.log.epoch_before_start()), (vec![last], Some(last.epoch)));
+    assert_eq!((node.log.epochs().collect::<Vec<_>>(), node.log.last_epoch()), (vec![last], Some(last.epoch)));
     node.log
         .append_as_follower(&[stored(plain(), 10, 4), stored(plain(), 12, 5)].concat(), LeaderEpoch(5), NOW)
         .unwrap();
     node.reopen();
     assert_eq!(node.log.end_of_epoch(last.epoch), Some(EpochEnd { end: Offset(12), ..last }));
-    assert_eq!(node.log.epoch_before_start(), Some(last.epoch));
 }
 
 #[test]

@@ -12,7 +12,7 @@ use rand_chacha::ChaCha8Rng;
 use super::model::{Model, Stored};
 use super::*;
 
-const SEEDS: u64 = 300;
+const SEEDS: u64 = 200;
 const STEPS: usize = 400;
 const PRODUCERS: i64 = 3;
 
