@@ -43,10 +43,15 @@ pub fn parse_url(text: &str) -> Result<Address, String> {
     address.ok_or_else(|| "expected http://HOST:PORT".to_owned())
 }
 
+/// Any text, as a part of a path or of a query.
+pub(crate) fn encoded(text: &str) -> String {
+    utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
+}
+
 /// A group's id as one segment of a path. Not every id that Kafka allows can be one.
 pub(crate) fn segment(id: &str) -> Result<String, AdminError> {
     const MAX_BYTES: usize = 16 << 10;
-    let segment = utf8_percent_encode(id, NON_ALPHANUMERIC).to_string();
+    let segment = encoded(id);
     let fits = (1..=MAX_BYTES).contains(&segment.len());
     fits.then_some(segment).ok_or_else(|| AdminError::Unavailable("the id is empty, or too long for a URL".into()))
 }
@@ -108,7 +113,7 @@ impl AdminClient {
         deadline: Instant,
     ) -> Result<Verification, AdminError> {
         topic.map_or(Ok(()), check_topic_name).map_err(AdminError::NotFound)?;
-        let from = from.map_or(String::new(), |from| format!("&from={}", utf8_percent_encode(from, NON_ALPHANUMERIC)));
+        let from = from.map_or(String::new(), |from| format!("&from={}", encoded(from)));
         self.get(&format!("/api/v1/cluster/verify?{}{from}", topic_query(topic)), deadline).await
     }
 

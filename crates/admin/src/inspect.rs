@@ -1,8 +1,10 @@
 //! What the admin routes need from the node that serves them.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use highwater_common::config::Voter;
+use highwater_common::load::BrokerLoad;
 use highwater_common::metadata::Image;
 use highwater_common::{Offset, PartitionId, Timestamp, TopicId};
 use highwater_coordinator::GroupInsight;
@@ -10,7 +12,7 @@ use highwater_net::ControllerClient;
 
 use crate::Memory;
 use crate::metrics::Measure;
-use crate::report::{Checksum, Holdings, LocalReplica, Node};
+use crate::report::{Checksum, Condition, Holdings, LocalReplica, Node};
 
 /// A view of one process, from before its roles have started. An error says, for people, why there is no answer.
 pub trait Inspect: Measure + Send + Sync + 'static {
@@ -33,6 +35,12 @@ pub trait Inspect: Measure + Send + Sync + 'static {
 
     /// The paths that this node's broker has set aside, of one topic or of all. It blocks.
     fn set_aside(&self, topic: Option<&str>) -> Result<Vec<String>, String>;
+
+    /// This node, and what its broker knows to be wrong with its storage.
+    fn condition(&self) -> Condition;
+
+    /// The latest measurement of this node's broker.
+    fn load(&self) -> Result<Arc<BrokerLoad>, String>;
 
     /// The client id and host of each consumer that has lately fetched from a partition here, and when it last did.
     fn readers(&self, partition: PartitionId) -> Vec<(String, IpAddr, Timestamp)>;

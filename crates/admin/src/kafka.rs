@@ -106,8 +106,10 @@ pub(crate) async fn topics(kafka: &client::Cluster, deadline: Instant) -> Result
         internal: topic.internal,
         replication_factor: topic.partitions.first().map_or(0, |partition| partition.replicas.len()),
         partitions: counts(topic.partitions.iter()),
+        ..TopicSummary::default()
     };
-    Ok(Topics { topics: kafka.metadata(None, deadline).await?.topics.iter().map(summary).collect() })
+    let topics = Vec::from_iter(kafka.metadata(None, deadline).await?.topics.iter().map(summary));
+    Ok(Topics { total: topics.len(), topics, unreachable: Vec::new() })
 }
 
 pub(crate) async fn topic(kafka: &client::Cluster, name: &str, deadline: Instant) -> Result<Topic, AdminError> {
@@ -137,7 +139,12 @@ pub(crate) async fn topic(kafka: &client::Cluster, name: &str, deadline: Instant
 
     let partition = |it: &client::Partition| {
         let (start, end) = bounds.get(&it.index).copied().unwrap_or_default();
-        let replica = |id: &NodeId| Replica { node_id: id.0, in_sync: it.isr.contains(id), ..Replica::default() };
+        let replica = |id: &NodeId| Replica {
+            node_id: id.0,
+            in_sync: it.isr.contains(id),
+            offline: it.offline.contains(id),
+            ..Replica::default()
+        };
         Partition {
             partition: it.index,
             leader_id: it.leader.map(|id| id.0),
@@ -156,6 +163,8 @@ pub(crate) async fn topic(kafka: &client::Cluster, name: &str, deadline: Instant
         topic_id: topic.id.to_string(),
         internal: topic.internal,
         configs: overrides.filter_map(|entry| Some((entry.name, entry.value?))).collect(),
+        counts: counts(topic.partitions.iter()),
+        total: topic.partitions.len(),
         partitions: topic.partitions.iter().map(partition).collect(),
         unreachable,
     })

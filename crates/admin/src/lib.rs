@@ -4,22 +4,30 @@
 //! and offers no stable Rust API.
 
 mod client;
+mod doctor;
 mod error;
 pub mod events;
 mod groups;
 mod health;
+mod history;
 mod inspect;
 mod kafka;
+mod load;
 mod memory;
 pub mod metrics;
+pub mod operate;
+mod paging;
 mod peers;
+mod records;
 pub mod report;
 mod reporter;
 mod routes;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod topics;
 mod verify;
+mod words;
 
 pub use client::{AdminClient, parse_url};
 pub use error::AdminError;

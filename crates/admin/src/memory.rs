@@ -5,9 +5,15 @@ use std::collections::BTreeMap;
 use highwater_common::{Address, NodeId};
 use parking_lot::Mutex;
 
+use crate::groups::standings::Standings;
+use crate::history::{GroupRings, Ring};
+
 #[derive(Default)]
 pub struct Memory {
     /// The voters' admin listeners, which only an active controller tells.
     pub(crate) controllers: Mutex<BTreeMap<NodeId, Option<Address>>>,
+    pub(crate) history: Mutex<Ring>,
+    pub(crate) group_history: Mutex<GroupRings>,
+    pub(crate) standings: tokio::sync::Mutex<Standings>,
     pub(crate) lags: tokio::sync::Mutex<crate::metrics::Lags>,
 }

@@ -28,10 +28,16 @@ pub(crate) fn brokers(node: &impl Inspect) -> Vec<Peer> {
     listed.unwrap_or_default()
 }
 
+/// These brokers, registered or not.
+pub(crate) fn named(node: &impl Inspect, ids: impl IntoIterator<Item = NodeId>) -> Vec<Peer> {
+    let known = BTreeMap::from_iter(brokers(node).into_iter().map(|peer| (peer.id, peer.admin)));
+    ids.into_iter().map(|id| Peer { id, admin: known.get(&id).cloned().flatten() }).collect()
+}
+
 /// The brokers, the voters and this node, each once and by id. It waits for the quorum only if a voter is new to it.
 pub(crate) async fn nodes(node: &impl Inspect) -> Vec<Peer> {
     let voters = node.voters();
-    if voters.iter().any(|voter| !node.memory().controllers.lock().contains_key(&voter.id)) {
+    if voters.iter().any(|voter| !matches!(node.memory().controllers.lock().get(&voter.id), Some(Some(_)))) {
         ask_quorum(node, PATIENCE / 2).await.ok();
     }
     let known = node.memory().controllers.lock().clone();

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use highwater_common::control::{self, DescribeQuorum, QuorumStatus};
-use highwater_common::metadata::{self, Image, Nodes, is_internal_topic};
-use highwater_common::{Address, NodeId, TopicId};
+use highwater_common::metadata::{self, Image};
+use highwater_common::{Address, NodeId};
 
 use crate::report::*;
 use crate::{AdminClient, AdminError, Inspect};
@@ -94,20 +94,20 @@ pub(crate) async fn cluster(node: &impl Inspect) -> Result<Cluster, String> {
         }
         Err(reason) => {
             cluster.unreachable.push(Unreachable { node_id: None, reason });
+            let known = node.memory().controllers.lock().clone();
             cluster.controllers.extend(node.voters().iter().map(|voter| Controller {
                 node_id: voter.id.0,
                 address: Some(voter.address.to_string()),
-                admin_address: None,
+                admin_address: known.get(&voter.id).and_then(|admin| Some(admin.as_ref()?.to_string())),
             }));
         }
     }
     Ok(cluster)
 }
 
-fn cluster_of(image: &Image) -> Cluster {
-    let all = || image.topics().flat_map(|topic| &topic.partitions);
-    let mut leading = BTreeMap::new();
-    all().filter_map(|partition| partition.leader).for_each(|leader| *leading.entry(leader).or_default() += 1);
+pub(crate) fn brokers_of(image: &Image) -> Vec<Broker> {
+    let (all, mut leading) = (image.topics().flat_map(|topic| &topic.partitions), BTreeMap::new());
+    all.filter_map(|partition| partition.leader).for_each(|leader| *leading.entry(leader).or_default() += 1);
     let broker = |metadata::Broker { registration, epoch, fenced }: &metadata::Broker| Broker {
         node_id: registration.id.0,
         rack: registration.rack.clone(),
@@ -118,85 +118,28 @@ fn cluster_of(image: &Image) -> Cluster {
         replica_count: image.replica_count_on(registration.id),
         leader_count: leading.get(&registration.id).copied().unwrap_or(0),
     };
+    image.brokers().map(broker).collect()
+}
+
+fn cluster_of(image: &Image) -> Cluster {
     Cluster {
         metadata_offset: Some(image.offset().0),
-        brokers: image.brokers().map(broker).collect(),
+        brokers: brokers_of(image),
         topic_count: image.topic_count(),
-        partitions: counts(all()),
+        partitions: counts(image.topics().flat_map(|topic| &topic.partitions)),
         ..Cluster::default()
     }
 }
 
-fn counts<'a>(partitions: impl Iterator<Item = &'a metadata::Partition>) -> PartitionCounts {
+/// A replica that is still being added is not missed from the ISR.
+pub(crate) fn settled_replicas(partition: &metadata::Partition) -> usize {
+    partition.replicas.len().saturating_sub(partition.reassignment.as_ref().map_or(0, |it| it.adding.len()))
+}
+
+pub(crate) fn counts<'a>(partitions: impl Iterator<Item = &'a metadata::Partition>) -> PartitionCounts {
     let mut counts = PartitionCounts { under_min_isr: Some(0), ..PartitionCounts::default() };
-    partitions.for_each(|it| counts.count(it.leader.is_some(), it.replicas.len(), it.isr.len(), Some(it.min_isr)));
+    partitions.for_each(|it| counts.count(it.leader.is_some(), settled_replicas(it), it.isr.len(), Some(it.min_isr)));
     counts
-}
-
-pub(crate) fn topics(node: &impl Inspect) -> Result<Topics, String> {
-    let summary = |topic: &metadata::Topic| TopicSummary {
-        name: topic.name.to_string(),
-        topic_id: topic.id.to_string(),
-        internal: is_internal_topic(&topic.name),
-        replication_factor: topic.partition(0).map_or(0, |partition| partition.replicas.len()),
-        partitions: counts(topic.partitions.iter()),
-    };
-    node.with_image(|image| Topics { topics: image.topics().map(summary).collect() })
-}
-
-pub(crate) fn local_replicas(node: &impl Inspect, topic: TopicId) -> LocalReplicas {
-    let Node { cluster_id, node_id, .. } = node.node();
-    LocalReplicas { cluster_id, node_id, replicas: node.replicas(topic) }
-}
-
-/// What each replica says of itself, by broker and partition.
-type States = BTreeMap<(NodeId, i32), LocalReplica>;
-
-pub(crate) async fn topic(node: &impl Inspect, name: &str) -> Result<Option<Topic>, String> {
-    let found = node.with_image(|image| {
-        let topic = image.topic_named(name)?.clone();
-        let holders: BTreeSet<_> = topic.partitions.iter().flat_map(|it| it.replicas.iter().copied()).collect();
-        let admin = |id| image.broker(id).and_then(|broker| broker.registration.admin.clone());
-        let waits =
-            Vec::from_iter(topic.partitions.iter().map(|it| it.leader.is_none().then(|| waiting_for(image, it))));
-        Some((topic, waits, holders.into_iter().map(|id| (id, admin(id))).collect::<Vec<_>>()))
-    })?;
-    let Some((topic, waits, holders)) = found else { return Ok(None) };
-
-    let own = node.node();
-    let answers = join_all(holders.iter().map(|(id, admin)| ask(node, &own, *id, admin.as_ref(), topic.id))).await;
-    let (mut states, mut unreachable) = (States::new(), Vec::new());
-    for ((id, _), answer) in holders.iter().zip(answers) {
-        match answer {
-            Ok(replicas) => states.extend(replicas.into_iter().map(|replica| ((*id, replica.partition), replica))),
-            Err(reason) => unreachable.push(Unreachable { node_id: Some(id.0), reason }),
-        }
-    }
-    let partitions = topic.indexed_partitions().zip(waits);
-    let partitions = partitions.map(|((id, decided), wait)| partition(id.index, decided, wait, &states)).collect();
-    Ok(Some(Topic {
-        name: name.to_owned(),
-        topic_id: topic.id.to_string(),
-        internal: is_internal_topic(name),
-        partitions,
-        configs: topic.settings,
-        unreachable,
-    }))
-}
-
-async fn ask(
-    node: &impl Inspect,
-    own: &Node,
-    broker: NodeId,
-    admin: Option<&Address>,
-    topic: TopicId,
-) -> Result<Vec<LocalReplica>, String> {
-    if broker.0 == own.node_id {
-        return Ok(node.replicas(topic));
-    }
-    let answer = client_of(admin)?.local_replicas(topic, Instant::now() + PATIENCE).await;
-    let answer = answer.map_err(|error| error.to_string())?;
-    check_identity(own, broker, (answer.node_id, &answer.cluster_id)).map(|()| answer.replicas)
 }
 
 pub(crate) fn client_of(admin: Option<&Address>) -> Result<AdminClient, String> {
@@ -222,36 +165,4 @@ pub(crate) fn waiting_for(image: &Image, decided: &metadata::Partition) -> Waiti
         (true, true) => (decided.replicas.iter().copied().collect(), false),
     };
     WaitingFor { node_ids: nodes.iter().map(|id| id.0).collect(), needs_all }
-}
-
-fn partition(index: i32, decided: &metadata::Partition, waiting_for: Option<WaitingFor>, states: &States) -> Partition {
-    let ids = |nodes: &Nodes| nodes.iter().map(|id| id.0).collect::<Vec<_>>();
-    let leader = decided.leader.and_then(|id| states.get(&(id, index))).filter(|state| state.is_leader);
-    let replica = |id: &NodeId| {
-        let own = states.get(&(*id, index));
-        let seen = || leader?.followers.iter().find(|follower| follower.node_id == id.0)?.log_end_offset;
-        let end = own.map(|own| (own.log_end_offset, *id)).or_else(|| seen().zip(decided.leader));
-        Replica {
-            node_id: id.0,
-            in_sync: decided.isr.contains(id),
-            log_end_offset: end.map(|(offset, _)| offset),
-            reported_by: end.map(|(_, witness)| witness.0),
-            log_start_offset: own.map(|own| own.log_start_offset),
-            high_watermark: own.map(|own| own.high_watermark),
-            size_bytes: own.map(|own| own.size_bytes),
-        }
-    };
-    Partition {
-        partition: index,
-        leader_id: decided.leader.map(|id| id.0),
-        leader_epoch: decided.leader_epoch.0,
-        partition_epoch: Some(decided.partition_epoch.0),
-        log_start_offset: leader.map(|state| state.log_start_offset),
-        high_watermark: leader.map(|state| state.high_watermark),
-        min_isr: Some(decided.min_isr),
-        isr: ids(&decided.isr),
-        elr: Some(ids(&decided.elr)),
-        waiting_for,
-        replicas: decided.replicas.iter().map(replica).collect(),
-    }
 }

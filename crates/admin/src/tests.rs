@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use highwater_common::config::Voter;
-use highwater_common::metadata::{Image, Nodes, Partition, Record, Registration};
+use highwater_common::load::{BrokerLoad, PartitionLoad};
+use highwater_common::metadata::{Image, Nodes, Partition, Record, Registration, Topic};
 use highwater_common::{
     Address, BrokerEpoch, DirectoryId, IncarnationId, LeaderEpoch, NodeId, Offset, PartitionEpoch, PartitionId,
     Timestamp, TopicId,
@@ -13,7 +14,7 @@ use highwater_common::{
 use highwater_coordinator::GroupInsight;
 use highwater_net::{Bound, ControllerClient};
 
-use crate::report::{Checksum, Follower, Holdings, LocalReplica, Node, WaitingFor};
+use crate::report::{Checksum, Condition, Follower, Holdings, LocalReplica, Node, WaitingFor};
 use crate::{AdminClient, AdminError, Inspect, Memory, parse_url, serve};
 
 pub(crate) struct Fake {
@@ -53,6 +54,28 @@ impl Inspect for Fake {
 
     fn set_aside(&self, _: Option<&str>) -> Result<Vec<String>, String> {
         Ok(Vec::new())
+    }
+
+    fn condition(&self) -> Condition {
+        Condition { node: self.node(), ..Condition::default() }
+    }
+
+    /// Broker N holds 10 * N bytes of partition 0 of each topic, and its consumers take N bytes a second.
+    fn load(&self) -> Result<Arc<BrokerLoad>, String> {
+        let load = |topic: &Topic| PartitionLoad {
+            partition: PartitionId { topic: topic.id, index: 0 },
+            size_bytes: 10 * self.id as u64,
+            growth_bytes_per_sec: 0,
+            produce_bytes_per_sec: 0,
+            consume_bytes_per_sec: self.id as u64,
+            replication_in_bytes_per_sec: 0,
+            replication_out_bytes_per_sec: 0,
+            retention_ms: None,
+            retention_bytes: None,
+        };
+        self.with_image(|image| {
+            Arc::new(BrokerLoad { partitions: image.topics().map(load).collect(), ..Default::default() })
+        })
     }
 
     fn readers(&self, _: PartitionId) -> Vec<(String, IpAddr, Timestamp)> {

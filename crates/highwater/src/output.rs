@@ -65,9 +65,10 @@ pub fn json(value: &impl Serialize) -> String {
     })
 }
 
-/// Control characters, and those that reorder text.
+/// Control characters, and those that reorder text or break its line.
 pub fn steers(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// Judges a write to standard output.
@@ -132,8 +133,8 @@ pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
 /// A line for each gap in a report, each after a line break.
 pub fn gaps(unreachable: &[Unreachable]) -> String {
     let line = |Unreachable { node_id, reason }: &Unreachable| match node_id {
-        Some(id) => format!("\nCould not ask node {id}: {reason}"),
-        None => format!("\nCould not ask the quorum: {reason}"),
+        Some(id) => format!("\nCould not ask node {id}: {}", word(reason)),
+        None => format!("\nCould not ask the quorum: {}", word(reason)),
     };
     unreachable.iter().map(line).collect()
 }

@@ -50,6 +50,11 @@ impl Target {
         }))
     }
 
+    /// A client of `--bootstrap-server`, if that was given.
+    pub fn named_brokers(&self) -> Option<Cluster> {
+        (!self.bootstrap_server.is_empty()).then(|| client(self.bootstrap_server.clone()))
+    }
+
     /// For what an admin listener knows best.
     pub async fn reporter(&self, deadline: Instant) -> Result<Reporter> {
         Ok(match self.addresses(deadline).await? {

@@ -55,9 +55,8 @@ async fn ask(
                 continue;
             }
         };
-        (row.log_start_offset, row.log_end_offset) = (Some(start), Some(end));
+        row.set_bounds(start, end);
         row.produce_rate = recent.map(|recent| produce_rate(recent, start, end, now));
-        row.lag = row.current_offset.map(|committed| end.saturating_sub(committed));
         match row.current_offset.map(|committed| committed.max(start)) {
             Some(from) if from < end => {
                 peeks.push(Peek { topic, partition: row.partition, from: Offset(from), to: Offset(end), found: None });

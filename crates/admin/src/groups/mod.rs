@@ -3,6 +3,7 @@
 
 mod logs;
 mod progress;
+pub(crate) mod standings;
 pub(crate) mod survey;
 
 use std::collections::BTreeMap;
@@ -51,12 +52,18 @@ pub(crate) async fn list(kafka: &client::Cluster, deadline: Instant) -> Result<G
         protocol: group.protocol,
         protocol_type: group.protocol_type,
         coordinator_id,
+        ..GroupSummary::default()
     };
     let mut groups = Vec::from_iter(found.into_iter().map(summary));
     groups.sort_by(|a, b| a.group_id.cmp(&b.group_id));
     groups.dedup_by(|a, b| a.group_id == b.group_id);
     let shards = metadata.topics.iter().filter(|topic| topic.name == OFFSETS_TOPIC).flat_map(|it| &it.partitions);
-    Ok(Groups { groups, offline_partitions: shards.filter(|it| it.leader.is_none()).count(), unreachable })
+    Ok(Groups {
+        total: groups.len(),
+        groups,
+        offline_partitions: shards.filter(|it| it.leader.is_none()).count(),
+        unreachable,
+    })
 }
 
 /// Without an admin listener.
@@ -128,6 +135,6 @@ async fn metadata_for(
     }
 }
 
-fn topic_in<'a>(metadata: &'a client::Metadata, name: &str) -> Option<&'a client::Topic> {
+pub(crate) fn topic_in<'a>(metadata: &'a client::Metadata, name: &str) -> Option<&'a client::Topic> {
     metadata.topics.binary_search_by(|topic| topic.name.as_str().cmp(name)).ok().map(|at| &metadata.topics[at])
 }

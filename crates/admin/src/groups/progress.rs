@@ -35,6 +35,7 @@ pub(super) fn judge(group: &mut Group) {
         };
     }
     excuse_busy_members(&mut group.partitions);
+    group.total = group.partitions.len();
 
     let all = || group.partitions.iter();
     let committed = || all().filter(|row| row.current_offset.is_some());
@@ -73,7 +74,7 @@ fn excuse_busy_members(rows: &mut [GroupPartition]) {
         }
         let sum = |of: fn(&GroupPartition) -> Option<f64>| rows.iter().filter_map(|row| of(row)).sum::<f64>();
         let gain = sum(|row| row.consume_rate) - sum(|row| row.produce_rate);
-        let estimate = (gain > 0.0).then(|| sum(|row| Some(row.lag?.max(0) as f64)) / gain);
+        let estimate = (gain > 0.0).then(|| sum(|row| Some(row.readable()?.max(0) as f64)) / gain);
         for row in rows.into_iter().filter(|row| matches!(row.status, Progress::Stuck | Progress::NotCommitting)) {
             row.status = if estimate.is_some() { Progress::CatchingUp } else { Progress::Slow };
             row.catch_up_seconds = estimate;
@@ -97,7 +98,7 @@ fn consume_rate(row: &GroupPartition, now: i64) -> Option<f64> {
 
 fn estimate(row: &GroupPartition) -> Option<f64> {
     let gain = row.consume_rate? - row.produce_rate?;
-    (gain > 0.0).then_some(row.lag? as f64 / gain)
+    (gain > 0.0).then_some(row.readable()? as f64 / gain)
 }
 
 struct Scene {
@@ -116,7 +117,7 @@ impl Scene {
         if row.member_id.is_none() && !may_be_read {
             return if self.is_rebalancing { Progress::Rebalancing } else { Progress::Gone };
         }
-        match (row.current_offset, row.lag, row.lag_seconds) {
+        match (row.current_offset, row.readable(), row.lag_seconds) {
             (None, ..) if row.log_end_offset.is_some() => return Progress::NoCommit,
             (_, None, _) => return Progress::Unknown,
             (_, Some(..=0), _) => return Progress::CaughtUp,
@@ -191,6 +192,8 @@ mod tests {
             (GroupPartition { member_id: None, ..behind(900, 1) }, Progress::Gone, None),
             (GroupPartition { committed_at_ms: None, ..behind(0, 0) }, Progress::Behind, None),
             (GroupPartition { lag_seconds: Some(2.0), ..behind(0, 900) }, Progress::KeepingUp, None),
+            (GroupPartition { expired: Some(600), ..behind(0, 900) }, Progress::CaughtUp, Some(0.0)),
+            (GroupPartition { expired: Some(400), ..behind(900, 1) }, Progress::CatchingUp, Some(10.0)),
             (GroupPartition { lag: Some(0), ..behind(0, 900) }, Progress::CaughtUp, Some(0.0)),
         ] {
             let group = judged(vec![row], None);

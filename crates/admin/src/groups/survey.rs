@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use highwater_client as client;
 use highwater_common::metadata::{Image, OFFSETS_TOPIC};
 use highwater_common::{Address, NodeId, Timestamp, TopicId};
-use highwater_coordinator::{MemberInsight, OffsetInsight, partition_for};
+use highwater_coordinator::{GroupInsight, MemberInsight, OffsetInsight, partition_for};
 use tokio::sync::Semaphore;
 
 use super::{CLIENT_ID, logs, no_such_group, progress};
@@ -44,15 +44,7 @@ pub(crate) async fn group(node: &impl Inspect, id: &str) -> Result<Group, AdminE
     let (own, deadline) = (node.node(), Instant::now() + TIMEOUT);
     let turn = tokio::time::timeout(TIMEOUT / 2, DESCRIBING.acquire()).await;
     let _turn = turn.map_err(|_| AdminError::Unavailable("too many groups are being described at once".into()))?;
-    let found = node.with_image(|image| {
-        // Asking for a coordinator would create the topic, and no route changes anything.
-        let shards = &image.topic_named(OFFSETS_TOPIC)?.partitions;
-        Some((shards[partition_for(id, shards.len() as i32) as usize].leader, kafka_client(image, &own)))
-    });
-    let (coordinator, kafka) = found.map_err(AdminError::Unavailable)?.ok_or_else(|| no_such_group(id))?;
-    let kafka = kafka.map_err(AdminError::Unavailable)?;
-    let offline = || AdminError::Unavailable(format!("group {id:?} has no coordinator: its partition has no leader"));
-    let coordinator = coordinator.ok_or_else(offline)?;
+    let (coordinator, kafka) = (coordinator_of(node, id)?, node.with_image(|image| kafka_client(image, &own))??);
 
     let mut group = match ask_coordinator(node, &own, coordinator, id).await {
         Ok(found) => found.ok_or_else(|| no_such_group(id))?,
@@ -83,6 +75,16 @@ pub(crate) async fn group(node: &impl Inspect, id: &str) -> Result<Group, AdminE
     attribute(&mut group, &fetches, &others);
     progress::judge(&mut group);
     Ok(group)
+}
+
+/// By the metadata: asking a broker for a coordinator would create the offsets topic, and a read changes nothing.
+pub(crate) fn coordinator_of(node: &impl Inspect, id: &str) -> Result<NodeId, AdminError> {
+    let found = node.with_image(|image| {
+        let shards = &image.topic_named(OFFSETS_TOPIC)?.partitions;
+        Some(shards[partition_for(id, shards.len() as i32) as usize].leader)
+    });
+    let offline = || AdminError::Unavailable(format!("group {id:?} has no coordinator: its partition has no leader"));
+    found?.ok_or_else(|| no_such_group(id))?.ok_or_else(offline)
 }
 
 fn admin_of(node: &impl Inspect, broker: NodeId) -> Result<Option<Address>, String> {
@@ -171,9 +173,12 @@ pub(crate) fn local_readers(node: &impl Inspect, topics: &[TopicId]) -> Result<L
 pub(crate) async fn local_group(node: &impl Inspect, id: &str) -> Result<LocalGroup, String> {
     let Node { cluster_id, node_id, .. } = node.node();
     let answer = tokio::time::timeout(PATIENCE, node.group(id)).await;
-    let Some(group) = answer.map_err(|_| "its coordinator did not answer in time")?? else {
-        return Ok(LocalGroup { cluster_id, node_id, group: None });
-    };
+    let group = answer.map_err(|_| "its coordinator did not answer in time")??;
+    let group = group.map(|group| Group { coordinator_id: Some(node_id), ..from_insight(id, group) });
+    Ok(LocalGroup { cluster_id, node_id, group })
+}
+
+pub(super) fn from_insight(id: &str, group: GroupInsight) -> Group {
     let members = group.members.into_iter().map(|MemberInsight { id, instance_id, client_id, host, assigned }| {
         Member { member_id: id, instance_id, client_id, host, assignment: assigned.into_iter().collect() }
     });
@@ -192,19 +197,17 @@ pub(crate) async fn local_group(node: &impl Inspect, id: &str) -> Result<LocalGr
         finished: it.finished,
         cause: it.cause,
     });
-    let group = Group {
+    Group {
         group_id: id.to_owned(),
         state: group.state.into(),
         protocol: group.protocol.name().into(),
         protocol_type: group.protocol_type,
         assignor: group.assignor,
         epoch: Some(group.epoch),
-        coordinator_id: Some(node_id),
         observed_at_ms: Timestamp::now().0,
         partitions: super::rows(group.offsets.into_iter().map(commit), &members),
         members,
         rebalances: Some(rebalances.collect()),
         ..Group::default()
-    };
-    Ok(LocalGroup { cluster_id, node_id, group: Some(group) })
+    }
 }

@@ -1,39 +1,38 @@
 //! Judges each plane, and whether a node can stop, from the metadata and a [`Pulse`] of who is alive.
 
+mod catalog;
+mod consumers;
 mod pulse;
+mod storage;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 
 use highwater_common::NodeId;
-use highwater_common::metadata::{self, Image, is_internal_topic};
+use highwater_common::metadata::{self, Image, OFFSETS_TOPIC, is_internal_topic};
 
+use self::catalog::*;
 use self::pulse::Pulse;
+pub(crate) use self::pulse::conditions;
 use crate::Inspect;
+use crate::groups::standings;
 use crate::report::*;
-use crate::survey::waiting_for;
-
-/// How many partitions one reason names.
-const MAX_NAMED: usize = 5;
+use crate::survey::{settled_replicas, waiting_for};
+use crate::words::some;
 
 /// Partitions by what ails them, so that a dead broker makes one reason and not thousands.
-#[derive(Default)]
-struct Ailments(BTreeMap<String, (usize, Vec<String>)>);
+struct Ailments<'a, K>(BTreeMap<(K, String), Vec<(&'a str, i32)>>);
 
-impl Ailments {
-    fn add(&mut self, ailment: String, topic: &str, index: i32) {
-        let (count, names) = self.0.entry(ailment).or_default();
-        *count += 1;
-        if names.len() < MAX_NAMED {
-            names.push(format!("{topic}-{index}"));
-        }
+impl<'a, K: Ord> Ailments<'a, K> {
+    fn add(&mut self, kind: K, ailment: String, topic: &'a str, index: i32) {
+        self.0.entry((kind, ailment)).or_default().push((topic, index));
     }
 
-    fn reasons(self) -> impl Iterator<Item = String> {
-        self.0.into_iter().map(|(ailment, (count, names))| match count - names.len() {
-            0 => format!("{ailment}: {}", names.join(", ")),
-            more => format!("{ailment}: {} and {more} more", names.join(", ")),
+    fn reasons(self) -> impl Iterator<Item = (K, String, Vec<(&'a str, i32)>)> {
+        self.0.into_iter().map(|((kind, ailment), ailing)| {
+            let names = some(ailing.iter().map(|(topic, index)| format!("{topic}-{index}")), ailing.len());
+            (kind, format!("{ailment}: {names}"), ailing)
         })
     }
 }
@@ -48,81 +47,120 @@ fn partitions(image: &Image) -> impl Iterator<Item = (&str, i32, &metadata::Part
 
 pub(crate) async fn health(node: &impl Inspect) -> ClusterHealth {
     let pulse = Pulse::take(node).await;
-    let (control_plane, data_plane) = (control_plane(&pulse), node.with_image(|image| data_plane(image, &pulse)));
-    let data_plane = data_plane.unwrap_or_else(|why| DataPlane { reasons: vec![why], ..DataPlane::default() });
-    let healthy = control_plane.verdict.max(data_plane.verdict) == Verdict::Healthy;
-    ClusterHealth { cluster_id: node.node().cluster_id, healthy, control_plane, data_plane }
-}
-
-fn verdict(is_down: bool, reasons: &[String]) -> Verdict {
-    match reasons {
-        _ if is_down => Verdict::Down,
-        [] => Verdict::Healthy,
-        _ => Verdict::Degraded,
-    }
-}
-
-fn control_plane(pulse: &Pulse) -> ControlPlane {
-    let troubles = pulse.voters.iter().filter_map(|voter| match (voter.reachable, voter.caught_up) {
-        (false, _) => Some(format!("controller {} does not answer", voter.node_id)),
-        (true, Some(false)) => Some(format!("controller {} is catching up with the metadata log", voter.node_id)),
-        (true, _) => None,
+    let (control_plane, mut problems) = control_plane(&pulse);
+    let (data_plane, more) = node.with_image(|image| data_plane(image, &pulse)).unwrap_or_else(|why| {
+        let trouble = METADATA_STALE.one(why.clone(), quorum(None));
+        (DataPlane { reasons: vec![why], ..DataPlane::default() }, vec![trouble])
     });
-    let leaderless = pulse.leader.as_ref().err().map(|why| format!("nothing can be decided: {why}"));
-    let reasons = Vec::from_iter(leaderless.into_iter().chain(troubles));
-    let leader_id = pulse.leader.as_ref().ok().map(|(id, _)| id.0);
-    let is_down = leader_id.is_none() || pulse.voters.iter().filter(|it| it.reachable).count() < pulse.majority();
-    ControlPlane {
-        verdict: verdict(is_down, &reasons),
-        reasons,
-        leader_id,
-        voters: pulse.voters.clone(),
-        can_lose: leader_id.map(|_| pulse.sound_voters().count().saturating_sub(pulse.majority())),
-    }
+    problems.extend(more);
+    problems.sort_by_key(|trouble| trouble.severity);
+    let healthy = control_plane.verdict.max(data_plane.verdict) == Verdict::Healthy;
+    let (cluster_id, unreachable) = (node.node().cluster_id, pulse.gaps);
+    ClusterHealth { cluster_id, healthy, control_plane, data_plane, problems, unreachable }
 }
 
-fn data_plane(image: &Image, pulse: &Pulse) -> DataPlane {
-    let (mut reasons, mut brokers) = (Vec::from_iter(pulse.staleness(image)), Vec::new());
+pub(crate) async fn problems(node: &impl Inspect) -> Problems {
+    let (mut health, (groups, gaps)) = tokio::join!(health(node), standings::of_cluster(node));
+    let all_led = |topic: &metadata::Topic| topic.partitions.iter().all(|it| it.leader.is_some());
+    let is_whole =
+        gaps.is_empty() && node.with_image(|it| it.topic_named(OFFSETS_TOPIC).is_none_or(all_led)) == Ok(true);
+    let (consumers, more) = consumers::judge(groups, is_whole);
+    let problems = [std::mem::take(&mut health.problems), more].concat();
+    let mut unreachable = [std::mem::take(&mut health.unreachable), gaps].concat();
+    unreachable.sort_by_key(|gap| gap.node_id);
+    unreachable.dedup_by_key(|gap| gap.node_id);
+    Problems { health, consumers, problems, unreachable }
+}
+
+fn verdict(troubles: &[Trouble]) -> (Verdict, Vec<String>) {
+    let weighty = || troubles.iter().filter(|trouble| sways_verdict(trouble));
+    let verdict = match weighty().map(|trouble| trouble.severity).min() {
+        None => Verdict::Healthy,
+        Some(Gravity::Critical) => Verdict::Down,
+        Some(_) => Verdict::Degraded,
+    };
+    (verdict, weighty().map(|trouble| trouble.summary.clone()).collect())
+}
+
+fn control_plane(pulse: &Pulse) -> (ControlPlane, Vec<Trouble>) {
+    let (reachable, all) = (pulse.voters.iter().filter(|it| it.reachable).count(), pulse.voters.len());
+    let outage = match &pulse.leader {
+        Err(why) => Some(why.clone()),
+        Ok(_) => (reachable < pulse.majority()).then(|| format!("only {reachable} of {all} voters answer")),
+    };
+    let mut troubles =
+        Vec::from_iter(outage.map(|why| QUORUM_DOWN.one(format!("nothing can be decided: {why}"), quorum(None))));
+    troubles.extend(pulse.voters.iter().filter_map(|&VoterHealth { node_id, reachable, caught_up }| {
+        let (kind, what) = match (reachable, caught_up) {
+            (false, _) => (CONTROLLER_DOWN, "does not answer"),
+            (true, Some(false)) => (CONTROLLER_LAGGING, "is catching up with the metadata log"),
+            (true, _) => return None,
+        };
+        Some(kind.one(format!("controller {node_id} {what}"), quorum(Some(node_id))))
+    }));
+    let ((verdict, reasons), leader_id) = (verdict(&troubles), pulse.leader.as_ref().ok().map(|(id, _)| id.0));
+    let can_lose = leader_id.map(|_| pulse.sound_voters().count().saturating_sub(pulse.majority()));
+    (ControlPlane { verdict, reasons, leader_id, voters: pulse.voters.clone(), can_lose }, troubles)
+}
+
+fn data_plane(image: &Image, pulse: &Pulse) -> (DataPlane, Vec<Trouble>) {
+    let mut troubles = Vec::from_iter(pulse.staleness(image).map(|why| METADATA_STALE.one(why, quorum(None))));
+    let mut brokers = Vec::new();
     for &metadata::Broker { registration: metadata::Registration { id, .. }, fenced, .. } in image.brokers() {
         brokers.push(BrokerHealth { node_id: id.0, fenced, reachable: pulse.answers(id) });
-        reasons.extend(match (fenced, pulse.silent.get(&id)) {
-            (false, None) => None,
-            (true, None) => Some(format!("broker {id} is fenced")),
-            (true, Some(why)) => Some(format!("broker {id} is fenced, and does not serve: {why}")),
-            (false, Some(why)) => Some(format!("broker {id} does not serve, and is not fenced yet: {why}")),
-        });
+        let (kind, what) = match (fenced, pulse.silent.get(&id)) {
+            (false, None) => continue,
+            (_, Some(why)) if why.contains("is recovering") => {
+                (BROKER_RECOVERING, format!("does not serve yet: {why}"))
+            }
+            (true, None) => (BROKER_DOWN, "is fenced".into()),
+            (true, Some(why)) => (BROKER_DOWN, format!("is fenced, and does not serve: {why}")),
+            (false, Some(why)) => (BROKER_DOWN, format!("does not serve, and is not fenced yet: {why}")),
+        };
+        troubles.push(kind.one(format!("broker {id} {what}"), broker(id)));
     }
-    reasons.extend(image.awaited_brokers().map(|id| format!("broker {id} has not returned since a forced recovery")));
-    let none_serves = brokers.iter().all(|broker| broker.fenced || !broker.reachable);
-    reasons.extend(none_serves.then(|| "no broker is serving".to_owned()));
+    let awaited = |id| BROKER_DOWN.one(format!("broker {id} has not returned since a forced recovery"), broker(id));
+    troubles.extend(image.awaited_brokers().map(awaited));
+    if brokers.iter().all(|broker| broker.fenced || !broker.reachable) {
+        let all = brokers.iter().map(|it| broker(NodeId(it.node_id)));
+        troubles.push(NO_BROKER.many("no broker is serving".into(), brokers.len(), all));
+    }
+    troubles.extend(pulse.conditions.iter().flat_map(|(id, condition)| storage::troubles(*id, condition)));
+    let (partitions, ailing) = judge_partitions(image, pulse);
+    troubles.extend(ailing);
+    let ((verdict, reasons), unclean_elections) = (verdict(&troubles), Some(image.unclean_elections()));
+    (DataPlane { verdict, reasons, brokers, partitions, unclean_elections }, troubles)
+}
 
-    let (mut grave, mut mild) = (Ailments::default(), Ailments::default());
+/// The gravest come first.
+fn judge_partitions(image: &Image, pulse: &Pulse) -> (PartitionCounts, Vec<Trouble>) {
+    let mut ailments = Ailments(BTreeMap::new());
     let mut counts = PartitionCounts { under_min_isr: Some(0), ..PartitionCounts::default() };
     for (topic, index, state) in partitions(image) {
         let (live, dead): (Vec<NodeId>, Vec<_>) = state.isr.iter().partition(|&&id| pulse.answers(id));
         let is_led = state.leader.is_some_and(|leader| pulse.answers(leader));
-        counts.count(is_led, state.replicas.len(), live.len(), Some(state.min_isr));
-        let (ailments, ailment) = match state.leader {
-            None => (&mut grave, format!("offline, waiting for {}", waiting_for(image, state))),
-            Some(leader) if !is_led => (&mut grave, format!("offline, since leader {leader} does not serve")),
-            _ if state.is_under_min_isr() => (&mut grave, "under min ISR, so nothing commits".into()),
+        counts.count(is_led, settled_replicas(state), live.len(), Some(state.min_isr));
+        for id in &state.offline {
+            ailments.add(REPLICAS_OFFLINE, format!("the replica on broker {id} is in a failed folder"), topic, index);
+        }
+        let (kind, ailment) = match state.leader {
+            None => (PARTITIONS_OFFLINE, format!("offline, waiting for {}", waiting_for(image, state))),
+            Some(leader) if !is_led => (PARTITIONS_OFFLINE, format!("offline, since leader {leader} does not serve")),
+            _ if state.is_under_min_isr() => (UNDER_MIN_ISR, "under min ISR, so nothing commits".into()),
             _ if !dead.is_empty() => {
-                (&mut grave, format!("stalled, since nothing commits until broker {} leaves the ISR", dead[0]))
+                (PARTITIONS_STALLED, format!("stalled, since nothing commits until broker {} leaves the ISR", dead[0]))
             }
-            _ if live.len() < state.replicas.len() => (&mut mild, "under-replicated".into()),
+            _ if live.len() < settled_replicas(state) => (UNDER_REPLICATED, "under-replicated".into()),
             _ => continue,
         };
-        ailments.add(ailment, topic, index);
+        ailments.add(kind, ailment, topic, index);
     }
-    let is_down = none_serves || !grave.0.is_empty();
-    reasons.extend(grave.reasons().chain(mild.reasons()));
-    DataPlane {
-        verdict: verdict(is_down, &reasons),
-        reasons,
-        brokers,
-        partitions: counts,
-        unclean_elections: Some(image.unclean_elections()),
-    }
+    let troubles = ailments.reasons().map(|(kind, summary, ailing)| {
+        kind.many(summary, ailing.len(), ailing.iter().map(|(topic, index)| partition(topic, *index)))
+    });
+    let mut troubles = Vec::from_iter(troubles);
+    troubles.sort_by_key(|trouble| trouble.severity);
+    (counts, troubles)
 }
 
 /// `None` if the cluster has no such node.
@@ -148,7 +186,7 @@ fn judge_stop(image: &Image, pulse: &Pulse, id: NodeId) -> Option<CanStop> {
         });
     }
 
-    let mut ailments = Ailments::default();
+    let mut ailments = Ailments(BTreeMap::new());
     for (topic, index, state) in partitions(image).filter(|(_, _, state)| state.replicas.contains(&id)) {
         let (is_member, min_isr) = (state.isr.contains(&id), usize::from(state.min_isr));
         let left = state.isr.iter().filter(|&&other| other != id && pulse.answers(other)).count();
@@ -168,8 +206,8 @@ fn judge_stop(image: &Image, pulse: &Pulse, id: NodeId) -> Option<CanStop> {
             _ if pulse.answers(id) && is_awaited() => "offline, and cannot elect a leader without it".into(),
             _ => continue,
         };
-        ailments.add(ailment, topic, index);
+        ailments.add((), ailment, topic, index);
     }
-    reasons.extend(ailments.reasons());
+    reasons.extend(ailments.reasons().map(|(_, reason, _)| reason));
     Some(CanStop { node_id: id.0, ok: reasons.is_empty(), never, reasons })
 }

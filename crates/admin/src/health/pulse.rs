@@ -9,10 +9,10 @@ use highwater_common::control::{QuorumStatus, Voter};
 use highwater_common::metadata::{Image, Registration};
 use highwater_common::{MetadataOffset, NodeId};
 
-use crate::Inspect;
 use crate::groups::CLIENT_ID;
-use crate::report::{Node, VoterHealth};
-use crate::survey::{self, PATIENCE, check_identity, client_of};
+use crate::report::{Condition, Unreachable, VoterHealth};
+use crate::survey::{self, PATIENCE};
+use crate::{Inspect, peers};
 
 /// Several of the quorum's heartbeats.
 const GRACE: Duration = Duration::from_secs(1);
@@ -24,12 +24,17 @@ pub(super) struct Pulse {
     pub voters: Vec<VoterHealth>,
     /// The registered brokers that do not serve, and why.
     pub silent: BTreeMap<NodeId, String>,
+    pub conditions: Vec<(NodeId, Condition)>,
+    /// The brokers that have not told their condition.
+    pub gaps: Vec<Unreachable>,
 }
 
 impl Pulse {
     pub async fn take(node: &impl Inspect) -> Self {
-        let ((leader, voters), silent) = tokio::join!(ask_quorum(node), ask_brokers(node));
-        let (pulse, deadline) = (Self { leader, voters, silent }, Instant::now() + GRACE);
+        let ((leader, voters), mut silent, (conditions, gaps)) =
+            tokio::join!(ask_quorum(node), greet_brokers(node), conditions(node));
+        silent.extend(conditions.iter().filter_map(|(id, said)| Some((*id, said.node.ready.reason.clone()?))));
+        let (pulse, deadline) = (Self { leader, voters, silent, conditions, gaps }, Instant::now() + GRACE);
         while node.with_image(|image| pulse.staleness(image).is_some()) == Ok(true) && Instant::now() < deadline {
             tokio::time::sleep(POLL).await;
         }
@@ -90,23 +95,21 @@ async fn watch_quorum(node: &impl Inspect) -> Result<(QuorumStatus, Vec<VoterHea
     Ok((first, voters))
 }
 
-async fn ask_brokers(node: &impl Inspect) -> BTreeMap<NodeId, String> {
+/// What each broker says of itself and its storage.
+pub(crate) async fn conditions(node: &impl Inspect) -> (Vec<(NodeId, Condition)>, Vec<Unreachable>) {
+    peers::ask(node, &peers::brokers(node), "/api/v1/node/condition", async { Ok(node.condition()) }).await
+}
+
+/// The brokers that do not answer by the Kafka protocol. That decides, since a broker needs no admin listener that
+/// others can reach.
+async fn greet_brokers(node: &impl Inspect) -> BTreeMap<NodeId, String> {
     let brokers = node.with_image(|image| Vec::from_iter(image.brokers().map(|it| it.registration.clone())));
-    let (own, brokers) = (node.node(), brokers.unwrap_or_default());
-    let answers = join_all(brokers.iter().map(|broker| ask_broker(&own, broker))).await;
+    let brokers = brokers.unwrap_or_default();
+    let answers = join_all(brokers.iter().map(greet)).await;
     brokers.iter().zip(answers).filter_map(|(broker, answer)| Some((broker.id, answer.err()?))).collect()
 }
 
-/// The Kafka listener decides, since a broker needs no admin listener that others can reach.
-async fn ask_broker(own: &Node, broker: &Registration) -> Result<(), String> {
-    let greeted = async {
-        let address = broker.inter_broker_address().ok_or("it has no inter-broker listener")?;
-        Connection::open(address, CLIENT_ID, PATIENCE).await.map(drop).map_err(|error| error.to_string())
-    };
-    let objection = async {
-        let said = client_of(broker.admin.as_ref()).ok()?.node(Instant::now() + GRACE).await.ok()?;
-        check_identity(own, broker.id, (said.node_id, &said.cluster_id)).ok().and(said.ready.reason)
-    };
-    let (greeted, objection) = tokio::join!(greeted, objection);
-    objection.map_or(greeted, Err)
+async fn greet(broker: &Registration) -> Result<(), String> {
+    let address = broker.inter_broker_address().ok_or("it has no inter-broker listener")?;
+    Connection::open(address, CLIENT_ID, PATIENCE).await.map(drop).map_err(|error| error.to_string())
 }

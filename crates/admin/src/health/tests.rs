@@ -8,7 +8,7 @@ use crate::tests::image;
 fn pulse(committed: u64, caught_up: [bool; 3]) -> Pulse {
     let voter = |(node_id, caught_up)| VoterHealth { node_id, reachable: true, caught_up: Some(caught_up) };
     let (leader, voters) = (Ok((NodeId(7), MetadataOffset(committed))), (7..).zip(caught_up).map(voter).collect());
-    Pulse { leader, voters, silent: BTreeMap::new() }
+    Pulse { leader, voters, silent: BTreeMap::new(), conditions: Vec::new(), gaps: Vec::new() }
 }
 
 fn orders() -> Image {
@@ -18,7 +18,7 @@ fn orders() -> Image {
 #[test]
 fn a_voter_that_lags_is_not_counted_on() {
     let pulse = pulse(0, [true, true, false]);
-    let plane = control_plane(&pulse);
+    let (plane, _) = control_plane(&pulse);
     assert_eq!((plane.verdict, plane.can_lose), (Verdict::Degraded, Some(0)));
     assert_eq!([7, 8, 9].map(|id| judge_stop(&orders(), &pulse, NodeId(id)).unwrap().ok), [false, false, true]);
 }
@@ -44,7 +44,7 @@ fn after_a_forced_recovery_a_partition_waits_for_brokers_that_are_not_its_replic
     partition.recovering = false;
     assert_eq!(waiting_for(&image, &partition).node_ids, [1]);
 
-    let plane = data_plane(&image, &pulse(0, [true; 3]));
+    let (plane, _) = data_plane(&image, &pulse(0, [true; 3]));
     assert_eq!((plane.verdict, plane.partitions.offline), (Verdict::Down, 3));
     assert_eq!(plane.reasons[0], "broker 1 has not returned since a forced recovery");
 }

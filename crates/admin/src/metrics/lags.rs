@@ -21,7 +21,7 @@ const MAX_PEEKS: usize = 2000;
 #[derive(Default)]
 pub(crate) struct Lags(Option<(Instant, Arc<Measured>)>);
 
-pub(super) struct Measured {
+pub(crate) struct Measured {
     pub at: Timestamp,
     pub groups: Vec<GroupFigures>,
     pub omitted_groups: usize,
@@ -29,7 +29,7 @@ pub(super) struct Measured {
     pub logs: BTreeMap<String, BTreeMap<i32, Log>>,
 }
 
-pub(super) struct Log {
+pub(crate) struct Log {
     pub topic: TopicId,
     pub start: Offset,
     /// The high watermark.
@@ -45,7 +45,7 @@ impl Measured {
 }
 
 /// A scrape that comes during a measurement shares it, so that many cost the leaders no more than one.
-pub(super) async fn measure(node: &impl Inspect) -> Option<Arc<Measured>> {
+pub(crate) async fn measure(node: &impl Inspect) -> Option<Arc<Measured>> {
     let arrived = Instant::now();
     let mut last = node.memory().lags.lock().await;
     if let Some((_, measured)) = last.0.as_ref().filter(|(ended, _)| *ended >= arrived) {

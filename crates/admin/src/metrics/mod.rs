@@ -1,7 +1,7 @@
 //! `/metrics`: what a node's roles measure, and the lag of the groups that it coordinates, as Prometheus text.
 
 mod groups;
-mod lags;
+pub(crate) mod lags;
 mod series;
 
 use std::sync::Arc;

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{LocalReplica, Node, PartitionCounts, Unreachable};
+use super::{LocalReplica, Node, PartitionCounts, Trouble, Unreachable};
 
 reports! {
     pub struct ClusterHealth {
@@ -12,6 +12,10 @@ reports! {
         pub healthy: bool,
         pub control_plane: ControlPlane,
         pub data_plane: DataPlane,
+        /// The planes' reasons as data, the worst first, and those problems that do not change a verdict.
+        pub problems: Vec<Trouble>,
+        /// The brokers whose folders and logs could not be asked about.
+        pub unreachable: Vec<Unreachable>,
     }
 
     #[derive(Copy, Eq, PartialOrd, Ord)]
@@ -20,7 +24,7 @@ reports! {
         Healthy,
         /// It does all its work, with less to spare.
         Degraded,
-        /// Nothing can be decided, or some partition cannot be read or cannot commit.
+        /// Nothing can be decided, or some partition cannot be read, written or committed.
         Down,
         /// The answering node has no metadata to judge the data plane by.
         #[default]

@@ -15,9 +15,19 @@ macro_rules! reports {
     )*};
 }
 
+mod changes;
 mod checks;
+mod groups;
+mod load;
+mod records;
+mod troubles;
 
+pub use changes::*;
 pub use checks::*;
+pub use groups::*;
+pub use load::*;
+pub use records::*;
+pub use troubles::*;
 
 reports! {
     /// The answer of a health route.
@@ -95,7 +105,7 @@ reports! {
         pub total: usize,
         /// Without a leader.
         pub offline: usize,
-        /// With a replica outside the ISR.
+        /// With fewer in the ISR than it has replicas, not counting those that a move is adding.
         pub under_replicated: usize,
         /// With an ISR below `min.insync.replicas`.
         pub under_min_isr: Option<usize>,
@@ -126,8 +136,11 @@ reports! {
     }
 
     pub struct Topics {
-        /// By name.
+        /// By name, unless another order is asked for.
         pub topics: Vec<TopicSummary>,
+        /// How many there are on all pages.
+        pub total: usize,
+        pub unreachable: Vec<Unreachable>,
     }
 
     pub struct TopicSummary {
@@ -137,6 +150,10 @@ reports! {
         /// That of partition 0.
         pub replication_factor: usize,
         pub partitions: PartitionCounts,
+        /// Of all replicas. It and the rates are null unless the load is asked for.
+        pub size_bytes: Option<u64>,
+        pub bytes_in_per_sec: Option<u64>,
+        pub bytes_out_per_sec: Option<u64>,
     }
 
     pub struct Topic {
@@ -145,7 +162,11 @@ reports! {
         pub internal: bool,
         /// What the topic overrides, under Kafka's keys.
         pub configs: BTreeMap<String, String>,
+        /// Over all its partitions.
+        pub counts: PartitionCounts,
         pub partitions: Vec<Partition>,
+        /// How many partitions there are on all pages.
+        pub total: usize,
         pub unreachable: Vec<Unreachable>,
     }
 
@@ -178,6 +199,11 @@ reports! {
     pub struct Replica {
         pub node_id: i32,
         pub in_sync: bool,
+        /// Its folder has failed.
+        pub offline: bool,
+        /// A move is adding it, or will remove it.
+        pub adding: bool,
+        pub removing: bool,
         pub log_end_offset: Option<i64>,
         /// Who gave `log_end_offset`: the replica, or, where it could not be asked, the leader that last saw it.
         pub reported_by: Option<i32>,
@@ -204,6 +230,8 @@ reports! {
         pub log_end_offset: i64,
         pub high_watermark: i64,
         pub size_bytes: u64,
+        /// Below it, compaction has made this replica's bytes its own.
+        pub cleaned_to_offset: i64,
         /// On a leader: its followers, as it last saw them.
         pub followers: Vec<Follower>,
     }
@@ -211,158 +239,6 @@ reports! {
     pub struct Follower {
         pub node_id: i32,
         pub log_end_offset: Option<i64>,
-    }
-
-    pub struct Groups {
-        /// By id.
-        pub groups: Vec<GroupSummary>,
-        /// How many partitions of `__consumer_offsets` have no leader. Their groups are missing.
-        pub offline_partitions: usize,
-        pub unreachable: Vec<Unreachable>,
-    }
-
-    pub struct GroupSummary {
-        pub group_id: String,
-        pub state: String,
-        pub protocol: String,
-        pub protocol_type: String,
-        pub member_count: usize,
-        pub coordinator_id: i32,
-    }
-
-    /// A group by its commits, which do not say whether a record was processed. Its ids may hold any text.
-    pub struct Group {
-        pub group_id: String,
-        /// Under Kafka's name for it.
-        pub state: String,
-        /// `classic` or `consumer`.
-        pub protocol: String,
-        /// Such as `consumer` or `connect`. Empty if the group only stores offsets.
-        pub protocol_type: String,
-        pub assignor: Option<String>,
-        /// The generation, or the group epoch.
-        pub epoch: Option<i32>,
-        pub coordinator_id: Option<i32>,
-        /// When the commits were read. Ages are as of then.
-        pub observed_at_ms: i64,
-        /// The worst of its assigned partitions, or of all if none is assigned.
-        pub status: Progress,
-        /// The sum over the partitions with a commit. Null if one of them is not known.
-        pub lag: Option<i64>,
-        /// The greatest among them.
-        pub lag_seconds: Option<f64>,
-        /// The sum of those that are known.
-        pub consume_rate: Option<f64>,
-        pub produce_rate: Option<f64>,
-        /// When the last late partition would be caught up. Null unless `status` is `catching-up` or `caught-up`.
-        pub catch_up_seconds: Option<f64>,
-        pub members: Vec<Member>,
-        /// Those with a commit or a member, by topic and index.
-        pub partitions: Vec<GroupPartition>,
-        /// The latest ten under this coordinator, oldest first.
-        pub rebalances: Option<Vec<Rebalance>>,
-        pub unreachable: Vec<Unreachable>,
-    }
-
-    pub struct Member {
-        pub member_id: String,
-        pub instance_id: Option<String>,
-        pub client_id: String,
-        pub host: String,
-        /// Each topic's partitions.
-        pub assignment: BTreeMap<String, Vec<i32>>,
-    }
-
-    pub struct GroupPartition {
-        pub topic: String,
-        pub partition: i32,
-        pub member_id: Option<String>,
-        pub status: Progress,
-        /// The committed offset.
-        pub current_offset: Option<i64>,
-        pub log_start_offset: Option<i64>,
-        /// The high watermark, as in Kafka's tools.
-        pub log_end_offset: Option<i64>,
-        /// `log_end_offset` less `current_offset`.
-        pub lag: Option<i64>,
-        /// The age of the first record at or after `current_offset`, by its timestamp. 0 if there is none.
-        pub lag_seconds: Option<f64>,
-        pub committed_at_ms: Option<i64>,
-        /// The commit that `consume_rate` starts from.
-        pub earlier_commit: Option<Commit>,
-        /// The member's last fetch, if it can be told from those of others.
-        pub fetched_at_ms: Option<i64>,
-        /// How many records a second the commits have passed, over about the last minute.
-        pub consume_rate: Option<f64>,
-        /// How many records a second have a timestamp in the last minute.
-        pub produce_rate: Option<f64>,
-        /// When the lag would be gone at these rates. Null if never, or if that is not known.
-        pub catch_up_seconds: Option<f64>,
-        /// Why the log could not be measured, unless its leader is among the unreachable.
-        pub error: Option<String>,
-    }
-
-    /// How a partition is read, from best to worst.
-    #[derive(Copy, Eq, PartialOrd, Ord)]
-    #[serde(rename_all = "kebab-case")]
-    pub enum Progress {
-        /// It has a member, and nothing is committed yet.
-        NoCommit,
-        CaughtUp,
-        /// No unread record is older than 15 s.
-        KeepingUp,
-        /// The commits move faster than records arrive.
-        CatchingUp,
-        /// It has no member while the group rebalances.
-        Rebalancing,
-        /// The log could not be measured.
-        #[default]
-        Unknown,
-        /// Records wait, and too little is known to say why.
-        Behind,
-        /// The commits move, but no faster than records arrive.
-        Slow,
-        /// The member fetches, but its commit has not moved for 15 s.
-        NotCommitting,
-        /// The member's commit has not moved for 15 s, and no fetch of its own is known in that time.
-        Stuck,
-        /// It has no member.
-        Gone,
-    }
-
-    pub struct Commit {
-        pub offset: i64,
-        pub at_ms: i64,
-    }
-
-    pub struct Rebalance {
-        pub started_at_ms: i64,
-        /// So far, unless it has finished.
-        pub duration_ms: i64,
-        pub finished: bool,
-        pub cause: String,
-    }
-
-    /// A group as the answering node stores it.
-    pub struct LocalGroup {
-        pub cluster_id: String,
-        pub node_id: i32,
-        pub group: Option<Group>,
-    }
-
-    /// The consumers that have lately fetched from the answering node.
-    pub struct LocalReaders {
-        pub cluster_id: String,
-        pub node_id: i32,
-        pub readers: Vec<Reader>,
-    }
-
-    pub struct Reader {
-        pub topic: String,
-        pub partition: i32,
-        pub client_id: String,
-        pub host: String,
-        pub fetched_at_ms: i64,
     }
 }
 
@@ -390,6 +266,10 @@ impl fmt::Display for WaitingFor {
 }
 
 impl PartitionCounts {
+    pub(crate) fn are_troubled(&self) -> bool {
+        self.offline + self.under_replicated + self.under_min_isr.unwrap_or(0) > 0
+    }
+
     pub(crate) fn count(&mut self, has_leader: bool, replicas: usize, in_sync: usize, min_isr: Option<u16>) {
         self.total += 1;
         self.offline += usize::from(!has_leader);

@@ -1,4 +1,4 @@
-//! The cluster as a whole: its nodes, its quorum, and the checks on it.
+//! The cluster as a whole: its nodes, their load, and the checks on it.
 
 use std::sync::Arc;
 
@@ -8,13 +8,23 @@ use highwater_common::NodeId;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
+use super::extract::within;
 use super::node::Only;
 use super::{Answer, Path, Query, Routes, routes};
 use crate::report::*;
-use crate::{AdminError, Inspect, health, survey, verify};
+use crate::{AdminError, Inspect, doctor, health, history, load, survey, verify};
 
 pub(super) fn all<I: Inspect>() -> Routes<I> {
-    routes![cluster::<I>, cluster_health::<I>, can_stop::<I>, verification::<I>, quorum::<I>]
+    routes![
+        cluster::<I>,
+        cluster_health::<I>,
+        can_stop::<I>,
+        verification::<I>,
+        problems::<I>,
+        diagnosis::<I>,
+        brokers::<I>,
+        cluster_history::<I>
+    ]
 }
 
 /// A verdict on each plane, from asking every node. Any node answers, whichever plane is down.
@@ -69,11 +79,61 @@ async fn cluster<I: Inspect>(State(node): State<Arc<I>>) -> Answer<Cluster> {
     Ok(Json(survey::cluster(&*node).await?))
 }
 
-/// The metadata quorum, as the active controller sees it.
-#[utoipa::path(get, path = "/api/v1/quorum", responses(
-    (status = 200, description = "The quorum", body = Quorum),
-    (status = 503, description = "No controller is active, with what each one said", body = Problem),
+/// Whether the control plane, the data plane or a consumer is in trouble, with each problem's evidence and remedy.
+#[utoipa::path(get, path = "/api/v1/problems", responses(
+    (status = 200, description = "The verdicts and the problems, good or bad", body = Problems),
 ))]
-async fn quorum<I: Inspect>(State(node): State<Arc<I>>) -> Answer<Quorum> {
-    Ok(Json(survey::quorum(&*node).await?))
+async fn problems<I: Inspect>(State(node): State<Arc<I>>) -> Json<Problems> {
+    Json(health::problems(&*node).await)
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Dial {
+    /// False leaves out the brokers' listeners, for a caller that dials them from where it is.
+    listeners: Option<bool>,
+}
+
+/// What will go wrong as the cluster is set up, each with its fix. Addresses are dialled from the node that answers.
+#[utoipa::path(get, path = "/api/v1/cluster/doctor", params(Dial), responses(
+    (status = 200, description = "The findings, if any", body = Diagnosis),
+    (status = 503, description = "The node has no metadata yet", body = Problem),
+))]
+async fn diagnosis<I: Inspect>(State(node): State<Arc<I>>, Query(dial): Query<Dial>) -> Answer<Diagnosis> {
+    Ok(Json(doctor::examine(&*node, dial.listeners != Some(false)).await?))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Top {
+    /// How many of the hottest and of the largest partitions, up to 100; 10 by default.
+    top: Option<usize>,
+}
+
+/// Each broker's leader count beside its real load, and the heaviest partitions. It answers while the quorum is down.
+#[utoipa::path(get, path = "/api/v1/brokers", params(Top), responses(
+    (status = 200, description = "The brokers, with those that could not be asked", body = Brokers),
+    (status = 503, description = "The node has no metadata yet", body = Problem),
+))]
+async fn brokers<I: Inspect>(State(node): State<Arc<I>>, Query(Top { top }): Query<Top>) -> Answer<Brokers> {
+    Ok(Json(load::brokers(&*node, within("top", top.unwrap_or(10), 0..=load::MAX_TOP)?).await?))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Span {
+    /// How far back, up to an hour; 15 minutes by default.
+    last_ms: Option<i64>,
+    /// Only this node's share.
+    node: Option<i32>,
+}
+
+/// Throughput, latency, partitions in trouble, metadata commits and lag over time, a point every 5 s.
+#[utoipa::path(get, path = "/api/v1/history", params(Span), responses(
+    (status = 200, description = "The series, with the nodes whose share is missing", body = History),
+    (status = 404, description = "There is no such node", body = Problem),
+))]
+async fn cluster_history<I: Inspect>(State(node): State<Arc<I>>, Query(span): Query<Span>) -> Answer<History> {
+    let last_ms = within("last_ms", span.last_ms.unwrap_or(history::SPAN_MS / 4), 1..=history::SPAN_MS)?;
+    Ok(Json(history::of_cluster(&*node, last_ms, span.node.map(NodeId)).await?))
 }

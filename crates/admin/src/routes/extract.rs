@@ -1,5 +1,8 @@
 //! Reads the parts of a request. Whatever goes wrong is answered in JSON that names the cause.
 
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+
 use axum::Json;
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::StatusCode;
@@ -33,6 +36,13 @@ impl IntoResponse for Failure {
 
 fn invalid(why: String) -> Failure {
     Failure(StatusCode::BAD_REQUEST, why)
+}
+
+pub(super) fn within<T: PartialOrd + Display>(name: &str, value: T, range: RangeInclusive<T>) -> Result<T, AdminError> {
+    match range.contains(&value) {
+        true => Ok(value),
+        false => Err(AdminError::Invalid(format!("{name} is {value}; expected {} to {}", range.start(), range.end()))),
+    }
 }
 
 pub(crate) struct Path<T>(pub T);

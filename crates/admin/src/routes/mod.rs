@@ -1,38 +1,62 @@
 //! The HTTP routes and their description. A route is served at the method and path that its description gives.
 
 mod cluster;
+mod elections;
 mod extract;
 mod groups;
 mod guard;
 mod node;
 mod probes;
+mod quorum;
+mod records;
 mod server;
+mod settings;
 #[cfg(test)]
 mod tests;
 mod topics;
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use axum::handler::Handler;
 use axum::routing::{MethodFilter, on};
 use axum::{Json, Router};
+use highwater_client as client;
 use utoipa::openapi::path::{Operation, PathItem};
 use utoipa::openapi::{Content, Info, OpenApi, Ref, ResponseBuilder};
 
 pub(crate) use self::extract::{Answer, Body, Failure, Path, Query};
 pub(crate) use self::guard::{IDENTITY, NOT_A_PAGE};
 pub use self::server::serve;
-use crate::Inspect;
+use crate::{AdminError, Inspect, peers, survey};
+
+/// With the look at the quorum before it and the wait after it, a change ends within a request's time.
+const CHANGE_TIMEOUT: Duration = Duration::from_secs(20);
 
 fn all<I: Inspect>() -> Routes<I> {
     routes![openapi::<I>]
         .and(probes::all())
         .and(node::all())
         .and(cluster::all())
+        .and(quorum::all())
+        .and(elections::all())
         .and(topics::all())
+        .and(records::all())
+        .and(settings::all())
         .and(groups::all())
         .and(crate::events::routes())
         .and(crate::metrics::routes())
+}
+
+/// Makes a change that the controller decides. It goes through a broker, so that it meets the rules that clients do.
+async fn decided<T, F: Future<Output = Result<T, client::Error>>>(
+    node: &impl Inspect,
+    change: impl FnOnce(client::Cluster, Instant) -> F,
+) -> Result<T, AdminError> {
+    survey::require_quorum(node).await?;
+    let done = change(peers::kafka(node)?, Instant::now() + CHANGE_TIMEOUT).await.map_err(AdminError::of_change)?;
+    survey::catch_up(node).await;
+    Ok(done)
 }
 
 /// Makes [`Routes`] of handlers that have a `#[utoipa::path]`.

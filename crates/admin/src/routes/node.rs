@@ -9,10 +9,11 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::{Answer, Path, Query, Routes, routes};
+use crate::groups::standings;
 use crate::groups::survey as group_survey;
 use crate::report::*;
 use crate::verify::peer;
-use crate::{AdminError, Inspect, survey};
+use crate::{AdminError, Inspect, history, load, topics};
 
 pub(super) fn all<I: Inspect>() -> Routes<I> {
     routes![
@@ -23,6 +24,12 @@ pub(super) fn all<I: Inspect>() -> Routes<I> {
         holdings::<I>,
         set_aside::<I>,
         checksum::<I>,
+        condition::<I>,
+        local_load::<I>,
+        local_topic_load::<I>,
+        local_standings::<I>,
+        local_history::<I>,
+        local_group_history::<I>,
     ]
 }
 
@@ -32,13 +39,25 @@ async fn node<I: Inspect>(State(node): State<Arc<I>>) -> Json<Node> {
     Json(node.node())
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Indexes {
+    /// The first partition and the last. Without them, all.
+    first: Option<i32>,
+    last: Option<i32>,
+}
+
 /// This node's own replicas of a topic. It asks no other node.
-#[utoipa::path(get, path = "/api/v1/node/replicas/{topic_id}", params(("topic_id" = String, Path)), responses(
+#[utoipa::path(get, path = "/api/v1/node/replicas/{topic_id}", params(("topic_id" = String, Path), Indexes), responses(
     (status = 200, description = "The replicas, if it holds any", body = LocalReplicas),
     (status = 400, description = "That is not an id", body = Problem),
 ))]
-async fn local_replicas<I: Inspect>(State(node): State<Arc<I>>, Path(id): Path<String>) -> Answer<LocalReplicas> {
-    Ok(Json(survey::local_replicas(&*node, topic_id(&id)?)))
+async fn local_replicas<I: Inspect>(
+    State(node): State<Arc<I>>,
+    Path(id): Path<String>,
+    Query(Indexes { first, last }): Query<Indexes>,
+) -> Answer<LocalReplicas> {
+    Ok(Json(topics::local_replicas(&*node, topic_id(&id)?, first.unwrap_or(0)..=last.unwrap_or(i32::MAX))))
 }
 
 fn topic_id(text: &str) -> Result<TopicId, AdminError> {
@@ -110,4 +129,63 @@ async fn checksum<I: Inspect>(
     Query(Offsets { from, until }): Query<Offsets>,
 ) -> Answer<Checksum> {
     Ok(Json(peer::checksum(&node, PartitionId { topic: topic_id(&id)?, index }, from, until).await?))
+}
+
+/// This node, its folders, and the damage in its logs.
+#[utoipa::path(get, path = "/api/v1/node/condition", responses(
+    (status = 200, description = "Its own account", body = Condition),
+))]
+async fn condition<I: Inspect>(State(node): State<Arc<I>>) -> Json<Condition> {
+    Json(node.condition())
+}
+
+/// What this node's broker carries.
+#[utoipa::path(get, path = "/api/v1/node/load", responses(
+    (status = 200, description = "Its latest measurement", body = LocalLoad),
+    (status = 503, description = "No broker runs here", body = Problem),
+))]
+async fn local_load<I: Inspect>(State(node): State<Arc<I>>) -> Answer<LocalLoad> {
+    Ok(Json(load::local(&*node)?))
+}
+
+/// What this node's broker carries of each topic that has records or traffic.
+#[utoipa::path(get, path = "/api/v1/node/load/topics", responses(
+    (status = 200, description = "By name", body = std::collections::BTreeMap<String, TopicTraffic>),
+    (status = 503, description = "No broker runs here", body = Problem),
+))]
+async fn local_topic_load<I: Inspect>(State(node): State<Arc<I>>) -> Answer<load::ByTopic> {
+    Ok(Json(load::local_by_topic(&*node)?))
+}
+
+/// How the groups that this node coordinates fare, as of at most 5 s ago.
+#[utoipa::path(get, path = "/api/v1/node/standings", responses(
+    (status = 200, description = "A line for each", body = Vec<Standing>),
+    (status = 503, description = "No broker runs here", body = Problem),
+))]
+async fn local_standings<I: Inspect>(State(node): State<Arc<I>>) -> Answer<Vec<Standing>> {
+    Ok(Json(standings::local(&*node).await?))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Points {
+    /// A whole multiple of the step.
+    start_ms: i64,
+    points: usize,
+}
+
+/// This node's share of the charts.
+#[utoipa::path(get, path = "/api/v1/node/history", params(Points), responses(
+    (status = 200, description = "Its points", body = History),
+))]
+async fn local_history<I: Inspect>(State(node): State<Arc<I>>, Query(asked): Query<Points>) -> Json<History> {
+    Json(history::local(&*node, asked.start_ms, asked.points))
+}
+
+/// The samples that this node has of a group.
+#[utoipa::path(get, path = "/api/v1/node/groups/{id}/history", params(("id" = String, Path)), responses(
+    (status = 200, description = "The samples, if it has any", body = GroupHistory),
+))]
+async fn local_group_history<I: Inspect>(State(node): State<Arc<I>>, Path(id): Path<String>) -> Json<GroupHistory> {
+    Json(history::local_group(&*node, &id))
 }

@@ -16,7 +16,7 @@ use tokio::time::timeout;
 
 use super::Failure;
 use super::guard::{self, Guard, REQUEST_TIMEOUT};
-use crate::Inspect;
+use crate::{Inspect, history};
 
 /// Further connections wait in the kernel's backlog.
 const MAX_CONNECTIONS: usize = 256;
@@ -27,9 +27,13 @@ const REQUEST_HEAD_TIMEOUT: Duration = Duration::from_secs(5);
 const CONNECTION_LIFE: Duration = Duration::from_secs(30);
 const LAST_ANSWER_TIMEOUT: Duration = REQUEST_TIMEOUT.saturating_add(Duration::from_secs(5));
 
-/// Answers on `listener` until the future is dropped.
+/// Answers on `listener`, and samples the charts' history, until the future is dropped.
 pub async fn serve<I: Inspect>(listener: TcpListener, node: Arc<I>) {
-    let (router, slots) = (router(node), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+    tokio::join!(accept(listener, router(node.clone())), history::sample(&*node));
+}
+
+async fn accept(listener: TcpListener, router: Router) {
+    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(REQUEST_HEAD_TIMEOUT).max_buf_size(MAX_REQUEST_HEAD_BYTES);
     loop {

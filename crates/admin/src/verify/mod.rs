@@ -189,7 +189,7 @@ impl<I: Inspect> Step<'_, I> {
     }
 }
 
-/// The offsets that all of `holders` have, and know to be committed.
+/// The offsets that all of `holders` have, have not compacted, and know to be committed.
 struct Shared {
     holders: Vec<NodeId>,
     start: i64,
@@ -202,6 +202,11 @@ fn shared(look: &Look, id: PartitionId, decided: &metadata::Partition) -> Shared
     let (committed, mut ends) = (look.high_watermark(id, decided), Vec::new());
     let mut shared = Shared { holders: Vec::new(), start: 0, end: 0, skipped: Vec::new() };
     for &broker in decided.replicas.iter().filter(|&id| look.0.get(id).is_some_and(|said| said.unready().is_none())) {
+        // A copy that has only just begun would hold back the comparison of the others.
+        let is_copying = decided.reassignment.as_ref().is_some_and(|it| it.adding.contains(&broker));
+        if decided.offline.contains(&broker) || (is_copying && !decided.isr.contains(&broker)) {
+            continue;
+        }
         let Some(replica) = look.replica(broker, id, decided) else {
             shared.skipped.push(broker);
             continue;
@@ -210,7 +215,7 @@ fn shared(look: &Look, id: PartitionId, decided: &metadata::Partition) -> Shared
         let known = committed.filter(|_| decided.isr.contains(&broker)).unwrap_or(replica.high_watermark);
         ends.push(known.min(replica.log_end_offset));
         shared.holders.push(broker);
-        shared.start = shared.start.max(replica.log_start_offset);
+        shared.start = shared.start.max(replica.log_start_offset).max(replica.cleaned_to_offset);
     }
     Shared { end: ends.into_iter().min().unwrap_or(0), ..shared }
 }

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 
 use crate::Inspect;
-use crate::report::{Checksum, Holdings};
+use crate::report::{Checksum, Holdings, LocalReplica};
 use crate::survey::{PATIENCE, check_identity, client_of};
 
 /// How long an answer may wait for a disk.
@@ -74,6 +74,20 @@ impl<I: Inspect> Peer<'_, I> {
             true => set_aside(self.own, topic.map(str::to_owned)).await,
             false => self.get(format!("set-aside?{}", topic_query(topic)), DISK_PATIENCE).await,
         }
+    }
+
+    /// Its replica as it is now.
+    pub async fn replica(&self, PartitionId { topic, index }: PartitionId) -> Option<LocalReplica> {
+        let said = match self.is_own {
+            true => crate::topics::local_replicas(&**self.own, topic, index..=index),
+            false => self.get(format!("replicas/{topic}?first={index}&last={index}"), PATIENCE).await.ok()?,
+        };
+        said.replicas.into_iter().next()
+    }
+
+    /// Whether it has not been moved away, or deleted with its topic.
+    pub fn is_assigned(&self, id: PartitionId) -> bool {
+        self.own.with_image(|image| image.partition(id).is_some_and(|it| it.replicas.contains(&self.id))) != Ok(false)
     }
 
     pub async fn checksum(&self, id: PartitionId, from: i64, until: i64) -> Result<Checksum, String> {

@@ -92,13 +92,9 @@ pub(super) fn compare(
             let id = PartitionId { topic: image.topic_named(name)?.id, index: *index };
             let decided = image.partition(id)?;
             let (leader, offset) = (decided.leader?, offset.0);
-            let start = first.replica(leader, id, decided)?.log_start_offset;
-            let beyond = match look.replica(leader, id, decided)?.log_end_offset {
-                end if offset > end => format!("beyond the log's end, {end}"),
-                _ if offset < start => format!("before the log's start, {start}"),
-                _ => return None,
-            };
-            let detail = format!("group {group:?} has committed offset {offset}, {beyond}");
+            // A commit before the log's start is no disagreement: retention does not wait for groups.
+            let end = look.replica(leader, id, decided).filter(|it| it.log_end_offset < offset)?.log_end_offset;
+            let detail = format!("group {group:?} has committed offset {offset}, beyond the log's end, {end}");
             let stray = about(Subject::Commit, leader, (name, *index), detail);
             Some(Disagreement { offset: Some(offset), group_id: Some(group.clone()), ..stray })
         }));
@@ -153,7 +149,8 @@ fn roles(image: &Image, only: Option<&str>, broker: NodeId, said: &Said, found: 
     };
     let members = |nodes: &Nodes| sorted(nodes.iter().map(|id| id.0).collect());
     for topic in super::topics(image, only) {
-        for (id, decided) in topic.indexed_partitions().filter(|(_, decided)| decided.replicas.contains(&broker)) {
+        let is_expected = |it: &metadata::Partition| it.replicas.contains(&broker) && !it.offline.contains(&broker);
+        for (id, decided) in topic.indexed_partitions().filter(|(_, decided)| is_expected(decided)) {
             let place = (&*topic.name, id.index);
             let Some(held) = said.replicas.get(&id) else {
                 note(Subject::Assignment, place, "does not host the replica that is assigned to it".into());

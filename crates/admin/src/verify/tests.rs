@@ -63,7 +63,7 @@ fn each_planted_disagreement_is_named() {
     assert_eq!(found(2, 50, |it| it.replicas[0].isr.push(3)), [Subject::Isr]);
     assert_eq!(found(2, 50, |it| state(it, 0).log_end_offset = 49), [Subject::HighWatermark]);
     assert_eq!(found(3, 50, |it| state(it, 1).log_end_offset = 49), [Subject::HighWatermark]);
-    assert_eq!([9, 51].map(|commit| found(1, commit, |_| {})), [[Subject::Commit]; 2]);
+    assert_eq!(found(1, 51, |_| {}), [Subject::Commit]);
 }
 
 #[test]
@@ -72,7 +72,7 @@ fn what_load_and_restarts_cause_is_no_disagreement() {
         let log = state(it, 0);
         (log.log_start_offset, log.high_watermark, log.log_end_offset) = (20, 60, 60);
     };
-    assert_eq!([10, 60].map(|commit| found(1, commit, grown)), [[]; 2]);
+    assert_eq!([9, 10, 60].map(|commit| found(1, commit, grown)), [[]; 3]);
     assert_eq!(found(3, 50, |it| state(it, 0).log_end_offset = 11), []);
     assert_eq!(found(2, 50, |it| (it.node.ready.reason, it.replicas) = (Some("recovering".into()), vec![])), []);
 }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 use clap::{Args, value_parser};
-use highwater_admin::report::{self, ClusterHealth, PartitionCounts, Verdict};
+use highwater_admin::report::{self, ClusterHealth, PartitionCounts, Plane, Remedy, Trouble, Verdict};
 use highwater_admin::{AdminClient, AdminError};
 use highwater_common::NodeId;
 
@@ -82,7 +82,7 @@ impl Health {
     }
 }
 
-fn health_text(ClusterHealth { control_plane: control, data_plane: data, .. }: &ClusterHealth) -> String {
+fn health_text(ClusterHealth { control_plane: control, data_plane: data, problems, .. }: &ClusterHealth) -> String {
     let word = |verdict| match verdict {
         Verdict::Healthy => "healthy",
         Verdict::Degraded => "degraded",
@@ -108,10 +108,21 @@ fn health_text(ClusterHealth { control_plane: control, data_plane: data, .. }: &
     format!(
         "Control plane: {}\n  {quorum}{}\nData plane: {}{brokers}{}",
         word(control.verdict),
-        bullets(&control.reasons),
+        remedied(problems, Plane::Control),
         word(data.verdict),
-        bullets(&data.reasons),
+        remedied(problems, Plane::Data),
     )
+}
+
+/// A plane's problems. A run of one kind has its remedy once.
+fn remedied(problems: &[Trouble], plane: Plane) -> String {
+    let problems = Vec::from_iter(problems.iter().filter(|it| it.plane == plane));
+    let runs = problems.chunk_by(|a, b| a.remedy.advice == b.remedy.advice).map(|run| {
+        let Remedy { advice, runbook, .. } = &run[0].remedy;
+        let summaries = Vec::from_iter(run.iter().map(|it| it.summary.clone()));
+        format!("{}\n    {advice} See {runbook}", bullets(&summaries))
+    });
+    runs.collect()
 }
 
 impl CanStop {

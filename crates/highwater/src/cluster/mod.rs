@@ -1,6 +1,7 @@
 //! The `cluster` commands.
 
 mod describe;
+mod doctor;
 mod elect;
 mod events;
 mod health;
@@ -33,6 +34,8 @@ enum Verb {
     CanStop(health::CanStop),
     /// Show what has happened: elections, fencings, ISR changes, settings, moves and rebalances
     Events(events::Events),
+    /// Look for addresses that cannot be reached, weak replication and disks that will fill, and name each fix
+    Doctor,
     /// Elect partitions' leaders
     Elect(elect::Elect),
     /// Compare the metadata, the brokers, the replicas' logs and the groups' offsets, and fail if they disagree
@@ -46,6 +49,7 @@ impl Cluster {
             Verb::Health(health) => health.run(&self.target, out).await,
             Verb::CanStop(can_stop) => can_stop.run(&self.target, out).await,
             Verb::Events(events) => events.run(&self.target, out).await,
+            Verb::Doctor => doctor::run(&self.target, out).await,
             Verb::Elect(elect) => elect.run(&self.target, out).await,
             Verb::Verify(verify) => verify.run(&self.target, out).await,
         }

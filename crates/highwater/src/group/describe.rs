@@ -82,9 +82,13 @@ fn text(group: &Group) -> String {
         parts.push(output::table(["REBALANCED", "TOOK", "CAUSE"], rebalances.iter().rev().map(row)));
     }
     let errors = Vec::from_iter(group.partitions.iter().filter_map(|row| row.error.as_ref()));
-    let mut notes: String = errors.iter().take(MAX_ERRORS_SHOWN).map(|it| format!("\nNot measured: {it}")).collect();
+    let mut notes: String =
+        errors.iter().take(MAX_ERRORS_SHOWN).map(|it| format!("\nNot measured: {}", word(it))).collect();
     if errors.len() > MAX_ERRORS_SHOWN {
         notes += &format!("\nNot measured: {} more", errors.len() - MAX_ERRORS_SHOWN);
+    }
+    if let expired @ 1.. = group.partitions.iter().filter_map(|row| row.expired).fold(0, i64::saturating_add) {
+        notes += &format!("\nOf the lag, {} can no longer be read: the logs start later.", count(expired, "record"));
     }
     notes += &output::gaps(&group.unreachable);
     if group.rebalances.is_none() {

@@ -4,14 +4,12 @@ mod describe;
 mod reset;
 
 use std::collections::BTreeSet;
-use std::time::Instant;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use clap::{ArgGroup, Args, Subcommand};
+use highwater_admin::operate::groups::{self, idle_commits};
 use highwater_admin::report::{GroupSummary, Groups};
-use highwater_client::{self as client, Cluster, Commits};
-use kafka_protocol::ResponseError;
-use serde_json::json;
+use highwater_client::{Cluster, Commits};
 
 use crate::args;
 use crate::confirm::confirm;
@@ -82,7 +80,7 @@ async fn list(target: &Target, out: Output) -> Result<()> {
         let [id, state, protocol, kind] = [&it.group_id, &it.state, &it.protocol, &it.protocol_type].map(|it| word(it));
         [id, state, it.member_count.to_string(), protocol, kind, it.coordinator_id.to_string()]
     };
-    out.show(&groups, |Groups { groups, offline_partitions, unreachable }| {
+    out.show(&groups, |Groups { groups, offline_partitions, unreachable, .. }| {
         let head = ["GROUP", "STATE", "MEMBERS", "PROTOCOL", "TYPE", "COORDINATOR"];
         let mut text = output::table(head, groups.iter().map(row)) + &output::gaps(unreachable);
         if *offline_partitions > 0 {
@@ -93,17 +91,6 @@ async fn list(target: &Target, out: Output) -> Result<()> {
     })
 }
 
-/// The offsets of a group without members, or `None` if there is no such group.
-async fn idle_commits(kafka: &Cluster, id: &str, deadline: Instant) -> Result<Option<Commits>> {
-    let Some(group) = kafka.group(id, deadline).await? else { return Ok(None) };
-    if let Some(first) = group.members.first() {
-        let (members, client, host) =
-            (count(group.members.len() as i64, "member"), &first.client_id, word(&first.host));
-        bail!("group {id:?} is active, with {members}, such as client {client:?} at {host}; stop its consumers first");
-    }
-    Ok(Some(kafka.committed(id, deadline).await?))
-}
-
 /// Asks, and makes sure that the answer was to what is still so.
 async fn agree(kafka: &Cluster, id: &str, shown: &Commits, done: &str, target: &Target) -> Result<()> {
     confirm(done).await?;
@@ -111,17 +98,6 @@ async fn agree(kafka: &Cluster, id: &str, shown: &Commits, done: &str, target: &
         bail!("group {id:?} has committed meanwhile; nothing was {done}");
     }
     Ok(())
-}
-
-/// The coordinator has the last word on whether a group is active.
-fn refusal(id: &str, error: client::Error) -> anyhow::Error {
-    use ResponseError::{IllegalGeneration, NonEmptyGroup, RebalanceInProgress, UnknownMemberId};
-    match error.code() {
-        Some(NonEmptyGroup | UnknownMemberId | IllegalGeneration | RebalanceInProgress) => {
-            anyhow!("group {id:?} has become active; stop its consumers first")
-        }
-        _ => error.into(),
-    }
 }
 
 impl Delete {
@@ -138,8 +114,7 @@ impl Delete {
             output::say("A consumer that joins it later starts where its auto.offset.reset says.");
             agree(&kafka, id, &commits, "deleted", target).await?;
         }
-        kafka.delete_group(id, target.deadline()).await.map_err(|error| refusal(id, error))?;
-        let result = json!({ "group_id": id, "deleted": true, "offset_count": commits.len() });
+        let result = groups::delete(&kafka, id, &commits, target.deadline()).await?;
         out.show(&result, |_| format!("Deleted group {id:?}, with {offsets}."))
     }
 }

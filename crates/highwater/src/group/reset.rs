@@ -1,16 +1,13 @@
-//! `group reset`: works out each partition's new offset, shows the effect, and commits it from outside the group.
+//! `group reset`: shows where each partition's offset would go, asks, and moves it.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::time::Instant;
-
-use anyhow::{Result, bail};
+use anyhow::Result;
 use chrono::DateTime;
 use clap::{ArgGroup, Args, value_parser};
-use highwater_client::{Cluster, Commits, OffsetQuery};
-use highwater_common::{Offset, Timestamp};
-use serde::Serialize;
+use highwater_admin::operate::groups::{apply_reset, plan_reset};
+use highwater_admin::report::{NewOffset, OffsetsReset, ResetOffsets, ResetTo, TopicChoice};
+use highwater_common::Timestamp;
 
-use super::{Id, agree, idle_commits, refusal};
+use super::{Id, agree};
 use crate::args;
 use crate::output::{self, Output, count, or_dash, word};
 use crate::target::Target;
@@ -34,7 +31,7 @@ pub struct Reset {
     to_time: Option<Timestamp>,
     /// A topic, or some of its partitions, such as orders:0,2. May be repeated [default: all with a commit]
     #[arg(long = "topic", value_name = "NAME[:N,...]", value_parser = selection)]
-    topics: Vec<(String, Option<BTreeSet<i32>>)>,
+    topics: Vec<TopicChoice>,
     /// Show the effect, and change nothing
     #[arg(long, conflicts_with = "yes")]
     dry_run: bool,
@@ -54,125 +51,52 @@ fn time(text: &str) -> Result<Timestamp, &'static str> {
     millis.map(Timestamp).ok_or("expected a time since 1970: 2026-01-31T09:00:00Z, epoch milliseconds, or 90m, 12h, 7d")
 }
 
-fn selection(text: &str) -> Result<(String, Option<BTreeSet<i32>>), String> {
-    let Some((name, partitions)) = text.split_once(':') else { return Ok((args::topic_name(text)?, None)) };
+fn selection(text: &str) -> Result<TopicChoice, String> {
+    let Some((name, partitions)) = text.split_once(':') else {
+        return Ok(TopicChoice { topic: args::topic_name(text)?, partitions: None });
+    };
     let partitions = partitions.split(',').map(|index| index.parse().ok().filter(|index| *index >= 0));
     let partitions = partitions.collect::<Option<_>>().ok_or("expected partitions such as orders:0,2")?;
-    Ok((args::topic_name(name)?, Some(partitions)))
-}
-
-#[derive(Serialize)]
-struct Plan<'a> {
-    group_id: &'a str,
-    applied: bool,
-    partitions: Vec<Move>,
-}
-
-#[derive(Serialize)]
-struct Move {
-    topic: String,
-    partition: i32,
-    old_offset: Option<Offset>,
-    new_offset: Offset,
-    /// Of the offsets that the log holds. Unknown without an old offset.
-    skipped: Option<i64>,
-    read_again: Option<i64>,
-    /// Why the new offset is not the one that was asked for.
-    note: Option<String>,
+    Ok(TopicChoice { topic: args::topic_name(name)?, partitions: Some(partitions) })
 }
 
 impl Reset {
     pub async fn run(self, target: &Target, out: Output) -> Result<()> {
         let (id, deadline) = (self.id.get(), target.deadline());
-        let kafka = target.kafka(deadline).await?;
-        let commits = match idle_commits(&kafka, id, deadline).await? {
-            Some(commits) if !(commits.is_empty() && self.topics.is_empty()) => commits,
-            Some(_) => bail!("group {id:?} has no offsets; choose a topic with --topic"),
-            None if self.topics.is_empty() => bail!("group {id:?} does not exist; with --topic, a reset creates it"),
-            None => {
-                output::say(format!("Group {id:?} does not exist, and the reset creates it."));
-                Commits::new()
-            }
+        let to = match (self.to_offset, self.to_time) {
+            (Some(offset), _) => ResetTo::Offset(offset),
+            (_, Some(time)) => ResetTo::TimeMs(time.0),
+            _ if self.to_earliest => ResetTo::Earliest,
+            _ => ResetTo::Latest,
         };
-        let mut plan = Plan { group_id: id, applied: false, partitions: Vec::new() };
-        for (topic, partitions) in self.scope(&commits) {
-            let partitions = partitions.map(Vec::from_iter);
-            plan.partitions.extend(self.moves(&kafka, &topic, partitions.as_deref(), &commits, deadline).await?);
+        let (kafka, asked) =
+            (target.kafka(deadline).await?, ResetOffsets { to, topics: self.topics, dry_run: self.dry_run });
+        let (mut plan, commits) = plan_reset(&kafka, id, &asked, deadline).await?;
+        if plan.creates_group {
+            output::say(format!("Group {id:?} does not exist, and the reset creates it."));
         }
-        if self.dry_run {
+        if asked.dry_run {
             return out.show(&plan, |plan| effect(plan) + "\nThis was a dry run, and nothing was changed.");
         }
         if !self.yes {
             output::say(effect(&plan));
             agree(&kafka, id, &commits, "changed", target).await?;
         }
-        let new = plan.partitions.iter().map(|it| ((it.topic.clone(), it.partition), it.new_offset)).collect();
-        kafka.commit(id, &new, target.deadline()).await.map_err(|error| refusal(id, error))?;
-        plan.applied = true;
+        apply_reset(&kafka, &mut plan, target.deadline()).await?;
         let done = format!("Reset {} of group {id:?}.", count(plan.partitions.len() as i64, "offset"));
         out.show(&plan, |plan| if self.yes { format!("{}\n{done}", effect(plan)) } else { done })
     }
-
-    /// Each topic with its chosen partitions, or with `None` for all.
-    fn scope(&self, commits: &Commits) -> BTreeMap<String, Option<BTreeSet<i32>>> {
-        let committed = commits.keys().filter(|_| self.topics.is_empty());
-        let committed = committed.map(|(topic, index)| (topic.clone(), Some(BTreeSet::from([*index]))));
-        let mut scope = BTreeMap::new();
-        for (topic, chosen) in self.topics.iter().cloned().chain(committed) {
-            match (scope.entry(topic).or_insert(Some(BTreeSet::new())), chosen) {
-                (Some(all), Some(chosen)) => all.extend(chosen),
-                (all, _) => *all = None,
-            }
-        }
-        scope
-    }
-
-    async fn moves(
-        &self,
-        kafka: &Cluster,
-        topic: &str,
-        partitions: Option<&[i32]>,
-        commits: &Commits,
-        deadline: Instant,
-    ) -> Result<Vec<Move>> {
-        let ask = async |query| match kafka.list_offsets(topic, partitions, query, deadline).await {
-            Err(error) if error.is_unknown_topic() => bail!("topic {} does not exist", word(topic)),
-            listed => Ok(BTreeMap::from_iter(listed?.into_iter().filter_map(|it| Some((it.partition, it.offset?))))),
-        };
-        // The end is read first, so that a record that arrives during the search by time is not skipped.
-        let (starts, ends) = tokio::try_join!(ask(OffsetQuery::Earliest), ask(OffsetQuery::Latest))?;
-        let at_time = match self.to_time {
-            Some(time) => ask(OffsetQuery::At(time)).await?,
-            None => BTreeMap::new(),
-        };
-        let bounds =
-            starts.into_iter().filter_map(|(index, start)| Some((index, start, start.max(*ends.get(&index)?))));
-        let moves = bounds.map(|(partition, start, end)| {
-            let (new_offset, note) = match (self.to_offset.map(Offset), at_time.get(&partition)) {
-                (Some(asked), _) if asked < start => (start, Some(format!("{asked} is clamped to the log's start"))),
-                (Some(asked), _) if asked > end => (end, Some(format!("{asked} is clamped to the log's end"))),
-                (Some(offset), _) | (None, Some(&offset)) => (offset, None),
-                (None, None) if self.to_earliest => (start, None),
-                (None, None) => (end, self.to_time.map(|_| "no record is that late, so the log's end".to_owned())),
-            };
-            let old_offset = commits.get(&(topic.to_owned(), partition)).copied();
-            let forward = old_offset.map(|old| new_offset.0 - old.clamp(start, end).0);
-            let (skipped, read_again) = (forward.map(|by| by.max(0)), forward.map(|by| (-by).max(0)));
-            Move { topic: topic.to_owned(), partition, old_offset, new_offset, skipped, read_again, note }
-        });
-        Ok(moves.collect())
-    }
 }
 
-fn effect(Plan { partitions, .. }: &Plan<'_>) -> String {
-    let row = |it: &Move| {
+fn effect(OffsetsReset { partitions, .. }: &OffsetsReset) -> String {
+    let row = |it: &NewOffset| {
         let (old, new) = (or_dash(it.old_offset), it.new_offset.to_string());
         let note = it.note.clone().unwrap_or_default();
         [word(&it.topic), it.partition.to_string(), old, new, or_dash(it.skipped), or_dash(it.read_again), note]
     };
     let note = if partitions.iter().any(|it| it.note.is_some()) { "NOTE" } else { "" };
     let head = ["TOPIC", "PARTITION", "CURRENT-OFFSET", "NEW-OFFSET", "SKIPPED", "READ-AGAIN", note];
-    let total = |of: fn(&Move) -> Option<i64>| partitions.iter().filter_map(of).fold(0, i64::saturating_add);
+    let total = |of: fn(&NewOffset) -> Option<i64>| partitions.iter().filter_map(of).fold(0, i64::saturating_add);
     let (skipped, again) = (count(total(|it| it.skipped), "record"), count(total(|it| it.read_again), "record"));
     let fresh = match partitions.iter().filter(|it| it.old_offset.is_none()).count() {
         0 => String::new(),

@@ -7,8 +7,9 @@ use std::sync::{Arc, OnceLock};
 use highwater_admin::events::Events;
 use highwater_admin::report::{self, Follower, Listener, LocalReplica};
 use highwater_admin::{Inspect, Memory};
-use highwater_broker::{Broker, Checksum, Holdings, ReplicaStatus};
+use highwater_broker::{Broker, Checksum, DamageStatus, FolderStatus, Holdings, ReplicaStatus};
 use highwater_common::config::{NodeConfig, Voter};
+use highwater_common::load::BrokerLoad;
 use highwater_common::metadata::{Endpoint, Image};
 use highwater_common::{Address, ClusterId, MetadataOffset, Offset, PartitionId, Timestamp, TopicId};
 use highwater_controller::{Controller, Role};
@@ -17,6 +18,7 @@ use highwater_net::ControllerClient;
 
 use crate::output;
 
+const MAX_LISTED: usize = 1000;
 const STARTING: &str = "the node is starting";
 const NO_BROKER: &str = "no broker runs on this node";
 
@@ -103,8 +105,28 @@ fn local_replica(status: ReplicaStatus) -> LocalReplica {
         log_end_offset: status.log_end.0,
         high_watermark: status.high_watermark.0,
         size_bytes: status.size_bytes,
+        cleaned_to_offset: status.cleaned_to.0,
         followers: followers.map(|(id, end)| Follower { node_id: id.0, log_end_offset: end.map(|it| it.0) }).collect(),
     }
+}
+
+fn folder(status: FolderStatus) -> report::Folder {
+    report::Folder {
+        path: status.path.display().to_string(),
+        total_bytes: status.total_bytes,
+        free_bytes: status.free_bytes,
+        reserve_bytes: status.reserve_bytes,
+        log_bytes: status.log_bytes,
+        growth_bytes_per_sec: status.growth_bytes_per_sec,
+        replicas: status.replicas,
+        full: status.is_full,
+        failure: status.failure,
+    }
+}
+
+fn damage(DamageStatus { topic, index, from, until, is_lost, detail }: DamageStatus) -> report::Damage {
+    let (topic, from_offset, until_offset) = (topic.to_string(), from.0, until.0);
+    report::Damage { topic, partition: index, from_offset, until_offset, lost: is_lost, detail }
 }
 
 impl Inspect for View {
@@ -178,6 +200,26 @@ impl Inspect for View {
         Ok(self.broker.get().ok_or(NO_BROKER)?.set_aside(topic)?.iter().map(|it| it.display().to_string()).collect())
     }
 
+    fn condition(&self) -> report::Condition {
+        let bare = report::Condition { node: self.node(), ..report::Condition::default() };
+        let Some(broker) = self.broker.get() else { return bare };
+        let failed = |(topic, partition, error): (Arc<str>, _, _)| report::CompactionFailure {
+            topic: topic.to_string(),
+            partition,
+            error,
+        };
+        report::Condition {
+            folders: broker.folders().into_iter().map(folder).collect(),
+            damage: broker.damage().into_iter().take(MAX_LISTED).map(damage).collect(),
+            compaction_failures: broker.compaction_failures().into_iter().take(MAX_LISTED).map(failed).collect(),
+            ..bare.with_load(&broker.load())
+        }
+    }
+
+    fn load(&self) -> Result<Arc<BrokerLoad>, String> {
+        Ok(self.broker.get().ok_or(NO_BROKER)?.load())
+    }
+
     fn readers(&self, partition: PartitionId) -> Vec<(String, IpAddr, Timestamp)> {
         let readers = self.broker.get().into_iter().flat_map(|broker| broker.readers(partition));
         readers.map(|reader| (reader.client_id, reader.host, reader.last_fetch)).collect()
@@ -201,7 +243,7 @@ impl Inspect for View {
         let advertised = self.config.broker.iter().flat_map(|it| &it.advertised).map(|it| &it.address);
         let as_voter = self.config.voters.iter().filter(|it| it.id == self.config.id).map(|it| &it.address);
         let own = self.admin.iter().chain([&self.config.admin.listener]).chain(advertised).chain(as_voter);
-        own.map(|address| address.host.clone()).collect()
+        own.map(|address| &address.host).chain(&self.config.admin.allowed_hosts).cloned().collect()
     }
 
     fn memory(&self) -> &Memory {

@@ -1,13 +1,11 @@
 //! `quorum add` and `quorum remove`.
 
-use std::time::Instant;
-
-use anyhow::{Result, anyhow, bail};
+use anyhow::Result;
 use clap::Args;
+use highwater_admin::operate::voters;
+use highwater_admin::report::VotersChanged;
 use highwater_common::NodeId;
-use highwater_common::control::{AddVoter, DescribeQuorum, RemoveVoter, VoterChange};
-use highwater_net::{CallError, ControllerClient};
-use serde_json::json;
+use highwater_common::control::{AddVoter, DescribeQuorum};
 
 use super::connect;
 use crate::output::{self, Output, or_dash};
@@ -44,17 +42,9 @@ impl Add {
         let (client, _) = connect(&self.target, deadline).await?;
         let before = client.call(&DescribeQuorum, deadline).await?;
         output::say(format!("Adding controller {node}. It votes once it has caught up."));
-        let change = loop {
-            match client.call(&self.controller, deadline).await.map_err(|error| failure(node, "added", error))? {
-                VoterChange::CatchingUp { holds, needs } => {
-                    output::say(format!("It is at offset {} of {needs}.", or_dash(holds)));
-                }
-                change => break change,
-            }
-        };
-        // A request that is repeated after its first attempt committed finds nothing to do.
-        let is_new = change == VoterChange::Committed || before.voters.iter().all(|voter| voter.member.id != node);
-        show(out, &client, node, is_new, if is_new { "is now a voter" } else { "is a voter already" }, deadline).await
+        let progress = |holds, needs| output::say(format!("It is at offset {} of {needs}.", or_dash(holds)));
+        let done = voters::add(&client, &before, &self.controller, progress, deadline).await?;
+        show(out, &done, if done.changed { "is now a voter" } else { "is a voter already" })
     }
 }
 
@@ -66,40 +56,14 @@ impl Remove {
         if before.leader == node && before.voters.len() > 1 {
             output::say(format!("Controller {node} is the active one, so it has to hand over first."));
         }
-        let change = client.call(&RemoveVoter { node }, deadline).await;
-        let change = change.map_err(|error| failure(node, "removed", error))?;
-        // The answer is also that to a repeated request whose first attempt committed.
-        let voters = || before.voters.iter().map(|voter| voter.member.id);
-        if change == VoterChange::Needless && voters().all(|voter| voter != node) {
-            bail!("controller {node} is not a voter; the voters are {}", output::list(voters()));
-        }
-        show(out, &client, node, true, "is removed, and can be stopped", deadline).await
+        show(out, &voters::remove(&client, &before, node, deadline).await?, "is removed, and can be stopped")
     }
 }
 
-fn failure(node: NodeId, done: &str, error: CallError) -> anyhow::Error {
-    match error {
-        CallError::Unavailable(why) => {
-            anyhow!("controller {node} may or may not be {done}, and the command is safe to repeat: {why}")
-        }
-        refused => anyhow!("controller {node} was not {done}: {refused}"),
-    }
-}
-
-async fn show(
-    out: Output,
-    client: &ControllerClient,
-    node: NodeId,
-    changed: bool,
-    outcome: &str,
-    deadline: Instant,
-) -> Result<()> {
-    let status = client.call(&DescribeQuorum, deadline).await;
-    let status = status.map_err(|error| anyhow!("controller {node} {outcome}, but then {error}"))?;
-    let voters = Vec::from_iter(status.voters.iter().map(|voter| voter.member.id));
-    out.show(&json!({ "node_id": node, "changed": changed, "leader_id": status.leader, "voters": voters }), |_| {
+fn show(out: Output, done: &VotersChanged, outcome: &str) -> Result<()> {
+    out.show(done, |VotersChanged { node_id, leader_id, voters, .. }| {
         let spare = output::count((voters.len().saturating_sub(1) / 2) as i64, "failure");
-        let voters = output::list(&voters);
-        format!("Controller {node} {outcome}. The voters are {voters}, led by {}, and survive {spare}.", status.leader)
+        let voters = output::list(voters);
+        format!("Controller {node_id} {outcome}. The voters are {voters}, led by {leader_id}, and survive {spare}.")
     })
 }

@@ -48,7 +48,7 @@ impl List {
             let [total, replicas, offline, under] = numbers.map(|number| number.to_string());
             [name.clone(), total, replicas, offline, under]
         };
-        out.show(&topics, |Topics { topics }| {
+        out.show(&topics, |Topics { topics, .. }| {
             output::table(["TOPIC", "PARTITIONS", "REPLICAS", "OFFLINE", "UNDER-REPLICATED"], topics.iter().map(row))
         })
     }
