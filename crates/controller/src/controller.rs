@@ -56,7 +56,8 @@ impl Controller {
         Self::start_on(Arc::new(OsDisk), &node, cluster, directory, admin, timeline).await
     }
 
-    pub(crate) async fn start_on(
+    /// As [`Controller::start`], with `disk` for its snapshots and the syncs of its log.
+    pub async fn start_on(
         disk: Arc<dyn Disk>,
         node: &NodeConfig,
         cluster: ClusterId,

@@ -9,6 +9,7 @@ mod plan;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::fs::{self, File};
+use std::path::Path;
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
@@ -21,6 +22,7 @@ use parking_lot::Mutex;
 pub use plan::{Node, OWN_KEYS, Plan, Shape};
 pub use rustix::process::Signal;
 
+use crate::disk::DiskFaults;
 use crate::links::Links;
 
 /// The longest that a node may take to become ready, to catch up or to stop.
@@ -184,6 +186,24 @@ impl LocalCluster {
     /// SIGCONT.
     pub fn resume(&self, id: NodeId) {
         self.signal(id, Signal::CONT);
+    }
+
+    /// Changes the faults of one of a node's `data_dirs`, at once. They outlast a restart. The plan must be
+    /// [with disk faults](Plan::with_disk_faults).
+    pub fn set_disk_faults(&self, folder: &Path, change: impl FnOnce(&mut DiskFaults)) -> Result<(), LaunchError> {
+        let is_obeyed = self.plan.settings.iter().any(|(key, value)| key == "drill.disk.faults" && value == "true");
+        assert!(is_obeyed, "only a cluster with disk faults has disks to break");
+        let changed = DiskFaults::read(folder).and_then(|mut faults| {
+            change(&mut faults);
+            faults.write(folder)
+        });
+        changed.map_err(failed_to(format!("change the faults of {}", folder.display())))
+    }
+
+    /// Makes every folder of the node sound again.
+    pub fn clear_disk_faults(&self, id: NodeId) -> Result<(), LaunchError> {
+        let clear = |faults: &mut DiskFaults| *faults = DiskFaults::default();
+        self.node(id).data_dirs.iter().try_for_each(|folder| self.set_disk_faults(folder, clear))
     }
 
     /// SIGTERM, then waits for the process to end. Anything but a clean stop is an error.

@@ -33,6 +33,8 @@ pub struct Plan {
     pub shape: Shape,
     /// Further brokers, after the nodes of the shape.
     pub spare_brokers: u16,
+    /// How many `log.dirs` each broker has.
+    pub data_folders: u16,
     /// For every node.
     pub settings: Vec<(String, String)>,
     /// Where the brokers take clients. The other listeners are on loopback.
@@ -54,7 +56,10 @@ pub struct Node {
     /// Its controller listener, if it is a controller.
     pub controller: Option<Address>,
     pub admin: Address,
+    /// The first of `data_dirs`. A controller keeps its log there.
     pub data_dir: PathBuf,
+    /// Its `log.dirs`.
+    pub data_dirs: Vec<PathBuf>,
     pub config_file: PathBuf,
     /// What all its runs have printed.
     pub log_file: PathBuf,
@@ -89,6 +94,7 @@ impl Plan {
             folder: folder.into(),
             shape,
             spare_brokers: 0,
+            data_folders: 1,
             settings: Vec::new(),
             listen: LOOPBACK.into(),
             advertise: LOOPBACK.into(),
@@ -101,6 +107,11 @@ impl Plan {
     pub fn with(mut self, key: &str, value: impl ToString) -> Self {
         self.settings.push((key.into(), value.to_string()));
         self
+    }
+
+    /// Has the nodes obey [`LocalCluster::set_disk_faults`](super::LocalCluster::set_disk_faults).
+    pub fn with_disk_faults(self) -> Self {
+        self.with("drill.disk.faults", true)
     }
 
     /// Each node's id, its kind, and the name of its files.
@@ -119,12 +130,14 @@ impl Plan {
     pub(super) fn lay_out(&self) -> Result<(Vec<Node>, Vec<Route>, Reservations), LaunchError> {
         let (mut nodes, mut ports, mut brokers) = (Vec::new(), Reservations::default(), 0);
         for (id, kind, name) in self.members() {
+            let further = (2..=self.data_folders).filter(|_| kind != "controller").map(|nth| format!("{name}.{nth}"));
             let mut node = Node {
                 id: NodeId(id),
                 broker: None,
                 controller: (kind != "broker").then(|| ports.on_loopback()).transpose()?,
                 admin: ports.on_loopback()?,
                 data_dir: self.folder.join(&name),
+                data_dirs: [name.clone()].into_iter().chain(further).map(|name| self.folder.join(name)).collect(),
                 config_file: self.folder.join(format!("{name}.properties")),
                 log_file: self.folder.join(format!("{name}.log")),
             };
@@ -194,7 +207,7 @@ impl Plan {
             ("controller.quorum.voters", nodes.iter().filter_map(voter).collect::<Vec<_>>().join(",")),
             ("controller.listener.names", "CONTROLLER".into()),
             ("listeners", listeners.join(",")),
-            ("log.dirs", node.data_dir.display().to_string()),
+            ("log.dirs", Vec::from_iter(node.data_dirs.iter().map(|it| it.to_string_lossy())).join(",")),
             ("admin.listener", node.admin.to_string()),
         ];
         let advertised = node.broker.iter().map(|address| ("advertised.listeners", format!("PLAINTEXT://{address}")));

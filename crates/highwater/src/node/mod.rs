@@ -16,9 +16,10 @@ use highwater_admin::events::Events;
 use highwater_broker::{Broker, Start};
 use highwater_common::Address;
 use highwater_common::config::{AdminConfig, NodeConfig};
-use highwater_common::disk::OsDisk;
+use highwater_common::disk::{Disk, OsDisk};
 use highwater_common::identity::Storage;
 use highwater_controller::Controller;
+use highwater_drill::disk::{FaultyDisk, Plane};
 use highwater_net::Bound;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::{Builder, Handle};
@@ -45,7 +46,8 @@ impl Node {
         let bound = bind_admin(&config.admin)?;
         let admin = bound.as_ref().map(|bound| config.advertised_admin(bound.port()));
         let folder = storage.folders().iter().find(|it| it.identity == storage.metadata()).expect("it is one of them");
-        let events = Arc::new(Events::open(Arc::new(OsDisk), &folder.path, config.id)?);
+        let events_disk = disk(&config, if config.controller.is_some() { Plane::Metadata } else { Plane::Data });
+        let events = Arc::new(Events::open(events_disk, &folder.path, config.id)?);
         let view = Arc::new(View::new(config.clone(), cluster, admin.clone(), events.clone()));
         if let Some(bound) = bound {
             tokio::spawn(highwater_admin::serve(bound.listen().context("cannot listen for HTTP")?, view.clone()));
@@ -53,13 +55,9 @@ impl Node {
 
         let control = control_runtime()?;
         if config.controller.is_some() {
-            let start = Controller::start(
-                Arc::new(config.clone()),
-                cluster,
-                storage.metadata().directory,
-                admin.clone(),
-                events.clone(),
-            );
+            let (disk, directory) = (disk(&config, Plane::Metadata), storage.metadata().directory);
+            let (node, admin, events) = (config.clone(), admin.clone(), events.clone());
+            let start = async move { Controller::start_on(disk, &node, cluster, directory, admin, events).await };
             let controller = control.spawn(start).await??;
             for own in config.voters.iter_mut().filter(|voter| voter.address.port == 0) {
                 own.address.port = controller.address().port;
@@ -71,10 +69,10 @@ impl Node {
         let data = config.broker.is_some().then(data_runtime).transpose()?;
         if let Some(data) = &data {
             let start = Start {
+                disk: disk(&config, Plane::Data),
                 node: Arc::new(config),
                 cluster,
                 directories: storage.data_directories(),
-                disk: Arc::new(OsDisk),
                 timeline: events,
                 admin,
                 control,
@@ -134,6 +132,16 @@ impl Node {
         }
         outcome.map_err(|why| anyhow!("the broker did not stop cleanly: {why}"))
     }
+}
+
+/// The real disk, unless a drill is to put faults on it.
+fn disk(config: &NodeConfig, plane: Plane) -> Arc<dyn Disk> {
+    if !config.disk_faults {
+        return Arc::new(OsDisk);
+    }
+    let data = config.broker.iter().flat_map(|broker| &broker.log_dirs);
+    let folders = data.chain(config.controller.as_ref().map(|controller| &controller.metadata_dir));
+    Arc::new(FaultyDisk::new(plane, folders.cloned()))
 }
 
 fn bind_admin(AdminConfig { listener, required, .. }: &AdminConfig) -> Result<Option<Bound>> {
