@@ -3,21 +3,24 @@
 //! The model keeps what the quorum promises: entries commit in order and for good, an answer waits for its entry, and
 //! a failover keeps any prefix of what was in flight. It leaves Raft itself to the controller's own tests.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::LazyLock;
 use std::time::Duration;
 
 use highwater_common::config::{ControllerConfig, NodeConfig};
-use highwater_common::control::{CreateTopics, ElectLeaders, Election, Layout, NewTopic};
-use highwater_common::metadata::{Commit, Record};
-use highwater_common::{MetadataOffset, NodeId};
+use highwater_common::control::{
+    AlterIsr, CreateTopics, DeleteTopics, ElectLeaders, Election, Layout, NewTopic, Reassign, TopicRef,
+};
+use highwater_common::metadata::{Cause, Commit, Record};
+use highwater_common::{MetadataOffset, NodeId, PartitionId, TopicId};
 use highwater_controller::decide::{Decider, Settings};
 use rand::Rng;
+use uuid::Uuid;
 
 use crate::env::{Env, Event, ms};
 use crate::message::{Actor, Call, Message};
-use crate::plan::{Plan, TOPIC, TOPIC_NAME};
+use crate::plan::{Bug, Plan, TOPIC_NAME};
 use crate::reached::Path;
 use crate::story::tell;
 
@@ -93,7 +96,7 @@ impl Controller {
             }
             self.act(env, |decider, env| {
                 decider.tick(env.instant());
-                create_topic(decider, &env.plan);
+                create_topic(decider, env);
             });
         }
         while let Some(spell) = self.active.as_mut().filter(|_| env.now >= self.stalled_until)
@@ -111,7 +114,10 @@ impl Controller {
             Message::Register(request) => Message::Registered(decider.register(now, &request)),
             Message::Heartbeat(request) => Message::Heard(decider.heartbeat(now, &request)),
             Message::AlterIsr(request) => {
-                Message::IsrAltered { accepted: decider.alter_isr(&request).is_ok_and(|answers| answers[0].is_ok()) }
+                let accepted = decider.alter_isr(&request).is_ok_and(|answers| answers[0].is_ok());
+                let AlterIsr { proposals, .. } = *request;
+                proposals.iter().filter(|_| accepted).for_each(|proposal| env.checker.moves.proposed(proposal));
+                Message::IsrAltered { accepted }
             }
             Message::NotListening(broker, epoch) => {
                 return self.act(env, |decider, _| decider.connection_refused(broker, epoch));
@@ -126,7 +132,7 @@ impl Controller {
     }
 
     /// Lets the active controller, if there is one, decide something that nobody waits for.
-    fn act(&mut self, env: &mut Env, act: impl FnOnce(&mut Decider, &Env)) {
+    fn act(&mut self, env: &mut Env, act: impl FnOnce(&mut Decider, &mut Env)) {
         let Some(spell) = &mut self.active else { return };
         act(&mut spell.decider, env);
         let records = spell.decider.take_records();
@@ -166,6 +172,8 @@ impl Controller {
     pub fn fail_over(&mut self, env: &mut Env, next_at: Duration) {
         self.down_until = next_at;
         let Some(spell) = self.active.take() else { return };
+        let is_moving = env.image().reassigning().next().is_some();
+        env.checker.reached.note_if(is_moving, Path::FailoverInMove);
         let kept = env.rng.random_range(0..=spell.in_flight.len());
         for (nth, Entry { records, .. }) in spell.in_flight.into_iter().enumerate() {
             if nth < kept {
@@ -189,6 +197,49 @@ impl Controller {
         let request = ElectLeaders { election: Election::Preferred, partitions: None };
         self.act(env, |decider, env| drop(decider.elect_leaders(env.instant(), &request)));
     }
+
+    /// Asks for a move as a Kafka client does, or else as a plan does. `None` cancels.
+    pub fn reassign(&mut self, env: &mut Env, id: PartitionId, to: Option<Vec<NodeId>>) {
+        if let Some(to) = to.as_ref().filter(|_| env.bug == Some(Bug::RemoveBeforeAdding)) {
+            return self.replace_replicas(env, id, to);
+        }
+        self.act(env, |decider, env| {
+            let Some(topic) = decider.image().topic(id.topic).map(|topic| topic.name.to_string()) else { return };
+            match (env.one_in(2), to) {
+                (true, to) => {
+                    let (request, moves) = (Uuid::from_u128(env.mint().into()), vec![(topic, id.index, to)]);
+                    decider.reassign(&Reassign { request, moves, may_change_replication_factor: true });
+                }
+                (false, Some(to)) => drop(decider.start_move(id, &to, None)),
+                (false, None) => decider.cancel_move(id),
+            }
+        });
+    }
+
+    /// [`Bug::RemoveBeforeAdding`]: a record that the decider would never write, put in between two spells.
+    fn replace_replicas(&mut self, env: &mut Env, id: PartitionId, to: &[NodeId]) {
+        self.fail_over(env, env.now);
+        let Some(mut state) = env.image().partition(id).cloned() else { return };
+        if state.leader.is_some_and(|leader| to.contains(&leader)) && state.reassignment.is_none() {
+            state.isr.retain(|member| to.contains(member));
+            (state.replicas, state.elr, state.last_known, state.offline) =
+                (to.into(), Default::default(), Default::default(), Default::default());
+            state.leader_epoch.0 += 1;
+            state.partition_epoch.0 += 1;
+            self.commit(env, vec![Record::ChangePartition { id, state, cause: Cause::Reassignment }]);
+        }
+    }
+
+    /// It is made again in the same entry, or at the next tick.
+    pub fn delete_topic(&mut self, env: &mut Env) {
+        self.act(env, |decider, env| {
+            let request = Uuid::from_u128(env.mint().into());
+            decider.delete_topics(&DeleteTopics { request, topics: vec![TopicRef::Name(TOPIC_NAME.into())] });
+            if env.one_in(2) {
+                create_topic(decider, env);
+            }
+        });
+    }
 }
 
 impl Spell {
@@ -200,11 +251,14 @@ impl Spell {
 }
 
 /// It is refused until enough brokers have come, and asked for again at the next tick.
-fn create_topic(decider: &mut Decider, plan: &Plan) {
-    if decider.image().topic(TOPIC).is_none() {
+///
+/// Its id is minted as the producers' values are, so any value that is lower was written to an earlier topic.
+fn create_topic(decider: &mut Decider, env: &mut Env) {
+    if decider.image().topic_named(TOPIC_NAME).is_none() {
+        let (id, plan) = (TopicId(Uuid::from_u128(env.mint().into())), &env.plan);
         let (partitions, replication_factor) = (Some(plan.partitions), Some(plan.replication_factor));
         let layout = Layout::Placed { partitions, replication_factor };
-        let topic = NewTopic { id: TOPIC, name: TOPIC_NAME.into(), layout, settings: BTreeMap::new() };
+        let topic = NewTopic { id, name: TOPIC_NAME.into(), layout, settings: plan.topic_settings() };
         decider.create_topics(&CreateTopics { topics: vec![topic], validate_only: false });
     }
 }

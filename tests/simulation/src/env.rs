@@ -9,9 +9,9 @@ use highwater_common::{PartitionId, Timestamp};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use crate::check::Checker;
+use crate::check::{Checker, Rule};
 use crate::message::{Actor, Call, Message};
-use crate::plan::{Bug, Plan};
+use crate::plan::{Bug, Plan, TOPIC_NAME};
 
 /// How long a leader holds a fetch for which it has nothing.
 pub const LONG_POLL: Duration = ms(150);
@@ -23,6 +23,10 @@ const CALM_LATENCY: Duration = ms(5);
 
 pub const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
+}
+
+pub fn wall_at(now: Duration) -> Timestamp {
+    Timestamp(1_700_000_000_000 + now.as_millis() as i64)
 }
 
 #[derive(Debug)]
@@ -61,9 +65,10 @@ pub struct Env {
 }
 
 impl Env {
-    pub fn new(seed: u64, bug: Option<Bug>, checker: Checker) -> Self {
+    pub fn new(seed: u64, bug: Option<Bug>, waived: Option<Rule>) -> Self {
         let mut rng = ChaCha8Rng::seed_from_u64(seed);
         let plan = Plan::draw(&mut rng);
+        let checker = Checker::new(plan, waived);
         let (breaks, queue) = Default::default();
         Self { now: Duration::ZERO, rng, plan, bug, checker, breaks, origin: Instant::now(), queue, minted: 0 }
     }
@@ -73,7 +78,7 @@ impl Env {
     }
 
     pub fn wall(&self) -> Timestamp {
-        Timestamp(1_700_000_000_000 + self.now.as_millis() as i64)
+        wall_at(self.now)
     }
 
     pub fn is_calm(&self) -> bool {
@@ -83,6 +88,11 @@ impl Env {
     /// The metadata that has committed.
     pub fn image(&self) -> &Image {
         self.checker.image()
+    }
+
+    /// A partition of the topic that has the clients' name now.
+    pub fn partition_id(&self, index: i32) -> Option<PartitionId> {
+        self.image().topic_named(TOPIC_NAME).map(|topic| PartitionId { topic: topic.id, index })
     }
 
     /// A number that is greater than any before it.

@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use highwater_common::NodeId;
 use rand::Rng;
-use rand::seq::IteratorRandom;
+use rand::seq::{IteratorRandom, SliceRandom};
 
 use crate::controller::Controller;
 use crate::env::{Break, Env, ms};
 use crate::machine::{Death, Machine};
 use crate::message::Actor;
 use crate::plan::pick;
+use crate::reached::Path;
 use crate::story::tell;
 
 #[derive(Clone, Copy, Debug)]
@@ -18,6 +19,8 @@ enum Fault {
     Die(Death),
     /// Several brokers die within moments, as in a rack that loses power.
     DieTogether,
+    /// Every broker loses power, which only `flush.messages=1` is promised to survive.
+    Blackout,
     Pause,
     /// One direction of one link.
     BreakLink,
@@ -28,9 +31,13 @@ enum Fault {
     ControllerFailover,
     QuorumOutage,
     StallCommits,
+    /// Starts a move of any partition, or overrides or cancels one.
+    Reassign,
+    /// Deletes the topic, often while a broker is away. It is then made again under its name.
+    RecreateTopic,
 }
 
-const ALL: [Fault; 18] = [
+const ALL: [Fault; 24] = [
     Fault::Die(Death::CleanStop),
     Fault::Die(Death::Kill),
     Fault::Die(Death::DiskFull),
@@ -49,6 +56,12 @@ const ALL: [Fault; 18] = [
     Fault::ControllerFailover,
     Fault::QuorumOutage,
     Fault::StallCommits,
+    Fault::Die(Death::DeadDisk),
+    Fault::Die(Death::FailedSync),
+    Fault::Reassign,
+    Fault::Reassign,
+    Fault::Reassign,
+    Fault::RecreateTopic,
 ];
 
 pub struct Faults {
@@ -60,7 +73,8 @@ pub struct Faults {
 
 /// Often a leader, since that is where faults matter most.
 fn victim(env: &mut Env) -> NodeId {
-    let led = env.plan.partition_ids().choose(&mut env.rng).and_then(|id| env.image().partition(id)?.leader);
+    let index = env.rng.random_range(0..env.plan.partitions);
+    let led = env.partition_id(index).and_then(|id| env.image().partition(id)?.leader);
     led.filter(|_| env.one_in(3)).unwrap_or_else(|| NodeId(env.rng.random_range(0..env.plan.brokers)))
 }
 
@@ -74,6 +88,7 @@ impl Faults {
     pub fn draw(env: &mut Env) -> Self {
         let mut kinds: Vec<_> = ALL.into_iter().filter(|_| env.one_in(2)).collect();
         kinds.push(pick(&mut env.rng, &ALL));
+        kinds.extend(env.plan.syncs.then_some(Fault::Blackout));
         Self { kinds, is_reckless: env.one_in(8), next_at: env.later(ms(0)..ms(1_000)) }
     }
 
@@ -93,6 +108,11 @@ impl Faults {
                         self.doom(env, machines, broker, death, until);
                     }
                 }
+            }
+            Fault::Blackout => {
+                let is_everyone = !machines.iter().any(Machine::is_doomed);
+                env.checker.reached.note_if(is_everyone, Path::Blackout);
+                machines.iter_mut().for_each(|machine| machine.doom(env, Death::PowerCut, until));
             }
             Fault::Pause => {
                 tell!(env, "broker {broker} is paused until {until:?}");
@@ -130,16 +150,41 @@ impl Faults {
                 tell!(env, "no metadata commits until {until:?}");
                 controller.stalled_until = until;
             }
+            Fault::Reassign => {
+                reassign(env, controller);
+                // A move takes moments, and the next fault should land in it.
+                self.next_at = self.next_at.min(env.later(ms(0)..ms(300)));
+            }
+            // Seldom, so that most topics live long enough to meet the other faults.
+            Fault::RecreateTopic if env.one_in(3) => {
+                if env.one_in(2) {
+                    self.doom(env, machines, broker, Death::Kill, until);
+                }
+                controller.delete_topic(env);
+            }
+            Fault::RecreateTopic => {}
         }
     }
 
     /// A death that might take a partition beyond the promise becomes a kill, so that most runs stay fully judged.
     fn doom(&self, env: &mut Env, machines: &mut [Machine], broker: NodeId, death: Death, restart_at: Duration) {
-        let is_loser = |it: &&Machine| it.id == broker || it.is_at_risk() || env.checker.has_losses(it.id);
+        let is_loser = |it: &&Machine| it.id == broker || it.is_at_risk(&env.plan) || env.checker.has_losses(it.id);
         let is_affordable = self.is_reckless || machines.iter().filter(is_loser).count() < env.plan.min_isr.into();
-        let death = if is_affordable || !death.may_lose_records() { death } else { Death::Kill };
+        let death = if is_affordable || !death.may_lose_committed(&env.plan) { death } else { Death::Kill };
         machines[broker.0 as usize].doom(env, death, restart_at);
     }
+}
+
+fn reassign(env: &mut Env, controller: &mut Controller) {
+    let image = env.checker.image();
+    let running = image.reassigning().choose(&mut env.rng).filter(|_| env.rng.random());
+    let any = image.topics().flat_map(|topic| topic.indexed_partitions()).map(|(id, _)| id).choose(&mut env.rng);
+    let Some(id) = running.or(any) else { return };
+    let mut to = Vec::from_iter(env.plan.broker_ids());
+    to.shuffle(&mut env.rng);
+    to.truncate((env.plan.replication_factor + pick(&mut env.rng, &[-1, 0, 0, 0, 1])).max(1) as usize);
+    let cancels = running.is_some() && !env.one_in(3);
+    controller.reassign(env, id, (!cancels).then_some(to));
 }
 
 fn break_link(env: &mut Env, link: Break) {

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use bytes::Bytes;
+use highwater_broker::core::Holding;
 use highwater_broker::partition::Cursor;
 use highwater_common::control::{AlterIsr, Heartbeat, Refusal, Register};
 use highwater_common::metadata::{Commit, Image};
@@ -56,8 +57,20 @@ pub enum Message {
     Records {
         batches: Bytes,
         high_watermark: Offset,
+        log_start: Offset,
+        removable_below: Option<Offset>,
     },
     Diverging(EpochEnd),
+    /// The reader stands before the log's start. With the epoch of the record before that.
+    Outrun {
+        log_start: Offset,
+        epoch: Option<LeaderEpoch>,
+    },
+    DeleteRecords {
+        partition: PartitionId,
+        below: Offset,
+    },
+    RecordsDeleted,
     CommitOffset(i64),
     OffsetCommitted(Turn),
     FetchOffset,
@@ -69,6 +82,6 @@ pub enum Message {
 pub struct Fetch {
     pub partition: PartitionId,
     pub cursor: Cursor,
-    /// A follower's broker epoch, if it states its position. As in a fetch session, it does so once for each position.
-    pub stated_under: Option<BrokerEpoch>,
+    /// A follower's broker epoch, and how far it has let go of records, if it states its position. As in a fetch session, it does so once for each position.
+    pub stated: Option<(BrokerEpoch, Holding)>,
 }

@@ -35,12 +35,41 @@ paths! {
     RegisteredAgain: "live brokers that had to register again",
     Snapshot: "metadata snapshots loaded",
     DecisionLost: "decisions lost in a controller failover",
+    MoveEnded: "moves that removed a replica",
+    LeaderMovedAway: "moves that removed the leader",
+    MoveOverridden: "moves overridden",
+    MoveCancelled: "moves cancelled",
+    CancelWaited: "cancels that had to keep an added replica",
+    FailoverInMove: "controller failovers during a move",
+    FencedInMove: "brokers fenced during a move of theirs",
+    ReplicaDeleted: "replicas deleted after a move",
+    TopicDeleted: "topics deleted",
+    StrayFound: "logs of deleted topics found at a start",
+    FullSurvived: "writes that found a disk full, after which the broker went on",
+    FolderFailed: "folders that failed while their broker went on",
+    OfflineLeaderReplaced: "leaders replaced for a failed folder",
+    Expired: "log starts moved by retention",
+    RecordsDeleted: "log starts moved by DeleteRecords",
+    FollowerRestarted: "followers that started over at their leader's start",
+    ConsumerOvertaken: "consumers that fell behind the start",
+    Compacted: "swaps of compacted segments",
+    TombstoneRemoved: "checks of a log whose tombstone had gone",
+    GapCopied: "gaps of compaction that a follower copied",
+    OutdatedLogDropped: "compacted logs that a move copied afresh",
+    Flushed: "flushes for flush.messages=1",
+    Blackout: "power cuts of every broker with flush.messages=1",
     Partition: "partitions",
     BeyondThePromise: "partitions that lost more replicas than the promise allows",
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Reached([u64; TEXTS.len()]);
+
+impl Default for Reached {
+    fn default() -> Self {
+        Self([0; TEXTS.len()])
+    }
+}
 
 impl Reached {
     pub(crate) fn note(&mut self, path: Path) {

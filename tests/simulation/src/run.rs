@@ -33,12 +33,13 @@ impl fmt::Display for Failure {
     }
 }
 
-/// Runs the seed `HIGHWATER_SEED` and prints its story, with every message if `HIGHWATER_TRACE` is 1. Otherwise runs the
-/// first `HIGHWATER_SEEDS`.
+/// Runs the seed `HIGHWATER_SEED` and prints its story, with every message if `HIGHWATER_TRACE` is 1. Otherwise runs
+/// `HIGHWATER_SEEDS` of them, from `HIGHWATER_FIRST_SEED` on.
 pub fn run_chosen_seeds() -> Result<Reached, Failure> {
     let number = |name| std::env::var(name).ok().map(|text: String| text.parse::<u64>().expect(name));
     let Some(seed) = number("HIGHWATER_SEED") else {
-        return run_seeds(0..number("HIGHWATER_SEEDS").unwrap_or(DEFAULT_SEEDS), Options::default());
+        let first = number("HIGHWATER_FIRST_SEED").unwrap_or(0);
+        return run_seeds(first..first + number("HIGHWATER_SEEDS").unwrap_or(DEFAULT_SEEDS), Options::default());
     };
     let (reached, story) =
         run_seed(seed, Options { traces: number("HIGHWATER_TRACE") == Some(1), ..Options::default() })?;
@@ -48,8 +49,7 @@ pub fn run_chosen_seeds() -> Result<Reached, Failure> {
 
 pub fn run_seed(seed: u64, options: Options) -> Result<(Reached, String), Failure> {
     story::begin(seed);
-    let Checker { objection, reached, .. } =
-        World::new(seed, options.bug, Checker::waiving(options.waived)).run(options.traces);
+    let Checker { objection, reached, .. } = World::new(seed, options.bug, options.waived).run(options.traces);
     match objection {
         None => Ok((reached, story::end())),
         Some(objection) => Err(Failure { seed, objection, story: story::end() }),

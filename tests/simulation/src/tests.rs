@@ -34,17 +34,17 @@ fn a_seed_replays_message_for_message() {
 /// The bug must break the invariant that safety rests on, and with that check waived, go on to do real harm.
 fn assert_caught(bug: Bug) {
     use Rule::*;
-    let harm = [AcknowledgedIsKept, ReadableIsKept, CommitIsKept, ReplicasAgree];
-    for (waived, rules) in [(None, &[ElectableIsComplete][..]), (Some(ElectableIsComplete), &harm)] {
-        let options = Options { bug: Some(bug), waived, traces: false };
-        let Err(failure) = run_seeds(0..SEEDS_TO_CATCH_A_BUG, options) else {
-            panic!("{bug:?} breaks none of {rules:?}")
-        };
-        println!("{bug:?} is caught by seed {}: {:?}", failure.seed, failure.objection);
-        assert!(rules.contains(&failure.objection.rule), "{failure}");
-        let replayed = run_seed(failure.seed, options).expect_err("a failure replays");
-        assert_eq!(replayed.to_string(), failure.to_string());
-    }
+    assert_breaks(bug, None, &[ElectableIsComplete]);
+    assert_breaks(bug, Some(ElectableIsComplete), &[AcknowledgedIsKept, ReadableIsKept, CommitIsKept, ReplicasAgree]);
+}
+
+fn assert_breaks(bug: Bug, waived: Option<Rule>, rules: &[Rule]) {
+    let options = Options { bug: Some(bug), waived, traces: false };
+    let Err(failure) = run_seeds(0..SEEDS_TO_CATCH_A_BUG, options) else { panic!("{bug:?} breaks none of {rules:?}") };
+    println!("{bug:?} is caught by seed {}: {:?}", failure.seed, failure.objection);
+    assert!(rules.contains(&failure.objection.rule), "{failure}");
+    let replayed = run_seed(failure.seed, options).expect_err("a failure replays");
+    assert_eq!(replayed.to_string(), failure.to_string());
 }
 
 #[test]
@@ -65,4 +65,44 @@ fn electing_a_replica_after_its_unclean_restart_is_caught() {
 #[test]
 fn moving_the_high_watermark_below_the_minimum_isr_is_caught() {
     assert_caught(Bug::MoveHighWatermarkBelowMinIsr);
+}
+
+#[test]
+fn removing_replicas_before_the_new_ones_have_caught_up_is_caught() {
+    assert_breaks(Bug::RemoveBeforeAdding, None, &[Rule::MoveKeepsTheIsr]);
+}
+
+#[test]
+fn giving_a_new_topic_the_folder_of_its_deleted_namesake_is_caught() {
+    assert_breaks(Bug::ReuseFolderByName, None, &[Rule::DeletedTopicStaysGone]);
+}
+
+#[test]
+fn hiding_a_failed_folder_from_the_controller_is_caught() {
+    assert_breaks(Bug::HideFailedFolder, None, &[Rule::ElectableIsComplete]);
+}
+
+#[test]
+fn expiring_records_early_is_caught() {
+    assert_breaks(Bug::ExpireEarly, None, &[Rule::OnlyObsoleteIsRemoved]);
+}
+
+#[test]
+fn compacting_by_records_that_are_not_committed_is_caught() {
+    assert_breaks(Bug::CompactAboveHighWatermark, None, &[Rule::OnlyObsoleteIsRemoved]);
+}
+
+#[test]
+fn removing_a_tombstone_that_a_replica_has_not_seen_is_caught() {
+    assert_breaks(Bug::RemoveTombstonesAlone, None, &[Rule::DeletedKeyStaysGone]);
+}
+
+#[test]
+fn keeping_a_compacted_log_from_before_a_move_is_caught() {
+    assert_breaks(Bug::KeepOutdatedLog, None, &[Rule::DeletedKeyStaysGone]);
+}
+
+#[test]
+fn committing_what_is_not_synced_under_flush_messages_is_caught() {
+    assert_caught(Bug::CommitBeforeSync);
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use highwater_common::PartitionId;
+use highwater_common::metadata::Partition;
 use highwater_log::Log;
 
 use crate::check::{Checker, Rule};
@@ -12,7 +13,7 @@ use crate::env::{Env, Event, ms};
 use crate::faults::Faults;
 use crate::machine::Machine;
 use crate::message::Actor;
-use crate::plan::{Bug, TOPIC};
+use crate::plan::Bug;
 use crate::reached::Path;
 use crate::story::tell;
 
@@ -22,11 +23,11 @@ const PATIENCE: Duration = Duration::from_secs(60);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
     Faults,
-    /// Until every replica is in its ISR.
+    /// Until every move has ended, and every replica is in its ISR.
     Healing,
     /// Until every client has succeeded since the given time.
     Serving(Duration),
-    /// Until all that was written is committed.
+    /// Until all that was written is committed, and all that was deleted is gone.
     Resting,
     Over,
 }
@@ -41,8 +42,8 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(seed: u64, bug: Option<Bug>, checker: Checker) -> Self {
-        let mut env = Env::new(seed, bug, checker);
+    pub fn new(seed: u64, bug: Option<Bug>, waived: Option<Rule>) -> Self {
+        let mut env = Env::new(seed, bug, waived);
         tell!(env, "seed {seed}: {:?}", env.plan);
         let machines: Vec<_> = env.plan.broker_ids().map(|id| Machine::new(&mut env, id)).collect();
         let (clients, faults) = (Client::all(&mut env), Faults::draw(&mut env));
@@ -90,7 +91,9 @@ impl World {
                 let stuck = self.clients.iter().find(|client| client.last_success <= since);
                 (stuck.map(|client| client.name.clone()), Phase::Resting)
             }
-            Phase::Resting | Phase::Over => (self.short_isr().or_else(|| self.audit_if_at_rest()), Phase::Over),
+            Phase::Resting | Phase::Over => {
+                (self.short_isr().or_else(|| self.stray_folder()).or_else(|| self.audit_if_at_rest()), Phase::Over)
+            }
         };
         match obstacle {
             None => {
@@ -105,10 +108,15 @@ impl World {
     }
 
     fn short_isr(&self) -> Option<String> {
-        let (image, wanted) = (self.env.image(), self.env.plan.replication_factor as usize);
-        let short = image.topics().find(|topic| topic.partitions.iter().any(|state| state.isr.len() < wanted));
-        let missing = image.topic(TOPIC).is_none().then(|| "the topic to be created".into());
-        missing.or(short.map(|topic| format!("the ISRs of {}", topic.name)))
+        let is_short = |state: &Partition| state.isr.len() < state.replicas.len() || state.reassignment.is_some();
+        let short = self.env.image().topics().find(|topic| topic.partitions.iter().any(is_short));
+        let missing = self.env.partition_id(0).is_none().then(|| "the topic to be created".into());
+        missing.or(short.map(|topic| format!("the ISRs and moves of {}", topic.name)))
+    }
+
+    fn stray_folder(&self) -> Option<String> {
+        let stray = |it: &Machine| Some(format!("broker {} to delete {}", it.id, it.stray_folder(self.env.image())?));
+        self.machines.iter().find_map(stray)
     }
 
     fn audit_if_at_rest(&mut self) -> Option<String> {
@@ -126,7 +134,7 @@ impl World {
             }
             audits.push((id, logs));
         }
-        audits.into_iter().for_each(|(id, logs)| self.env.checker.audit(id, &logs));
+        audits.into_iter().for_each(|(id, logs)| self.env.checker.audit(self.env.now, id, &logs));
         None
     }
 }

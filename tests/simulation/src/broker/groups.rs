@@ -4,6 +4,7 @@ use std::net::Ipv4Addr;
 
 use highwater_broker::partition::WriteError;
 use highwater_common::config::GroupConfig;
+use highwater_common::metadata::OFFSETS_TOPIC;
 use highwater_common::{LeaderEpoch, Offset};
 use highwater_coordinator::{Caller, Effects, Loader, Now, Request, Response, Shard};
 use highwater_wire::batch::{self, BatchBuilder, Codec, Rules};
@@ -17,7 +18,6 @@ use super::{Hosted, Node, Step};
 use crate::check::{each_record, read_log};
 use crate::env::Env;
 use crate::message::{Call, Message, Turn};
-use crate::plan::TOPIC_NAME;
 use crate::reached::Path;
 
 /// One leader epoch's shard.
@@ -32,9 +32,9 @@ fn now(env: &Env) -> Now {
     Now { instant: env.instant(), wall: env.wall() }
 }
 
-/// A commit of the first partition's offset, or else a fetch of it.
+/// A commit of an offset, or else a fetch of it. It is of the one topic that is never deleted.
 fn request(commit: Option<i64>) -> Request {
-    let (group, name) = (GroupId("billing".into()), TopicName(TOPIC_NAME.into()));
+    let (group, name) = (GroupId("billing".into()), TopicName(OFFSETS_TOPIC.into()));
     let Some(offset) = commit else {
         let topic = OffsetFetchRequestTopics::default().with_name(name).with_partition_indexes(vec![0]);
         let request = OffsetFetchRequestGroup::default().with_group_id(group);
@@ -88,7 +88,11 @@ impl Hosted {
             let batch = batch::validate(builder.finish(), &Rules::UNLIMITED).expect("a shard's batch is valid");
             match self.partition.append(env.instant(), env.wall(), batch, false, None) {
                 Ok(appended) => ends.push(appended.next),
-                Err(WriteError::Fault(fault)) => return Err(fault.into()),
+                Err(WriteError::Fault(fault)) => {
+                    // The shard is ahead of its log.
+                    self.coordinator = None;
+                    return Err(fault.into());
+                }
                 Err(WriteError::Refused(error, _)) => unreachable!("a leader refuses its own shard: {error}"),
             }
         }

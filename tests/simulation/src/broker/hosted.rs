@@ -4,18 +4,21 @@ use bytes::Bytes;
 use highwater_broker::core::Review;
 use highwater_broker::partition::{Partition, WriteError};
 use highwater_common::control::{IsrProposal, LogReport};
+use highwater_common::metadata::OFFSETS_TOPIC;
 use highwater_common::{Offset, PartitionId, metadata};
-use highwater_log::{Log, Upkeep, UpkeepDone};
+use highwater_log::Log;
 use highwater_wire::batch::{self, Rules};
 use kafka_protocol::ResponseError;
 
+use super::chores::Chores;
 use super::groups::Coordinator;
 use super::replication::{Fetching, Parked};
 use super::{Node, Step};
 use crate::env::{Env, Pending};
 use crate::message::{Call, Message};
-use crate::plan::{Bug, TOPIC};
+use crate::plan::Bug;
 use crate::reached::Path;
+use crate::story::tell;
 
 /// An answer that is sent once the high watermark allows.
 pub type Waiter = (Call, Message);
@@ -27,13 +30,7 @@ pub struct Hosted {
     pub(super) parked: Vec<Parked>,
     pub(super) proposal: Option<(Pending, IsrProposal)>,
     pub(super) coordinator: Option<Coordinator>,
-    upkeep: Option<Job>,
-}
-
-/// Each stage takes a tick, so that anything may come between two.
-enum Job {
-    Planned(Box<Upkeep>),
-    Done(UpkeepDone),
+    pub(super) chores: Chores,
 }
 
 impl Hosted {
@@ -45,7 +42,7 @@ impl Hosted {
             parked: Vec::new(),
             proposal: None,
             coordinator: None,
-            upkeep: None,
+            chores: Chores::default(),
         }
     }
 
@@ -58,29 +55,52 @@ impl Hosted {
     }
 
     pub(super) fn assign(&mut self, env: &mut Env, node: &Node, state: Option<&metadata::Partition>) -> Step {
-        let Partition { replica, log } = &mut self.partition;
         let lax = state.filter(|_| env.bug == Some(Bug::MoveHighWatermarkBelowMinIsr));
         let lax = lax.map(|state| metadata::Partition { min_isr: 1, ..state.clone() });
-        let followed = replica.following();
-        replica.on_metadata(env.instant(), node.id, lax.as_ref().or(state), log.end());
+        // A replica that does not know that it is being added keeps whatever log it has.
+        let unaware = state.filter(|_| env.bug == Some(Bug::KeepOutdatedLog));
+        let unaware = unaware.map(|state| metadata::Partition { reassignment: None, ..state.clone() });
+        let (followed, end) = (self.partition.replica.following(), self.partition.log.end());
+        self.partition.take_role(env.instant(), node.id, lax.as_ref().or(unaware.as_ref()).or(state))?;
+        env.checker.reached.note_if(self.partition.log.end() < end, Path::OutdatedLogDropped);
+        let Partition { replica, log } = &mut self.partition;
         if replica.following() != followed {
             if env.bug == Some(Bug::TruncateToHighWatermark) && replica.following().is_some() {
                 log.truncate_to(replica.high_watermark())?;
+                self.partition.note_cut();
             }
             self.drop_fetch();
         }
         let leaderless = state.filter(|state| state.leader.is_none());
         self.log_report = leaderless.map(|state| self.partition.log_report(state.leader_epoch));
-        if self.id().topic != TOPIC {
+        if **self.partition.log.topic() == *OFFSETS_TOPIC {
             self.assign_coordinator(env)?;
         }
         self.fetch(env, node);
         self.settle(env, node)
     }
 
+    /// Gives up its role for good, and answers those who wait. It does not touch the disk.
+    pub(super) fn retire(&mut self, env: &mut Env, node: &Node) {
+        let Partition { replica, log } = &mut self.partition;
+        replica.on_metadata(env.instant(), node.id, None, log.end());
+        for ((call, _), _) in replica.drain_settled() {
+            env.answer(node.actor(), call, Message::Refused(ResponseError::NotLeaderOrFollower));
+        }
+    }
+
     pub(super) fn receive(&mut self, env: &mut Env, node: &Node, call: Call, message: Message) -> Step {
         match message {
             Message::Produce { batch, acks_all, .. } => self.produce(env, node, call, batch, acks_all)?,
+            Message::DeleteRecords { below, .. } => {
+                let start = self.partition.log.start();
+                let outcome = self.partition.delete_before(Some(below));
+                if self.partition.log.start() > start {
+                    tell!(env, "{}: broker {} deletes all below {below}", self.partition.name(), node.id);
+                    env.checker.reached.note(Path::RecordsDeleted);
+                }
+                env.answer(node.actor(), call, outcome.map_or_else(Message::Refused, |_| Message::RecordsDeleted));
+            }
             Message::Fetch(fetch) => self.serve_fetch(env, node, call, fetch)?,
             Message::CommitOffset(offset) => self.coordinate(env, node, call, Some(offset))?,
             Message::FetchOffset => self.coordinate(env, node, call, None)?,
@@ -91,15 +111,7 @@ impl Hosted {
     }
 
     pub(super) fn tick(&mut self, env: &mut Env, node: &Node) -> Step {
-        let log = &mut self.partition.log;
-        self.upkeep = match self.upkeep.take() {
-            None => log.upkeep().map(|job| Job::Planned(Box::new(job))),
-            Some(Job::Planned(job)) => Some(Job::Done(job.run()?)),
-            Some(Job::Done(done)) => {
-                log.finish_upkeep(done);
-                None
-            }
-        };
+        self.do_chores(env, node)?;
         self.fetch(env, node);
         self.expire_proposal(env);
         if self.partition.replica.next_review() == Review::Later {
@@ -135,10 +147,10 @@ impl Hosted {
 
     /// The checkers see each change before any client can.
     fn settle(&mut self, env: &mut Env, node: &Node) -> Step {
+        self.flush(env, node)?;
         if self.partition.replica.next_review() == Review::Now {
             self.review(env, node);
         }
-        self.partition.assert_invariants();
         env.checker.observe(env.now, node.id, node.acting_as, &node.image, &self.partition)?;
         for ((call, answer), outcome) in self.partition.replica.drain_settled() {
             env.answer(node.actor(), call, outcome.map_or_else(Message::Refused, |()| answer));

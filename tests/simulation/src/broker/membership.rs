@@ -5,7 +5,7 @@ use std::time::Duration;
 use highwater_broker::core::Session;
 use highwater_common::control::{Heartbeat, Reason, Register};
 use highwater_common::metadata::{FEATURE_LEVEL, Registration};
-use highwater_common::{BrokerEpoch, DirectoryId, IncarnationId, NodeId};
+use highwater_common::{BrokerEpoch, DirectoryId, IncarnationId, NodeId, PartitionId};
 use uuid::Uuid;
 
 use super::{Broker, Step};
@@ -14,7 +14,7 @@ use crate::message::{Actor, Call, Message};
 use crate::reached::Path;
 
 pub struct Membership {
-    directory: DirectoryId,
+    directories: Vec<DirectoryId>,
     /// Until it is accepted.
     registering: Option<Box<Register>>,
     pending: Option<Pending>,
@@ -22,11 +22,16 @@ pub struct Membership {
     stopping: bool,
 }
 
-fn registration(env: &mut Env, id: NodeId, directory: DirectoryId, clean_stop: Option<BrokerEpoch>) -> Box<Register> {
+fn registration(
+    env: &mut Env,
+    id: NodeId,
+    directories: Vec<DirectoryId>,
+    clean_stop: Option<BrokerEpoch>,
+) -> Box<Register> {
     let registration = Registration {
         id,
         incarnation: IncarnationId(Uuid::from_u128(env.mint().into())),
-        directories: vec![directory],
+        directories,
         rack: None,
         endpoints: Vec::new(),
         inter_broker_listener: String::new(),
@@ -39,16 +44,16 @@ fn registration(env: &mut Env, id: NodeId, directory: DirectoryId, clean_stop: O
 }
 
 impl Membership {
-    pub fn new(env: &mut Env, id: NodeId, directory: DirectoryId, clean_stop: Option<BrokerEpoch>) -> Self {
-        let registering = Some(registration(env, id, directory, clean_stop));
-        Self { directory, registering, pending: None, next_call: env.now, stopping: false }
+    pub fn new(env: &mut Env, id: NodeId, directories: Vec<DirectoryId>, clean_stop: Option<BrokerEpoch>) -> Self {
+        let registering = Some(registration(env, id, directories.clone(), clean_stop));
+        Self { directories, registering, pending: None, next_call: env.now, stopping: false }
     }
 }
 
 impl Broker {
     /// Makes the next call, if it is due and the last one is over.
     pub(super) fn keep_membership(&mut self, env: &mut Env) {
-        let Self { node, membership, hosted, .. } = self;
+        let Self { node, membership, hosted, folders, .. } = self;
         if env.now < membership.next_call || membership.pending.is_some_and(|pending| env.now < pending.deadline) {
             return;
         }
@@ -56,13 +61,15 @@ impl Broker {
             (None, Some(Session { broker, epoch, .. })) => {
                 let serving = node.acting_as == Some(epoch) && !membership.stopping;
                 let logs = hosted.values().filter(|_| serving).filter_map(|it| it.log_report.clone()).collect();
+                let is_shown = |id| node.image.partition(id).is_some_and(|it| it.offline.contains(&broker));
+                let is_news = |id: &PartitionId| folders.is_offline(*id) && !is_shown(*id);
                 Message::Heartbeat(Box::new(Heartbeat {
                     broker,
                     epoch,
                     applied: node.image.offset(),
                     serving,
                     logs,
-                    offline: Vec::new(),
+                    offline: node.image.hosted_on(broker).filter(is_news).collect(),
                 }))
             }
             (request, _) => Message::Register(request.clone().expect("a broker without a session registers")),
@@ -90,13 +97,13 @@ impl Broker {
         match answer {
             Message::Registered(Ok(epoch)) => {
                 membership.registering = None;
-                node.session = Some(Session { broker: node.id, directory: membership.directory, epoch });
+                node.session = Some(Session { broker: node.id, directory: membership.directories[0], epoch });
                 self.poll_metadata(env);
                 return self.take_roles(env, None);
             }
             Message::Heard(Err(refusal)) if refusal.reason == Reason::StaleBrokerEpoch => {
                 env.checker.reached.note(Path::RegisteredAgain);
-                membership.registering = Some(registration(env, node.id, membership.directory, None));
+                membership.registering = Some(registration(env, node.id, membership.directories.clone(), None));
             }
             _ => {}
         }

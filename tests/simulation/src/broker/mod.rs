@@ -2,6 +2,8 @@
 //!
 //! This file routes messages and ticks, and starts and stops. The files beside it are named for what they drive.
 
+mod chores;
+mod folders;
 mod groups;
 mod hosted;
 mod isr;
@@ -10,16 +12,16 @@ mod replication;
 mod roles;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use highwater_broker::core::Session;
 use highwater_common::disk::SimDisk;
 use highwater_common::metadata::Image;
 use highwater_common::{BrokerEpoch, DirectoryId, NodeId, Offset, PartitionId};
-use highwater_log::{DirOptions, Fault, LogDir, ReadError, Scanned};
+use highwater_log::{Fault, ReadError};
 use kafka_protocol::ResponseError;
 
+use self::folders::Folders;
 pub use self::hosted::Hosted;
 use self::membership::Membership;
 use crate::env::{Env, Pending, ms, offsets_partition};
@@ -29,15 +31,19 @@ use crate::reached::Path;
 
 pub const DATA_FOLDER: &str = "/data";
 
+const BALLAST_BYTES: u64 = 1024;
+
 /// Why a process cannot go on.
 pub enum Fatal {
     Disk(String),
+    /// The step has left things as they were, so a broker that has recovered its logs goes on.
+    Full,
     Replaced,
 }
 
 impl From<Fault> for Fatal {
     fn from(fault: Fault) -> Self {
-        Self::Disk(fault.to_string())
+        if fault.is_full() { Self::Full } else { Self::Disk(fault.to_string()) }
     }
 }
 
@@ -68,9 +74,7 @@ pub struct Broker {
     node: Node,
     membership: Membership,
     metadata_poll: Option<Pending>,
-    /// Until the logs are recovered.
-    scanned: Option<Scanned>,
-    dir: Option<LogDir>,
+    folders: Folders,
     hosted: BTreeMap<PartitionId, Hosted>,
     next_checkpoint: Duration,
 }
@@ -79,20 +83,17 @@ impl Broker {
     pub fn start(
         env: &mut Env,
         id: NodeId,
-        directory: DirectoryId,
-        disk: &SimDisk,
+        disks: &[(SimDisk, DirectoryId)],
         last_epoch: Option<BrokerEpoch>,
     ) -> Result<Self, Fatal> {
-        let options = DirOptions { max_open_files: 4, producer_id_expiration: Duration::from_hours(24) };
-        let scanned = LogDir::scan(Arc::new(disk.clone()), DATA_FOLDER.as_ref(), options)?;
-        env.checker.reached.note_if(scanned.clean_stop().is_some(), Path::CleanStart);
-        let clean_stop = if env.bug == Some(Bug::TrustUncleanRestart) { last_epoch } else { scanned.clean_stop() };
+        let folders = Folders::scan(disks)?;
+        env.checker.reached.note_if(folders.clean_stop().is_some(), Path::CleanStart);
+        let clean_stop = if env.bug == Some(Bug::TrustUncleanRestart) { last_epoch } else { folders.clean_stop() };
         Ok(Self {
             node: Node { id, image: Image::default(), session: None, acting_as: None },
-            membership: Membership::new(env, id, directory, clean_stop),
+            membership: Membership::new(env, id, disks.iter().map(|(_, directory)| *directory).collect(), clean_stop),
             metadata_poll: None,
-            scanned: Some(scanned),
-            dir: None,
+            folders,
             hosted: BTreeMap::new(),
             next_checkpoint: env.now,
         })
@@ -103,6 +104,14 @@ impl Broker {
     }
 
     pub fn tick(&mut self, env: &mut Env) -> Step {
+        self.do_chores(env).or_else(|fatal| self.survive(env, fatal))
+    }
+
+    pub fn receive(&mut self, env: &mut Env, call: Call, message: Message) -> Step {
+        self.route(env, call, message).or_else(|fatal| self.survive(env, fatal))
+    }
+
+    fn do_chores(&mut self, env: &mut Env) -> Step {
         self.keep_membership(env);
         if self.metadata_poll.is_some_and(|poll| poll.deadline <= env.now) {
             self.poll_metadata(env);
@@ -111,16 +120,19 @@ impl Broker {
         if env.now >= self.next_checkpoint {
             self.next_checkpoint = env.later(ms(200)..ms(3_000));
             self.save_high_watermarks()?;
+            self.folders.working().try_for_each(|(_, dir)| dir.keep_ballast(BALLAST_BYTES).map(drop))?;
         }
-        Ok(())
+        self.folders.run_a_removal()
     }
 
-    pub fn receive(&mut self, env: &mut Env, call: Call, message: Message) -> Step {
+    fn route(&mut self, env: &mut Env, call: Call, message: Message) -> Step {
         let node = &self.node;
         let asked = match &message {
             Message::Registered(_) | Message::Heard(_) => return self.on_membership(env, call, message),
             Message::Commits(_) | Message::Snapshot(_) => return self.on_metadata(env, call, message),
-            Message::Produce { partition, .. } | Message::Fetch(Fetch { partition, .. }) => Some(*partition),
+            Message::Produce { partition, .. }
+            | Message::DeleteRecords { partition, .. }
+            | Message::Fetch(Fetch { partition, .. }) => Some(*partition),
             Message::CommitOffset(_) | Message::FetchOffset => offsets_partition(&node.image),
             _ => {
                 let awaiting = self.hosted.values_mut().find(|hosted| hosted.awaits(call));
@@ -135,26 +147,29 @@ impl Broker {
     }
 
     fn save_high_watermarks(&self) -> Step {
-        let marks = self.hosted.iter().map(|(id, hosted)| (*id, hosted.partition.replica.high_watermark()));
-        let marks: Vec<_> = marks.filter(|(_, mark)| *mark > Offset(0)).collect();
-        Ok(self.dir.iter().try_for_each(|dir| dir.save_high_watermarks(&marks))?)
+        for (nth, dir) in self.folders.working() {
+            let here = self.hosted.iter().filter(|(id, _)| self.folders.places[id] == nth);
+            let marks = here.map(|(id, hosted)| (*id, hosted.partition.replica.high_watermark()));
+            dir.save_high_watermarks(&Vec::from_iter(marks.filter(|(_, mark)| *mark > Offset(0))))?;
+        }
+        Ok(())
     }
 
     /// The end of a clean stop.
     pub fn close(&mut self, env: &mut Env) -> Step {
-        let (Some(dir), Some(epoch)) = (&self.dir, self.node.acting_as) else { return Ok(()) };
-        let mut closed = Vec::new();
-        for hosted in self.hosted.values_mut() {
+        let Some(epoch) = self.node.acting_as else { return Ok(()) };
+        let mut closed = vec![Vec::new(); self.folders.dirs.len()];
+        for (id, hosted) in &mut self.hosted {
             hosted.assign(env, &self.node, None)?;
-            closed.push(hosted.partition.log.close()?);
+            closed[self.folders.places[id]].push(hosted.partition.log.close()?);
         }
         self.save_high_watermarks()?;
-        Ok(dir.mark_clean(epoch, closed)?)
+        Ok(self.folders.working().try_for_each(|(nth, dir)| dir.mark_clean(epoch, closed[nth].clone()))?)
     }
 
     /// Shows the checkers what the logs held at the last, and gives the last registration.
     pub fn end(self, env: &mut Env) -> Option<BrokerEpoch> {
-        self.hosted.values().for_each(|hosted| env.checker.process_ended(self.node.id, &hosted.partition.log));
+        self.hosted.values().for_each(|hosted| env.checker.distrust(self.node.id, &hosted.partition.log));
         self.node.session.map(|session| session.epoch)
     }
 }

@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use highwater_broker::core::FetchPosition;
-use highwater_broker::partition::{Content, Cursor, Reader, Replicated};
-use highwater_common::NodeId;
+use highwater_broker::core::{FetchPosition, Holding};
+use highwater_broker::partition::{Content, Cursor, Reader, Replicated, View};
+use highwater_common::{NodeId, Offset};
 use highwater_log::{ReplicateError, Wait};
+use highwater_wire::batch;
+use kafka_protocol::ResponseError;
 
 use super::{Hosted, Node, Step};
 use crate::check::Rule;
@@ -25,9 +27,9 @@ pub struct Parked {
 
 #[derive(Default)]
 pub struct Fetching {
-    asked: Option<(Pending, NodeId, Cursor)>,
+    asked: Option<(Pending, NodeId, (Cursor, Holding))>,
     /// The position that the leader is known to have taken.
-    stated: Option<Cursor>,
+    stated: Option<(Cursor, Holding)>,
 }
 
 impl Fetching {
@@ -39,16 +41,10 @@ impl Fetching {
 impl Hosted {
     pub(super) fn serve_fetch(&mut self, env: &mut Env, node: &Node, call: Call, fetch: Fetch) -> Step {
         let hides_admission = env.bug == Some(Bug::IgnoreAdmissionInFlight);
-        let position = match (call.caller, fetch.stated_under) {
-            (Actor::Broker(follower), Some(broker_epoch)) => {
+        let position = match (call.caller, fetch.stated) {
+            (Actor::Broker(follower), Some((broker_epoch, holding))) => {
                 let eligible = !hides_admission && node.image.is_eligible(follower, broker_epoch);
-                Some(FetchPosition {
-                    follower,
-                    broker_epoch,
-                    log_end: fetch.cursor.offset,
-                    eligible,
-                    holding: highwater_broker::core::Holding::EVERYTHING,
-                })
+                Some(FetchPosition { follower, broker_epoch, log_end: fetch.cursor.offset, eligible, holding })
             }
             _ => None,
         };
@@ -71,22 +67,29 @@ impl Hosted {
             _ => Reader::Consumer,
         };
         let answer = match self.partition.read(env.instant(), reader, fetch.cursor, env.plan.fetch_bytes, true) {
+            // A consumer would ask ListOffsets for the start.
+            Err(ResponseError::OffsetOutOfRange) if fetch.cursor.offset < self.partition.log.start() => {
+                Message::Outrun { log_start: self.partition.log.start(), epoch: None }
+            }
             Err(error) => Message::Refused(error),
-            Ok(view) => match view.content {
-                Content::Diverging(end) => Message::Diverging(end),
-                Content::Outrun(_) => Message::Refused(kafka_protocol::ResponseError::OffsetOutOfRange),
-                Content::Nothing if env.now < fetch.until => {
-                    self.parked.push(fetch);
-                    return Ok(());
+            Ok(View { log_start, high_watermark, removable_below, content }) => {
+                let records = |batches| Message::Records { batches, high_watermark, log_start, removable_below };
+                match content {
+                    Content::Diverging(end) => Message::Diverging(end),
+                    Content::Outrun(epoch) => Message::Outrun { log_start, epoch },
+                    Content::Nothing if env.now < fetch.until => {
+                        self.parked.push(fetch);
+                        return Ok(());
+                    }
+                    Content::Nothing => records(Bytes::new()),
+                    Content::Records { plan, .. } => {
+                        let slice = plan.resolve_checked(Wait::Yes, env.wall())?;
+                        let mut batches = vec![0; slice.as_ref().map_or(0, |slice| slice.size())];
+                        slice.iter().try_for_each(|slice| slice.read_into(&mut batches, Wait::Yes))?;
+                        records(batches.into())
+                    }
                 }
-                Content::Nothing => Message::Records { batches: Bytes::new(), high_watermark: view.high_watermark },
-                Content::Records { plan, .. } => {
-                    let slice = plan.resolve(Wait::Yes)?;
-                    let mut batches = vec![0; slice.as_ref().map_or(0, |slice| slice.size())];
-                    slice.iter().try_for_each(|slice| slice.read_into(&mut batches, Wait::Yes))?;
-                    Message::Records { batches: batches.into(), high_watermark: view.high_watermark }
-                }
-            },
+            }
         };
         env.answer(node.actor(), fetch.call, answer);
         Ok(())
@@ -104,28 +107,40 @@ impl Hosted {
             Some(_) => self.drop_fetch(),
             None => {}
         }
-        let Some((leader, _)) = self.partition.replica.following() else { return };
+        let Some((leader, _)) = self.partition.replica.following().filter(|_| !self.partition.owes_sync()) else {
+            return;
+        };
         let cursor = self.partition.cursor_at(leader).expect("it is followed");
+        let holding = self.partition.holding();
         // Unannounced admissions are retried only by a fetch that states its position again.
-        let states = self.fetching.stated != Some(cursor) || env.bug == Some(Bug::IgnoreAdmissionInFlight);
-        let stated_under = node.acting_as.filter(|_| states);
-        let request = Message::Fetch(Fetch { partition: self.id(), cursor, stated_under });
-        self.fetching.asked = Some((env.call(node.actor(), Actor::Broker(leader), request), leader, cursor));
+        let states = self.fetching.stated != Some((cursor, holding)) || env.bug == Some(Bug::IgnoreAdmissionInFlight);
+        let stated = node.acting_as.filter(|_| states).map(|epoch| (epoch, holding));
+        let request = Message::Fetch(Fetch { partition: self.id(), cursor, stated });
+        self.fetching.asked = Some((env.call(node.actor(), Actor::Broker(leader), request), leader, (cursor, holding)));
     }
 
     pub(super) fn absorb(&mut self, env: &mut Env, node: &Node, answer: Message) -> Step {
-        let (_, leader, asked) = std::mem::take(&mut self.fetching).asked.expect("the answer is awaited");
-        let answer = match &answer {
-            Message::Records { batches, high_watermark } => {
-                self.fetching.stated = Some(asked);
-                Replicated::Records {
-                    batches,
-                    high_watermark: *high_watermark,
-                    log_start: highwater_common::Offset(0),
-                    removable_below: None,
+        let (_, leader, (asked, holding)) = std::mem::take(&mut self.fetching).asked.expect("the answer is awaited");
+        let answer = match answer {
+            Message::Records { ref batches, high_watermark, log_start, removable_below } => {
+                self.fetching.stated = Some((asked, holding));
+                let mut next = asked.offset;
+                for header in batch::batches(batches).flatten().map(|batch| batch.header) {
+                    if header.base_offset > next {
+                        env.checker.reached.note(Path::GapCopied);
+                        env.checker.skipped(self.id(), next..header.base_offset);
+                    }
+                    next = header.next_offset();
                 }
+                Replicated::Records { batches, high_watermark, log_start, removable_below }
             }
-            Message::Diverging(end) => Replicated::Diverging(*end),
+            Message::Diverging(end) => Replicated::Diverging(end),
+            Message::Outrun { log_start, epoch } => {
+                tell!(env, "{}: broker {} starts over at {log_start}", self.partition.name(), node.id);
+                env.checker.reached.note(Path::FollowerRestarted);
+                env.checker.skipped(self.id(), Offset(0)..log_start);
+                Replicated::Outrun { log_start, epoch }
+            }
             // The next tick asks again.
             _ => return Ok(()),
         };

@@ -21,6 +21,8 @@ pub struct Ledger {
     /// Whether the promise ends where `committed` does.
     is_beyond_promise: bool,
     last_values: BTreeMap<ProducerId, u64>,
+    /// Producers of which some replica may have been copied without every batch.
+    forgotten: BTreeSet<ProducerId>,
     leaders: BTreeMap<LeaderEpoch, (NodeId, Option<BrokerEpoch>)>,
     holdings: BTreeMap<NodeId, Holding>,
     /// Who lost each record. It may commit only afterwards, on the strength of an earlier fetch.
@@ -32,6 +34,8 @@ pub struct Ledger {
 struct Holding {
     acting_as: Option<BrokerEpoch>,
     led: Option<LeaderEpoch>,
+    start: i64,
+    end: i64,
     epochs: Vec<EpochEnd>,
     /// Its records below this have been compared with the committed ones.
     checked: i64,
@@ -42,8 +46,15 @@ impl Holding {
         self.epochs.iter().find(|it| offset < it.end).map(|it| it.epoch)
     }
 
-    fn end(&self) -> Offset {
-        self.epochs.last().map_or(Offset(0), |it| it.end)
+    fn copy(&mut self, log: &Log) {
+        (self.start, self.end) = (log.start().0, log.end().0);
+        self.epochs.clear();
+        self.epochs.extend(log.epochs());
+    }
+
+    /// Whether its log has come past `record`. What lies below its start is judged by itself.
+    fn covers(&self, record: &Stored) -> bool {
+        record.offset.0 < self.start || self.epoch_at(record.offset) == Some(record.epoch)
     }
 }
 
@@ -52,8 +63,23 @@ impl Ledger {
         Offset(self.committed.len() as i64)
     }
 
+    pub fn committed(&self, range: Range<Offset>) -> impl DoubleEndedIterator<Item = &Stored> {
+        let end = self.committed.len().min(range.end.0 as usize);
+        self.committed[end.min(range.start.0 as usize)..end].iter().map(|(record, _)| record)
+    }
+
     pub fn is_beyond_promise(&self) -> bool {
         self.is_beyond_promise
+    }
+
+    /// A replica knows a producer only by the batches that it has held, so it cannot recognise a retry of any other.
+    pub fn note_skipped(&mut self, skipped: Range<Offset>) {
+        let producers: Vec<_> = self.committed(skipped).filter_map(|record| record.producer).collect();
+        self.forgotten.extend(producers);
+    }
+
+    pub fn may_forget(&self, producer: ProducerId) -> bool {
+        self.is_beyond_promise || self.forgotten.contains(&producer)
     }
 
     pub fn promises(&self, offset: Offset) -> bool {
@@ -70,20 +96,25 @@ impl Ledger {
         high_watermark: Offset,
     ) -> Option<Offset> {
         let it = self.holdings.entry(broker).or_default();
-        if (it.acting_as, it.led, it.checked, it.end()) == (acting_as, led, high_watermark.0, log.end()) {
+        let now = (acting_as, led, high_watermark.0, log.start().0, log.end().0);
+        if (it.acting_as, it.led, it.checked, it.start, it.end) == now {
             return None;
         }
-        let unchecked = Offset(it.checked).min(high_watermark);
+        let unchecked = Offset(it.checked).min(high_watermark).max(log.start());
         (it.acting_as, it.led, it.checked) = (acting_as, led, high_watermark.0);
-        it.epochs.clear();
-        it.epochs.extend(log.epochs());
+        it.copy(log);
         Some(unchecked)
     }
 
-    /// The next process's log is checked afresh, from its start.
-    pub fn note_end(&mut self, broker: NodeId, log: &Log) {
+    /// The log is checked afresh, from its start, when it is next seen.
+    pub fn distrust(&mut self, broker: NodeId, log: &Log) {
         let holding = self.holdings.entry(broker).or_default();
-        (holding.epochs, holding.checked) = (log.epochs().collect(), 0);
+        holding.copy(log);
+        holding.checked = 0;
+    }
+
+    pub fn note_removal(&mut self, broker: NodeId) {
+        self.holdings.entry(broker).and_modify(|it| *it = Holding { acting_as: it.acting_as, ..Holding::default() });
     }
 
     pub fn check_leader(&mut self, epoch: LeaderEpoch, broker: NodeId, acting_as: Option<BrokerEpoch>) -> Verdict {
@@ -109,19 +140,25 @@ impl Ledger {
         if self.is_beyond_promise {
             return Ok(());
         }
-        assert_eq!(record.offset, self.committed_end(), "a log is read without gaps");
+        require(record.offset == self.committed_end(), Rule::OnlyObsoleteIsRemoved, || {
+            format!(
+                "broker {broker} commits {record:?}, and the offsets before it from {} are gone",
+                self.committed_end()
+            )
+        })?;
         self.committed.push((*record, min_isr));
         self.end_promise_if_lost(now, record.offset);
-        let last = record.producer.and_then(|producer| self.last_values.insert(producer, record.value));
-        require(self.is_beyond_promise || last < Some(record.value), Rule::OnceAndInOrder, || {
+        let Some((producer, value)) = record.producer.zip(record.value) else { return Ok(()) };
+        let last = self.last_values.insert(producer, value);
+        require(self.may_forget(producer) || last < Some(value), Rule::OnceAndInOrder, || {
             format!("{record:?} follows its producer's value {last:?}")
         })
     }
 
-    pub fn check_value(&self, rule: Rule, offset: Offset, value: u64) -> Verdict {
+    pub fn check_value(&self, rule: Rule, offset: Offset, value: Option<u64>) -> Verdict {
         let committed = self.committed.get(offset.0 as usize).map(|(record, _)| record.value);
         require(committed == Some(value) || !self.promises(offset), rule, || {
-            format!("a client was told that offset {offset} holds {value}, and committed there is {committed:?}")
+            format!("a client was told that offset {offset} holds {value:?}, and committed there is {committed:?}")
         })
     }
 
@@ -133,25 +170,27 @@ impl Ledger {
             let Some(holding) = self.holdings.get(member).filter(|it| it.acting_as == registered) else {
                 return Ok(());
             };
-            require(holding.epoch_at(last.offset) == Some(last.epoch), Rule::ElectableIsComplete, || {
+            require(holding.covers(last), Rule::ElectableIsComplete, || {
                 format!("broker {member} may be elected, and its log {:?} lacks {last:?}", holding.epochs)
             })
         })
     }
 
-    pub fn check_whole_log(&self, records: &[Stored]) -> Verdict {
-        self.committed.iter().enumerate().try_for_each(|(offset, (committed, _))| {
-            let found = records.get(offset);
-            require(found == Some(committed), Rule::ReadableIsKept, || format!("{committed:?} ends up as {found:?}"))
-        })
-    }
-
-    /// Gives the offsets that the replica held and that its recovered `log` lacks.
-    pub fn count_losses(&mut self, now: Duration, broker: NodeId, log: Option<&Log>) -> Option<Range<i64>> {
+    /// Gives the offsets that the replica held and that its recovered `log` lacks. Only `excused` losses count towards
+    /// the promise's limit.
+    pub fn count_losses(
+        &mut self,
+        now: Duration,
+        broker: NodeId,
+        log: Option<&Log>,
+        excused: bool,
+    ) -> Option<Range<i64>> {
         let before = self.holdings.remove(&broker)?;
-        let lost = log.map_or(0, |log| log.end().0)..before.end().0;
-        for offset in lost.clone().map(Offset) {
-            let epoch = before.epoch_at(offset).expect("it is below the end");
+        let lost = log.map_or(0, |log| log.end().0).max(before.start)..before.end;
+        // A log that goes back below its start has lost, with those records, the knowledge that their offsets are taken.
+        for offset in (log.map_or(0, |log| log.end().0)..before.end).filter(|_| excused).map(Offset) {
+            let committed = self.committed.get(offset.0 as usize).filter(|_| offset.0 < before.start);
+            let Some(epoch) = committed.map(|(it, _)| it.epoch).or(before.epoch_at(offset)) else { continue };
             self.losers.entry((offset, epoch)).or_default().insert(broker);
             self.end_promise_if_lost(now, offset);
         }

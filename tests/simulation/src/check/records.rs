@@ -1,8 +1,8 @@
 //! Reads logs, and boils their records down to what the checkers compare.
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 
-use highwater_common::{LeaderEpoch, Offset, ProducerId};
+use highwater_common::{LeaderEpoch, Offset, ProducerId, Timestamp};
 use highwater_log::{Log, ReadError, Wait};
 use highwater_wire::batch::{self, BatchHeader, Record};
 
@@ -13,7 +13,11 @@ pub struct Stored {
     /// Its producer, if that is idempotent.
     pub producer: Option<ProducerId>,
     /// A producer's record holds a number that is greater than any before it. Of any other, this is a checksum.
-    pub value: u64,
+    /// A tombstone has none.
+    pub value: Option<u64>,
+    /// A checksum of its key.
+    pub key: Option<u32>,
+    pub timestamp: Timestamp,
 }
 
 /// Whole batches only. Beyond the promise, a high watermark saved for an earlier history may lie inside one.
@@ -28,6 +32,13 @@ pub fn read_log(log: &Log, mut from: Offset, until: Offset) -> Result<Vec<u8>, R
         from = slice.next_offset();
     }
     Ok(bytes)
+}
+
+/// The records in `range`, whose start may lie inside a batch.
+pub fn stored_in(log: &Log, range: Range<Offset>) -> Result<Vec<Stored>, ReadError> {
+    let mut records = parse(&read_log(log, range.start, range.end)?);
+    records.retain(|record| range.contains(&record.offset));
+    Ok(records)
 }
 
 pub fn each_record(batches: &[u8], mut visit: impl FnMut(&BatchHeader, Record<'_>)) {
@@ -45,10 +56,10 @@ pub fn each_record(batches: &[u8], mut visit: impl FnMut(&BatchHeader, Record<'_
 pub fn parse(batches: &[u8]) -> Vec<Stored> {
     let mut records = Vec::new();
     each_record(batches, |header, record| {
-        let bytes = record.value.unwrap_or_default();
-        let value = bytes.try_into().map_or_else(|_| crc32c::crc32c(bytes).into(), u64::from_be_bytes);
+        let number = |bytes: &[u8]| bytes.try_into().map_or_else(|_| crc32c::crc32c(bytes).into(), u64::from_be_bytes);
+        let (key, value, timestamp) = (record.key.map(crc32c::crc32c), record.value.map(number), record.timestamp);
         let producer = header.is_idempotent().then_some(header.producer_id);
-        records.push(Stored { offset: record.offset, epoch: header.leader_epoch, producer, value });
+        records.push(Stored { offset: record.offset, epoch: header.leader_epoch, producer, value, key, timestamp });
     });
     records
 }

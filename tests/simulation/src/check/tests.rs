@@ -1,11 +1,18 @@
 //! False histories, for the rules that no planted bug is sure to break first.
 
-use highwater_common::{LeaderEpoch, ProducerId};
+use highwater_common::{LeaderEpoch, ProducerId, Timestamp};
 
 use super::*;
 
 fn record(offset: i64, value: u64) -> Stored {
-    Stored { offset: Offset(offset), epoch: LeaderEpoch(0), producer: Some(ProducerId(1)), value }
+    Stored {
+        offset: Offset(offset),
+        epoch: LeaderEpoch(0),
+        producer: Some(ProducerId(1)),
+        value: Some(value),
+        key: None,
+        timestamp: Timestamp(0),
+    }
 }
 
 fn show(ledger: &mut Ledger, broker: i32, record: Stored) -> Result<(), Rule> {
@@ -31,7 +38,7 @@ fn a_replica_with_another_record_is_objected_to() {
 fn an_acknowledgement_of_what_is_not_committed_is_objected_to() {
     let mut ledger = Ledger::default();
     show(&mut ledger, 0, record(0, 7)).unwrap();
-    let passes = |offset, value| ledger.check_value(Rule::AcknowledgedIsKept, Offset(offset), value).is_ok();
+    let passes = |offset, value| ledger.check_value(Rule::AcknowledgedIsKept, Offset(offset), Some(value)).is_ok();
     assert_eq!([passes(0, 7), passes(0, 8), passes(1, 8)], [true, false, false]);
 }
 

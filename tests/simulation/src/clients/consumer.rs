@@ -2,12 +2,14 @@
 
 use highwater_broker::partition::Cursor;
 use highwater_common::{LeaderEpoch, Offset, PartitionId};
+use highwater_wire::batch;
 use kafka_protocol::ResponseError;
 
 use super::Work;
 use crate::check::parse;
 use crate::env::{Env, Pending};
 use crate::message::{Actor, Call, Fetch, Message};
+use crate::reached::Path;
 
 pub struct Consumer {
     partition: PartitionId,
@@ -33,7 +35,7 @@ impl Work for Consumer {
         let Some(state) = env.image().partition(self.partition) else { return };
         let cursor =
             Cursor { offset: self.position, leader_epoch: Some(state.leader_epoch), last_epoch: self.last_epoch };
-        let request = Message::Fetch(Fetch { partition: self.partition, cursor, stated_under: None });
+        let request = Message::Fetch(Fetch { partition: self.partition, cursor, stated: None });
         self.pending = state.leader.map(|leader| env.call(me, Actor::Broker(leader), request));
     }
 
@@ -43,11 +45,14 @@ impl Work for Consumer {
         }
         match answer {
             Message::Records { batches, .. } => {
-                for record in parse(&batches) {
-                    env.checker.consumed(self.partition, &record);
-                    (self.position, self.last_epoch) = (record.offset + 1, Some(record.epoch));
-                }
-                return !batches.is_empty();
+                parse(&batches).iter().for_each(|record| env.checker.consumed(self.partition, record));
+                let Some(last) = batch::batches(&batches).flatten().last() else { return false };
+                (self.position, self.last_epoch) = (last.header.next_offset(), Some(last.header.leader_epoch));
+                return true;
+            }
+            Message::Outrun { log_start, .. } => {
+                env.checker.reached.note_if(self.last_epoch.is_some(), Path::ConsumerOvertaken);
+                (self.position, self.last_epoch) = (log_start, None);
             }
             Message::Diverging(_) | Message::Refused(ResponseError::OffsetOutOfRange) => {
                 env.checker.consumer_turned_back(self.partition, self.position);

@@ -1,14 +1,17 @@
 //! The workload. Each client tells the checkers what it was told, and when it last got on.
 
 mod consumer;
+mod deleter;
 mod group;
 mod producer;
 
 use std::time::Duration;
 
-use highwater_common::PartitionId;
+use highwater_common::{PartitionId, TopicId};
+use uuid::Uuid;
 
 use self::consumer::Consumer;
+use self::deleter::Deleter;
 use self::group::Committer;
 use self::producer::Producer;
 use crate::env::{Env, Event, ms};
@@ -25,24 +28,32 @@ pub struct Client {
     pub name: String,
     pub last_success: Duration,
     work: Box<dyn Work>,
+    /// The partition that it works on, and how it starts over when the topic is made again.
+    subject: Option<(PartitionId, Start)>,
     /// The longest pause between two of its turns.
     pace: Duration,
 }
 
+type Start = fn(&mut Env, PartitionId) -> Box<dyn Work>;
+
 impl Client {
     pub fn all(env: &mut Env) -> Vec<Self> {
         let client =
-            |name: String, pace, work: Box<dyn Work>| Self { name, last_success: Duration::ZERO, work, pace: ms(pace) };
-        let mut all = vec![client("the group".into(), 200, Box::<Committer>::default())];
-        for id @ PartitionId { index, .. } in env.plan.partition_ids() {
-            let pace = 70 * env.plan.partitions as u64;
-            all.push(client(
-                format!("the acks=all producer of {index}"),
-                pace,
-                Box::new(Producer::idempotent(env, id)),
-            ));
-            all.push(client(format!("the acks=1 producer of {index}"), 2 * pace, Box::new(Producer::plain(id))));
-            all.push(client(format!("the consumer of {index}"), 2 * pace, Box::new(Consumer::new(id))));
+            |name, pace, work, subject| Self { name, last_success: Duration::ZERO, work, subject, pace: ms(pace) };
+        let mut all = vec![client("the group".into(), 200, Box::<Committer>::default() as _, None)];
+        let kinds: [(&str, u64, Start); 4] = [
+            ("acks=all producer", 70, |env, id| Box::new(Producer::idempotent(env, id))),
+            ("acks=1 producer", 140, |_, id| Box::new(Producer::plain(id))),
+            ("consumer", 140, |_, id| Box::new(Consumer::new(id))),
+            ("deleter", 700, |_, id| Box::new(Deleter(id))),
+        ];
+        for index in 0..env.plan.partitions {
+            // No topic has this id, so they wait for the first.
+            let id = PartitionId { topic: TopicId(Uuid::nil()), index };
+            for (kind, pace, start) in kinds.into_iter().take(if env.plan.deletes_records { 4 } else { 3 }) {
+                let pace = pace * env.plan.partitions as u64;
+                all.push(client(format!("the {kind} of {index}"), pace, start(env, id), Some((id, start))));
+            }
         }
         all
     }
@@ -51,6 +62,11 @@ impl Client {
         match event {
             Event::Tick => {
                 env.tick_within(me, ms(1)..self.pace);
+                if let Some((id, start)) = &mut self.subject
+                    && let Some(current) = env.partition_id(id.index).filter(|current| current != id)
+                {
+                    (*id, self.work) = (current, start(env, current));
+                }
                 self.work.act(env, me, may_start);
             }
             Event::Message(call, answer) => {

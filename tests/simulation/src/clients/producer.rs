@@ -33,7 +33,7 @@ struct Identity {
 
 struct Batch {
     bytes: Bytes,
-    values: Vec<u64>,
+    values: Vec<Option<u64>>,
     sent: Option<Pending>,
     is_done: bool,
 }
@@ -49,9 +49,20 @@ impl Producer {
     }
 
     fn next_batch(&mut self, env: &mut Env) -> Batch {
-        let values: Vec<_> = (0..env.rng.random_range(1..=2)).map(|_| env.mint()).collect();
+        let mut values = Vec::new();
         let mut builder = BatchBuilder::new(Codec::None);
-        values.iter().for_each(|value| builder.push(env.wall(), None, Some(&value.to_be_bytes()), &[]));
+        for _ in 0..env.rng.random_range(1..=2) {
+            // The keys in use drift, so that a deleted one often stays deleted.
+            let key = (env.now.as_millis() as u32 / 400 + env.rng.random_range(0..4)).to_be_bytes();
+            let value = Some(env.mint()).filter(|_| !(env.plan.compacts && env.one_in(3)));
+            builder.push(
+                env.wall(),
+                env.plan.compacts.then_some(&key),
+                value.map(u64::to_be_bytes).as_ref().map(|it| &it[..]),
+                &[],
+            );
+            values.push(value);
+        }
         if let Some(identity) = &mut self.identity {
             builder = builder.producer(identity.id, 0, identity.next_sequence);
             identity.next_sequence += values.len() as i32;
@@ -96,7 +107,7 @@ impl Work for Producer {
             }
             // Within the promise a retry must get through in the end. Beyond it, the sequence may have a gap for good.
             Message::Refused(ResponseError::OutOfOrderSequenceNumber)
-                if env.checker.is_beyond_promise(self.partition) =>
+                if self.identity.as_ref().is_some_and(|it| env.checker.may_forget(self.partition, it.id)) =>
             {
                 *self = Self::idempotent(env, self.partition);
             }
