@@ -4,10 +4,12 @@
 
 mod alter_configs;
 mod alter_partition_reassignments;
+mod alter_replica_log_dirs;
 mod api_versions;
 mod auto_create;
 mod create_partitions;
 mod create_topics;
+mod delete_records;
 mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
@@ -71,6 +73,8 @@ pub async fn dispatch(call: &Call<'_>, body: Bytes) -> Result<Bytes, Closed> {
         ApiKey::InitProducerId => answer!(init_producer_id::handle, await),
         ApiKey::CreateTopics => answer!(create_topics::handle, await),
         ApiKey::DeleteTopics => answer!(delete_topics::handle, await),
+        ApiKey::DeleteRecords => answer!(delete_records::handle, await),
+        ApiKey::AlterReplicaLogDirs => answer!(alter_replica_log_dirs::handle),
         ApiKey::ElectLeaders => answer!(elect_leaders::handle, await),
         ApiKey::DescribeConfigs => answer!(describe_configs::handle),
         ApiKey::AlterConfigs => answer!(alter_configs::replace, await),
