@@ -4,7 +4,7 @@
 
 use highwater_common::Timestamp;
 use highwater_common::control::{QuorumMember, QuorumStatus};
-use highwater_common::metadata::Image;
+use highwater_common::metadata::{Image, MoveState};
 use prometheus::core::Collector;
 use prometheus::proto::MetricFamily;
 use prometheus::{Gauge, GaugeVec, Histogram, HistogramOpts, IntCounter, Opts};
@@ -93,7 +93,10 @@ pub fn gather(quorum: &Quorum, observers: Vec<QuorumMember>) -> Vec<MetricFamily
     }
     if let Some(status) = leading {
         lags(&mut sheet, &status);
-        quorum.with_image(|image| objects(&mut sheet, image));
+        quorum.with_image(|image| {
+            objects(&mut sheet, image);
+            plan(&mut sheet, image);
+        });
     }
     sheet.0
 }
@@ -132,4 +135,22 @@ fn objects(sheet: &mut Sheet, image: &Image) {
     let unclean = IntCounter::new(name, "Unclean elections in the cluster's life.").expect(VALID);
     unclean.inc_by(image.unclean_elections());
     sheet.0.extend(unclean.collect());
+}
+
+fn plan(sheet: &mut Sheet, image: &Image) {
+    let is_running = image.running_plan().is_some();
+    sheet.gauge("highwater_plan_running", "1 while a plan of moves runs.", is_running.into());
+    let opts = Opts::new("highwater_plan_moves", "The moves of the latest plan.");
+    let gauges = GaugeVec::new(opts, &["state"]).expect(VALID);
+    let [waiting, running, done, skipped] =
+        ["waiting", "running", "done", "skipped"].map(|it| gauges.with_label_values(&[it]));
+    for state in image.move_states() {
+        match state {
+            MoveState::Waiting => waiting.inc(),
+            MoveState::Running => running.inc(),
+            MoveState::Done => done.inc(),
+            MoveState::Skipped(_) => skipped.inc(),
+        }
+    }
+    sheet.0.extend(gauges.collect());
 }

@@ -3,12 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use highwater_common::events::{Event, Kind, Severity, Subject};
-use highwater_common::metadata::{Cause, Commit, Image, Partition, Plan, PlanEnd, Purpose, Record};
+use highwater_common::metadata::{
+    Cause, Commit, Image, MoveState, OFFSETS_TOPIC, Partition, Plan, PlanEnd, Purpose, Record,
+};
 use highwater_common::{NodeId, PartitionId, TopicId};
 
 use super::entry::{Change, Entry, Key, Part, Spread, list, topic_weight};
 
-/// Of a commit's changes to topics, and of its unclean elections, this many are told one by one.
+/// Of a commit's changes to topics, unclean elections and skipped moves, this many each are told one by one.
 const MAX_TOLD_SINGLY: usize = 20;
 /// An event names as many of its topics as fit in this.
 const MAX_SPREAD_BYTES: usize = 1 << 20;
@@ -32,6 +34,7 @@ pub(super) fn narrate(image: &Image, commit: &Commit) -> Told {
         causes: Vec::new(),
         topic_changes: 0,
         unclean_elections: 0,
+        skipped_moves: 0,
     };
     commit.records.iter().for_each(|record| story.note(record));
     story.finish()
@@ -69,6 +72,7 @@ struct Story<'a> {
     causes: Vec<Option<Cause>>,
     topic_changes: usize,
     unclean_elections: usize,
+    skipped_moves: usize,
 }
 
 impl<'a> Story<'a> {
@@ -153,7 +157,7 @@ impl<'a> Story<'a> {
                 self.of_plan(plan, format!("began a plan (moves: {}, to copy: {mebibytes} MiB)", plan.moves.len()));
             }
             Record::EndPlan { end: PlanEnd { at, cancelled, .. } } => {
-                let Some(plan) = self.seen.plan.or(self.image.plan().map(|(plan, _)| &**plan)) else { return };
+                let Some(plan) = self.plan() else { return };
                 let (verb, seconds) =
                     (if *cancelled { "cancelled" } else { "finished" }, (at.0 - plan.started.0) / 1000);
                 self.of_plan(plan, format!("{verb} a plan after {} s (moves: {})", seconds.max(0), plan.moves.len()));
@@ -163,8 +167,28 @@ impl<'a> Story<'a> {
                     self.of_partition(*id, before, state, *cause);
                 }
             }
+            Record::AdvancePlan { index, state: MoveState::Skipped(why) } => {
+                let Some(skipped) = self.plan().and_then(|plan| plan.moves.get(*index as usize)) else { return };
+                self.skipped_moves += 1;
+                if self.skipped_moves <= MAX_TOLD_SINGLY {
+                    let (name, index) = (self.name(skipped.partition.topic), skipped.partition.index);
+                    let (subject, what) = match name {
+                        "" => (Subject::Cluster, format!("the plan skipped partition {index} of a deleted topic")),
+                        _ => (
+                            Subject::Partition(name.into(), index),
+                            format!("the plan skipped partition {name}-{index}"),
+                        ),
+                    };
+                    self.tell(Kind::Reassignment, Severity::Info, subject, what, Some(why.to_string()));
+                }
+            }
             Record::AllocateProducerIds { .. } | Record::AdvancePlan { .. } => {}
         }
+    }
+
+    /// The plan that runs, or that this commit ends.
+    fn plan(&self) -> Option<&'a Plan> {
+        self.seen.plan.or(self.image.plan().filter(|(_, end)| end.is_none()).map(|(plan, _)| &**plan))
     }
 
     fn name(&self, topic: TopicId) -> &'a str {
@@ -263,7 +287,15 @@ impl<'a> Story<'a> {
             }
             _ => {}
         }
+        // The leader's proposal of the last new replica ends a move, and whatever comes with it is the move's doing.
+        let ends_a_move =
+            cause == Cause::LeaderProposed && before.reassignment.is_some() && after.reassignment.is_none();
         for change in changes {
+            let cause = match change {
+                Change::Elected if ends_a_move => Cause::Reassignment,
+                Change::LeftIsr(broker) if ends_a_move && !after.replicas.contains(&broker) => Cause::Reassignment,
+                _ => cause,
+            };
             let tally = self.tally(change, Some(cause));
             tally.add(name, id.index, before, after);
             match change {
@@ -304,8 +336,22 @@ impl<'a> Story<'a> {
                 bytes += topic_weight(name, parts);
                 bytes <= MAX_SPREAD_BYTES
             });
-            let entry = self.tell(kind(change), severity(change, cause), subject, what, reason(change, cause));
+            let reason = match (change, cause, last.and_then(|(_, after)| after.reassignment.as_ref())) {
+                (Change::MoveBegan, Some(Cause::Reassignment), Some(last)) => Some(String::from(match self.plan() {
+                    Some(_) => "a plan is running",
+                    None if topics.iter().all(|(name, _)| name == OFFSETS_TOPIC) && last.removing.is_empty() => {
+                        "it gains replicas as brokers join"
+                    }
+                    None => "an operator asked for it",
+                })),
+                _ => reason(change, cause),
+            };
+            let entry = self.tell(kind(change), severity(change, cause), subject, what, reason);
             (entry.nodes, entry.spread) = (nodes, Some(Spread { change, topics, topic_count }));
+        }
+        if let more @ 1.. = self.skipped_moves.saturating_sub(MAX_TOLD_SINGLY) {
+            let what = format!("the plan skipped further moves ({more})");
+            self.tell(Kind::Reassignment, Severity::Info, Subject::Cluster, what, None);
         }
         self.told
     }
@@ -390,7 +436,6 @@ fn reason(change: Change, cause: Option<Cause>) -> Option<String> {
         (Change::JoinedIsr(_), Some(Cause::LeaderProposed)) => "it caught up with its leader".into(),
         (Change::FellBelowMinIsr, Some(Cause::LeaderProposed)) => "a follower fell behind".into(),
         (Change::RegainedMinIsr, Some(Cause::LeaderProposed)) => "a follower caught up".into(),
-        (Change::MoveBegan, Some(Cause::Reassignment)) => "a plan or an operator asked for it".into(),
         (Change::MoveEnded, Some(Cause::Reassignment | Cause::LeaderProposed)) => "the new replicas are in sync".into(),
         (_, cause) => cause?.to_string(),
     })

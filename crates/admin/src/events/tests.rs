@@ -144,22 +144,24 @@ fn a_record_is_told_against_the_records_before_it_in_its_commit() {
 }
 
 #[test]
-fn a_move_is_told_with_where_it_goes() {
+fn a_move_is_told_with_where_it_goes_and_warns_of_nothing() {
     let topic = TopicId::random();
     let (adding, removing, original) = (nodes(&[4]), nodes(&[3]), nodes(&[1, 2, 3]));
     let reassignment =
         Some(Box::new(Reassignment { adding, removing, original, bytes_per_second: None, elects_first: false }));
     let moving = Partition { replicas: nodes(&[1, 2, 4, 3]), reassignment, ..state(&[1, 2, 3], 1) };
-    let moved = Partition { replicas: nodes(&[1, 2, 4]), ..state(&[1, 2, 4], 2) };
-    let steps = [moving, moved].map(|state| vec![change(topic, 0, state, Cause::Reassignment)]);
+    let moved = Partition { replicas: nodes(&[1, 2, 4]), ..state(&[2, 1, 4], 2) };
+    let steps = [(moving, Cause::Reassignment), (moved, Cause::LeaderProposed)]
+        .map(|(state, cause)| vec![change(topic, 0, state, cause)]);
     let events = after([vec![create(topic, "t", 1)]].into_iter().chain(steps));
     assert_eq!(
         lines(&events, serde_json::json!({ "kind": "reassignment", "node": 4 })),
         [
-            "began to move partition t-0 (from [1, 2, 3] to [1, 2, 4]): a plan or an operator asked for it",
+            "began to move partition t-0 (from [1, 2, 3] to [1, 2, 4]): an operator asked for it",
             "moved partition t-0 (from [1, 2, 3] to [1, 2, 4]): the new replicas are in sync",
         ]
     );
+    assert_eq!(lines(&events, serde_json::json!({ "severity": "warning" })), [""; 0]);
 }
 
 #[test]

@@ -6,6 +6,7 @@ use std::time::Instant;
 use highwater_admin::Inspect;
 use highwater_admin::events::Events;
 use highwater_admin::metrics::{Measure, Series};
+use highwater_broker::Broker;
 use highwater_controller::Controller;
 use highwater_coordinator::GroupFigures;
 use prometheus::proto::MetricFamily;
@@ -34,11 +35,13 @@ impl Measure for View {
         ];
         families.extend(process(node.started_at_ms));
         families.extend(self.controller.get().into_iter().flat_map(Controller::metrics));
+        families.extend(self.broker.get().into_iter().flat_map(Broker::metrics));
         families
     }
 
     fn totals(&self) -> Vec<MetricFamily> {
-        self.controller.get().into_iter().flat_map(Controller::metrics).collect()
+        let controller = self.controller.get().into_iter().flat_map(Controller::metrics);
+        controller.chain(self.broker.get().into_iter().flat_map(Broker::totals)).collect()
     }
 
     async fn group_figures(&self, deadline: Instant) -> Option<(Vec<GroupFigures>, usize)> {
