@@ -5,7 +5,7 @@ import json
 import sys
 from dataclasses import replace
 
-from bench import client, failover, groups, outage, produce_consume, rolling_restart, startup
+from bench import balance, client, failover, groups, outage, produce_consume, rolling_restart, startup
 from bench.plan import SMOKE, Plan
 from bench.report import Report
 from harness import products
@@ -18,6 +18,8 @@ WORKLOADS = {
     "failover": failover.run,
     "outage": outage.run,
     "rolling-restart": rolling_restart.run,
+    "plan": balance.plan_offline,
+    "moves": balance.fill_and_decommission,
 }
 
 
@@ -43,7 +45,8 @@ def _arguments() -> argparse.Namespace:
 
 def _default_products(workload: str) -> tuple[str, ...]:
     # Dozens of restarts of Kafka take longer than all the rest together.
-    return ("highwater",) if workload in ("failover", "rolling-restart") else products.NAMES
+    alone = ("failover", "rolling-restart", "plan", "moves")
+    return ("highwater",) if workload in alone else products.NAMES
 
 
 def main() -> None:

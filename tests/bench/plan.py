@@ -25,6 +25,7 @@ class Plan:
     commit_seconds: float = 2.0
     idle_seconds: float = 2.0
     kills: int = 10
+    planned_partitions: int = 100_000
 
 
 SMOKE = Plan(
@@ -35,4 +36,5 @@ SMOKE = Plan(
     commit_seconds=0.2,
     idle_seconds=0.1,
     kills=1,
+    planned_partitions=2000,
 )

@@ -3,6 +3,7 @@
 //! It sees a node only through [`Inspect`], and knows neither the broker nor the controller. This crate is internal
 //! and offers no stable Rust API.
 
+pub mod balance;
 mod client;
 mod doctor;
 mod error;

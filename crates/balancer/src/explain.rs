@@ -39,8 +39,11 @@ pub(crate) fn reason(model: &Model, part: usize) -> String {
         Why::Uneven { load, broker, ratio, is_high } => {
             let (verb, moved) = (if is_high { "takes" } else { "brings" }, amount(load, it.weight[load]));
             let way = if is_high { "off" } else { "to" };
+            let others = it.added().count().checked_sub(1).filter(|others| *others > 0);
+            let others =
+                others.map_or(String::new(), |others| format!(", and moves {} besides", count(others, "replica")));
             format!(
-                "{verb} {moved} {way} broker {}, whose {} is {ratio:.2} times the mean",
+                "{verb} {moved} {way} broker {}, whose {} is {ratio:.2} times the mean{others}",
                 model.id(broker),
                 NAMES[load]
             )

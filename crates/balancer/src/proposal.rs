@@ -218,18 +218,20 @@ fn seconds(model: &Model, turns: &[Turn], throttle: u64) -> Result<u64, String> 
     let (mut sending, mut receiving) = (vec![0.0; model.brokers.len()], vec![0.0; model.brokers.len()]);
     for &Turn { part, .. } in turns {
         let it = &model.parts[part];
-        for (from, to) in it.added().filter_map(|to| Some((it.origin.leader?, to))) {
-            if it.weight[INBOUND] >= throttle {
-                let (name, produced) = (model.snapshot.partitions[part].name(), rate(it.weight[INBOUND]));
-                return Err(format!(
-                    "A copy of {name} would never catch up: it is written at {produced}, and the throttle is {}.",
-                    rate(throttle)
-                ));
-            }
-            let seconds = it.weight[DISK] as f64 / (throttle - it.weight[INBOUND]) as f64;
-            sending[from] += seconds;
-            receiving[to] += seconds;
+        let (copies, Some(leader)) = (it.added().count() as u64, it.origin.leader) else { continue };
+        // The leader sends the new records once for each copy.
+        let Some(spare) = throttle.checked_div(copies).map(|share| share.saturating_sub(it.weight[INBOUND])) else {
+            continue;
+        };
+        if spare == 0 {
+            let (name, produced) = (model.snapshot.partitions[part].name(), rate(it.weight[INBOUND]));
+            let share = rate(throttle / copies);
+            return Err(format!(
+                "A copy of {name} would never catch up: it is written at {produced}, and the throttle allows {share}."
+            ));
         }
+        sending[leader] += it.weight[DISK] as f64 / spare as f64;
+        it.added().for_each(|to| receiving[to] += it.weight[DISK] as f64 / (throttle - it.weight[INBOUND]) as f64);
     }
     Ok(sending.into_iter().chain(receiving).fold(0.0, f64::max).ceil() as u64)
 }

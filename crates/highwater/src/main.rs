@@ -3,6 +3,7 @@
 //! Results go to standard output, and logs to standard error. Exit 0 is success, 1 a failure, and 2 wrong usage.
 
 mod args;
+mod balance;
 mod cluster;
 mod confirm;
 mod dev;
@@ -57,6 +58,8 @@ enum Command {
     Group(group::Group),
     /// Inspect and check the cluster, and elect leaders
     Cluster(cluster::Cluster),
+    /// Measure the brokers' load, and even it out
+    Balance(balance::Balance),
     /// Inspect the controllers' quorum
     Quorum(quorum::Quorum),
     /// Break a cluster on purpose, and account for every record
@@ -101,6 +104,7 @@ fn run(Cli { command, json, log_format }: Cli) -> Result<()> {
             Command::Topic(topic) => topic.run(out).await,
             Command::Group(group) => group.run(out).await,
             Command::Cluster(cluster) => cluster.run(out).await,
+            Command::Balance(balance) => balance.run(out).await,
             Command::Quorum(quorum) => quorum.run(out).await,
             Command::Drill(drill) => drill.run(out).await,
         }

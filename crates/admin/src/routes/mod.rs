@@ -43,6 +43,7 @@ fn all<I: Inspect>() -> Routes<I> {
         .and(topics::all())
         .and(records::all())
         .and(settings::all())
+        .and(crate::balance::routes())
         .and(groups::all())
         .and(crate::events::routes())
         .and(crate::metrics::routes())

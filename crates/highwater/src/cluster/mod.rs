@@ -36,6 +36,8 @@ enum Verb {
     Events(events::Events),
     /// Look for addresses that cannot be reached, weak replication and disks that will fill, and name each fix
     Doctor,
+    /// Move every replica off a broker, and say when it is safe to stop. Run it again to resume
+    Decommission(crate::balance::Decommission),
     /// Elect partitions' leaders
     Elect(elect::Elect),
     /// Compare the metadata, the brokers, the replicas' logs and the groups' offsets, and fail if they disagree
@@ -50,6 +52,7 @@ impl Cluster {
             Verb::CanStop(can_stop) => can_stop.run(&self.target, out).await,
             Verb::Events(events) => events.run(&self.target, out).await,
             Verb::Doctor => doctor::run(&self.target, out).await,
+            Verb::Decommission(decommission) => decommission.run(&self.target, out).await,
             Verb::Elect(elect) => elect.run(&self.target, out).await,
             Verb::Verify(verify) => verify.run(&self.target, out).await,
         }

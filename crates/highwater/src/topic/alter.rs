@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::{Name, risks};
 use crate::args::{self, Usage};
+use crate::balance;
 use crate::confirm::confirm;
 use crate::output::{self, Output, count, word};
 use crate::target::Target;
@@ -21,6 +22,9 @@ pub struct Alter {
     /// How many partitions the topic is to have. They can only grow, and keys then map differently
     #[arg(long, group = "change", value_name = "N", value_parser = value_parser!(i32).range(1..))]
     partitions: Option<i32>,
+    /// How many replicas each partition is to have. The controller adds or removes them
+    #[arg(long, group = "change", value_name = "N", value_parser = value_parser!(u16).range(1..))]
+    replication_factor: Option<u16>,
     /// A setting to change, such as retention.ms=86400000
     #[arg(long = "config", group = "change", value_name = "KEY=VALUE", value_parser = args::key_value)]
     configs: Vec<(String, String)>,
@@ -36,6 +40,8 @@ pub struct Alter {
     /// Do not ask
     #[arg(long, short)]
     yes: bool,
+    #[command(flatten)]
+    pace: balance::Pace,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,7 +93,16 @@ struct Deletion {
 }
 
 impl Alter {
+    /// Replicas come last, since they take long.
     pub async fn run(self, target: &Target, out: Output) -> Result<()> {
+        if self.partitions.is_some() || !self.edits()?.is_empty() || !self.delete_records_before.is_empty() {
+            self.alter(target, out).await?;
+        }
+        let Some(factor) = self.replication_factor else { return Ok(()) };
+        balance::change_replication_factor(target, out, (self.name.get(), factor), &self.pace, self.validate_only).await
+    }
+
+    async fn alter(&self, target: &Target, out: Output) -> Result<()> {
         let (name, mut deadline) = (self.name.get(), target.deadline());
         let edits = self.edits()?;
         let kafka = target.kafka(deadline).await?;
