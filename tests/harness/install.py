@@ -66,22 +66,27 @@ def go_program(package: Path) -> Path:
 
 
 @cache
-def node_project() -> Path:
+def node_project(original: Path = CLIENTS / "node") -> Path:
     """A copy of the JavaScript sources, beside their `node_modules`."""
-    sources = [path for path in (CLIENTS / "node").iterdir() if path.is_file()]
+    sources = [path for path in original.iterdir() if path.is_file()]
 
     def build(folder: Path) -> None:
         for source in sources:
             shutil.copy(source, folder)
         _run(["npm", "ci", "--silent", "--no-audit", "--no-fund", "--ignore-scripts"], folder)
 
-    return _built("node", sources, build)
+    return _built(original.name, sources, build)
 
 
 @cache
-def kcat() -> str:
-    if not shutil.which("kcat"):
+def debian_program(name: str) -> str:
+    """The path of a program, from the Debian package of its name if it is missing."""
+    if not shutil.which(name):
         apt = ["apt-get"] if os.geteuid() == 0 else ["sudo", "apt-get"]
         _run([*apt, "update", "-qq"])
-        _run([*apt, "install", "-qq", "--yes", "kcat"])
-    return "kcat"
+        _run([*apt, "install", "-qq", "--yes", name])
+    return shutil.which(name) or name
+
+
+def kcat() -> str:
+    return debian_program("kcat")

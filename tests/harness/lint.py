@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from harness import install
-from harness.paths import TESTS
+from harness.paths import REPOSITORY, TESTS
 from harness.process import Command
 
 
@@ -18,6 +18,17 @@ def _go_is_formatted() -> bool:
     listing = subprocess.run(["gofmt", "-l", "."], cwd=TESTS, stdout=subprocess.PIPE, check=True)
     print(listing.stdout.decode(), end="")
     return not listing.stdout
+
+
+def _console_checks() -> dict[str, bool]:
+    settings = TESTS / "console" / "lint"
+    tools = install.node_project(settings)
+    programs = tools / "node_modules/.bin"
+    eslint: Command = [programs / "eslint", "--max-warnings", "0", "-c", tools / "eslint.config.js"]
+    return {
+        "console eslint": _passes(eslint, REPOSITORY / "crates/admin/console"),
+        "console tsc": _passes([programs / "tsc", "--project", settings]),
+    }
 
 
 def main() -> int:
@@ -33,6 +44,7 @@ def main() -> int:
         "go test": _passes(["go", "test", "./bench/..."]),
         "gofmt": _go_is_formatted(),
         "eslint": _passes([node / "node_modules/.bin/eslint", "--max-warnings", "0"], node),
+        **_console_checks(),
     }
     failed = [name for name, passed in checks.items() if not passed]
     print(f"failed: {', '.join(failed)}" if failed else "all linters pass")

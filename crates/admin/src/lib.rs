@@ -5,6 +5,7 @@
 
 pub mod balance;
 mod client;
+mod console;
 mod doctor;
 mod error;
 pub mod events;

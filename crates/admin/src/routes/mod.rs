@@ -47,6 +47,7 @@ fn all<I: Inspect>() -> Routes<I> {
         .and(groups::all())
         .and(crate::events::routes())
         .and(crate::metrics::routes())
+        .and(Routes::pages(crate::console::routes()))
 }
 
 /// Makes a change that the controller decides. It goes through a broker, so that it meets the rules that clients do.

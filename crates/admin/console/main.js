@@ -1,0 +1,78 @@
+// Chooses the page for the address, and draws it whenever something may have changed.
+
+import { drawWith, h, redraw, render } from "./core/dom.js";
+import { tracking } from "./core/query.js";
+import { href, route } from "./core/route.js";
+import { plain } from "./core/text.js";
+import { balancePage } from "./pages/balance/status.js";
+import { brokerPage } from "./pages/broker.js";
+import { brokersPage } from "./pages/brokers.js";
+import { doctorPage } from "./pages/doctor.js";
+import { eventsPage } from "./pages/events.js";
+import { groupPage } from "./pages/group/group.js";
+import { groupsPage } from "./pages/group/list.js";
+import { overviewPage } from "./pages/overview.js";
+import { quorumPage } from "./pages/quorum.js";
+import { runbookPage } from "./pages/runbook.js";
+import { topicsPage } from "./pages/topic/list.js";
+import { topicPage } from "./pages/topic/topic.js";
+import { closeDialog, drawDialog, isDialogOpen } from "./parts/dialog.js";
+import { openJump } from "./parts/jump.js";
+import { pageHead } from "./parts/layout.js";
+import { shell } from "./parts/shell.js";
+import { empty } from "./parts/states.js";
+
+/** @import { Page } from "./parts/layout.js" */
+
+/** @param {string} section @param {string | undefined} id @returns {Page} */
+function page(section, id) {
+  switch (section) {
+    case "overview": return overviewPage();
+    case "brokers": return id ? brokerPage(id) : brokersPage();
+    case "topics": return id ? topicPage(id) : topicsPage();
+    case "groups": return id === undefined ? groupsPage() : groupPage(id);
+    case "quorum": return quorumPage();
+    case "balance": return balancePage();
+    case "events": return eventsPage();
+    case "doctor": return doctorPage();
+    case "runbooks": return runbookPage(id);
+  }
+  const home = h("a.button", { href: href(["overview"]) }, "Go to the overview");
+  return { title: "No such page", content: [pageHead({ title: "No such page" }), empty("Nothing is at this address", null, home)] };
+}
+
+const app = /** @type {Element} */ (document.getElementById("app"));
+/** @type {string | undefined} */
+let drawn;
+
+drawWith(() => tracking(() => {
+  const { path } = route();
+  const [section, key] = [path[0] || "overview", JSON.stringify(path)];
+  const focused = document.activeElement;
+  const { title, content } = page(section, path[1]);
+  render(app, shell(section, h("div.stack.page", { key }, content)));
+  drawDialog();
+  document.title = `${plain(title)} · Highwater`;
+  const isNew = drawn !== undefined && drawn !== key;
+  if (isNew) scrollTo(0, 0);
+  // A screen reader announces the new page, and the keyboard goes on from its top. So too if what had the focus is gone.
+  if (isNew || focused?.isConnected === false) document.querySelector("h1")?.focus({ preventScroll: true });
+  drawn = key;
+}));
+
+addEventListener("hashchange", () => {
+  closeDialog();
+  redraw();
+});
+
+addEventListener("keydown", (event) => {
+  const isTyping = event.target instanceof Element && event.target.matches("input, select, textarea");
+  const isChord = event.ctrlKey || event.metaKey;
+  if (isDialogOpen() || !(isChord ? event.key === "k" : event.key === "/" && !isTyping)) return;
+  event.preventDefault();
+  openJump();
+});
+
+document.addEventListener("selectionchange", () => {
+  if (getSelection()?.isCollapsed) redraw();
+});
