@@ -100,14 +100,14 @@ tests:
       - { series: 'kafka_consumergroup_members{job="highwater",consumergroup="died"}', values: 2 2 0x20 }
       - { series: 'kafka_consumergroup_members{job="highwater",consumergroup="slow"}', values: 2x20 }
       - { series: 'kafka_consumergroup_members{job="highwater",consumergroup="old"}', values: 0x20 }
-      - { series: 'kafka_consumergroup_lag_sum{job="highwater",consumergroup="died",topic="t"}', values: 5+9x20 }
-      - { series: 'kafka_consumergroup_lag_sum{job="highwater",consumergroup="slow",topic="t"}', values: 5+9x20 }
-      - { series: 'kafka_consumergroup_lag_sum{job="highwater",consumergroup="old",topic="t"}', values: 5+9x20 }
-      - series: kafka_consumergroup_current_offset_sum{job="highwater",consumergroup="died",topic="t"}
+      - { series: 'highwater_group_lag_records{job="highwater",consumergroup="died",topic="t"}', values: 5+9x20 }
+      - { series: 'highwater_group_lag_records{job="highwater",consumergroup="slow",topic="t"}', values: 5+9x20 }
+      - { series: 'highwater_group_lag_records{job="highwater",consumergroup="old",topic="t"}', values: 5+9x20 }
+      - series: highwater_group_committed_offsets{job="highwater",consumergroup="died",topic="t"}
         values: 1 2 3x20
-      - series: kafka_consumergroup_current_offset_sum{job="highwater",consumergroup="slow",topic="t"}
+      - series: highwater_group_committed_offsets{job="highwater",consumergroup="slow",topic="t"}
         values: 1+1x20
-      - series: kafka_consumergroup_current_offset_sum{job="highwater",consumergroup="old",topic="t"}
+      - series: highwater_group_committed_offsets{job="highwater",consumergroup="old",topic="t"}
         values: 1x20
       - { series: 'highwater_group_lag_seconds{job="highwater",consumergroup="slow",topic="t"}', values: 400+9x20 }
       - { series: 'highwater_group_lag_seconds{job="highwater",consumergroup="old",topic="t"}', values: 9000+60x20 }

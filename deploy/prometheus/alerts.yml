@@ -252,8 +252,8 @@ groups:
 
       - alert: HighwaterStalledConsumer
         expr: |
-          max by (job, consumergroup, topic) (kafka_consumergroup_lag_sum{job=~"highwater.*"}) > 0
-          and max by (job, consumergroup, topic) (changes(kafka_consumergroup_current_offset_sum{job=~"highwater.*"}[5m])) == 0
+          max by (job, consumergroup, topic) (highwater_group_lag_records{job=~"highwater.*"}) > 0
+          and max by (job, consumergroup, topic) (changes(highwater_group_committed_offsets{job=~"highwater.*"}[5m])) == 0
           and on (job, consumergroup) max_over_time(kafka_consumergroup_members{job=~"highwater.*"}[1h]) > 0
         for: 5m
         labels: { severity: warning }

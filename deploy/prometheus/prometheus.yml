@@ -5,6 +5,7 @@ global:
 
 rule_files:
   - alerts.yml
+  - names.yml
 
 scrape_configs:
   - job_name: highwater

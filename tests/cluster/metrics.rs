@@ -116,7 +116,7 @@ async fn the_figures_match_a_known_workload_and_every_series_is_documented() {
         ("kafka_topic_partition_current_offset", &topic, 3.0 * RECORDS as f64),
         ("kafka_consumergroup_current_offset", &group, RECORDS as f64),
         ("kafka_consumergroup_lag", &group, 2.0 * RECORDS as f64),
-        ("kafka_consumergroup_lag_sum", &group, 2.0 * RECORDS as f64),
+        ("highwater_group_lag_records", &group, 2.0 * RECORDS as f64),
         ("highwater_group_lag_seconds", &group, AGE_SECONDS as f64),
         ("kafka_consumergroup_members", &group, 1.0),
         ("highwater_group_commits_total", &group, 1.0),

@@ -14,6 +14,7 @@ use crate::scene::{Scene, TOPIC, deadline, until};
 pub fn events_command(scene: &Scene, node: NodeId, line: &str) -> String {
     let mut command = Command::new(env!("CARGO_BIN_EXE_highwater"));
     command.args(["cluster", "events", "--admin", &scene.node(node).admin.to_string()]).args(line.split(' '));
+    command.env("HIGHWATER_LOG_FORMAT", "");
     let output = command.output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()

@@ -18,6 +18,8 @@ use crate::output;
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Format {
+    // A variable that is set to nothing counts as unset.
+    #[value(alias = "")]
     Text,
     Json,
 }

@@ -1,6 +1,7 @@
 //! The series of the groups that a node coordinates. Only the coordinator has them, so a sum over nodes counts each once.
 //!
-//! A name that starts with `kafka_` is kafka_exporter's, with its labels.
+//! A name that starts with `kafka_` is kafka_exporter's, with its labels. Its totals end in `_sum`, which promtool
+//! refuses for a gauge, so those have names of our own.
 
 use highwater_common::Offset;
 use prometheus::proto::MetricFamily;
@@ -18,8 +19,8 @@ pub(super) fn families(measured: &Measured, max_partitions: usize) -> Vec<Metric
         ("kafka_consumergroup_members", "The group's members."),
         ("highwater_group_commits_total", "Requests that stored offsets, since this coordinator took over."),
         ("highwater_group_rebalances_total", "Rebalances that began, since this coordinator took over."),
-        ("kafka_consumergroup_current_offset_sum", "The committed offsets, over the topic's partitions."),
-        ("kafka_consumergroup_lag_sum", "The lag in offsets, over the topic's partitions."),
+        ("highwater_group_committed_offsets", "The committed offsets, over the topic's partitions."),
+        ("highwater_group_lag_records", "The lag in offsets, over the topic's partitions."),
         ("highwater_group_lag_seconds", "The age of the oldest record of the topic that is not committed."),
         ("kafka_consumergroup_current_offset", "The committed offset."),
         ("kafka_consumergroup_lag", "The high watermark less the committed offset."),
@@ -108,11 +109,11 @@ mod tests {
     #[test]
     fn totals_cover_the_partitions_beyond_the_limit() {
         let expected = [
+            "highwater_group_lag_records{} 60",
             "highwater_group_lag_seconds{} 9.5",
             "highwater_group_partitions_omitted 2",
             "highwater_group_partitions_unmeasured 0",
             r#"kafka_consumergroup_lag{,partition="0"} 20"#,
-            "kafka_consumergroup_lag_sum{} 60",
         ];
         assert_eq!(lines(&[0, 1, 2], 1), expected);
     }
