@@ -9,6 +9,7 @@ mod failover;
 mod forced_recovery;
 mod group_commands;
 mod groups;
+mod http;
 mod limits;
 mod membership;
 mod metrics;

@@ -14,7 +14,7 @@ use highwater_common::{
 use highwater_coordinator::GroupInsight;
 use highwater_net::{Bound, ControllerClient};
 
-use crate::report::{Checksum, Condition, Follower, Holdings, LocalReplica, Node, WaitingFor};
+use crate::report::{self, Checksum, Condition, Follower, Holdings, LocalReplica, Node, WaitingFor};
 use crate::{AdminClient, AdminError, Inspect, Memory, parse_url, serve};
 
 pub(crate) struct Fake {
@@ -188,6 +188,41 @@ async fn the_cluster_is_described_while_the_quorum_is_down() {
     let counts = serde_json::json!({"total": 3, "offline": 2, "under_replicated": 3, "under_min_isr": 2});
     assert_eq!(serde_json::to_value(cluster.partitions).unwrap(), counts);
     assert!(matches!(client.quorum(soon()).await, Err(AdminError::Unavailable(_))));
+}
+
+#[tokio::test]
+async fn a_topic_is_filtered_and_paged_and_still_counts_all_its_partitions() {
+    let client = AdminClient::new(vec![start(9, Some(image([1, 2, 3].map(|id| start(id, None)))))]);
+    for (query, total, indexes) in [
+        ("offset=1&limit=1", 3, &[1][..]),
+        ("desc=true&limit=2", 3, &[2, 1]),
+        ("sort=lag&desc=true&limit=1", 3, &[0]),
+        ("partition=2", 1, &[2]),
+        ("broker=4", 0, &[]),
+        ("offset=18446744073709551615", 3, &[]),
+    ] {
+        let topic: report::Topic = client.get(&format!("/api/v1/topics/orders?{query}"), soon()).await.unwrap();
+        assert_eq!(Vec::from_iter(topic.partitions.iter().map(|it| it.partition)), indexes, "{query}");
+        assert_eq!((topic.total, topic.counts.total, topic.counts.offline), (total, 3, 2));
+    }
+}
+
+#[tokio::test]
+async fn load_is_added_up_over_the_brokers_that_answer_without_a_quorum() {
+    let (bound, admins): (Vec<_>, Vec<_>) = (0..3).map(|_| bind()).unzip();
+    let (image, mut bound) = (image(admins.try_into().unwrap()), bound.into_iter());
+    for (id, bound) in (1..3).zip(&mut bound) {
+        let node = Fake { id, image: Some(image.clone()), memory: Memory::default() };
+        tokio::spawn(serve(bound.listen().unwrap(), Arc::new(node)));
+    }
+    let client = AdminClient::new(vec![start(9, Some(image))]);
+    let said: report::Brokers = client.get("/api/v1/brokers", soon()).await.unwrap();
+    let loads = said.brokers.iter().map(|it| (it.broker.leader_count, it.load.as_ref().map(|it| it.size_bytes)));
+    assert_eq!(Vec::from_iter(loads), [(1, Some(10)), (0, Some(20)), (0, None)]);
+    assert_eq!((said.hottest[0].bytes_out_per_sec, said.largest[0].size_bytes), (3, 20));
+    assert_eq!(said.unreachable[0].node_id, Some(3));
+    let listed: report::Topics = client.get("/api/v1/topics?filter=ORD&load=true", soon()).await.unwrap();
+    assert_eq!((listed.topics[0].size_bytes, listed.unreachable.len()), (Some(30), 1));
 }
 
 #[tokio::test]

@@ -2,9 +2,10 @@
 
 use std::fmt::Display;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use axum::Json;
-use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::extract::{FromRequest, FromRequestParts, Request, State};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
@@ -65,6 +66,18 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
         let read = axum::extract::Query::try_from_uri(&parts.uri).map_err(|rejection| rejection.body_text());
         let reworded = |why: String| why.replace("Failed to deserialize query string", "the query is not valid");
         read.map(|query| Self(query.0)).map_err(|why| invalid(reworded(why)))
+    }
+}
+
+/// For changes: a `dry_run` in the query that was passed over would make the change for real.
+pub(super) async fn only_known(
+    State(known): State<Arc<[String]>>,
+    Query(given): Query<Vec<(String, String)>>,
+    request: Request,
+) -> Result<Request, Failure> {
+    match given.iter().find(|(name, _)| !known.contains(name)) {
+        Some((name, _)) => Err(invalid(format!("the query is not valid: unknown field `{name}`; nothing was changed"))),
+        None => Ok(request),
     }
 }
 

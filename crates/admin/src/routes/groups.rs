@@ -83,14 +83,14 @@ async fn groups<I: Inspect>(
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-pub(super) struct Named {
+struct Named {
     /// The group's id, in place of a `-` in the path. URLs fold away the ids `.` and `..`.
     #[serde(rename = "id")]
-    pub given: Option<String>,
+    given: Option<String>,
 }
 
 impl Named {
-    pub fn or(self, in_path: String) -> Result<String, AdminError> {
+    fn or(self, in_path: String) -> Result<String, AdminError> {
         let id = self.given.filter(|_| in_path == "-").unwrap_or(in_path);
         within("the length of a group's id", id.len(), 0..=i16::MAX as usize).map(|_| id)
     }

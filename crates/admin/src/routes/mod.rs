@@ -19,10 +19,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::handler::Handler;
+use axum::middleware::map_request_with_state;
 use axum::routing::{MethodFilter, on};
 use axum::{Json, Router};
 use highwater_client as client;
-use utoipa::openapi::path::{Operation, PathItem};
+use utoipa::openapi::path::{Operation, ParameterIn, PathItem};
 use utoipa::openapi::{Content, Info, OpenApi, Ref, ResponseBuilder};
 
 pub(crate) use self::extract::{Answer, Body, Failure, Path, Query};
@@ -88,8 +89,15 @@ impl<I: Inspect> Routes<I> {
 
     pub fn with<T: 'static>(mut self, handler: impl Handler<T, Arc<I>>, describe: fn() -> OpenApi) -> Self {
         for (path, mut item) in describe().paths.paths {
-            for (method, _) in operations(&mut item) {
-                self.router = self.router.route(&path, on(method, handler.clone()));
+            for (method, operation) in operations(&mut item) {
+                let mut route = on(method, handler.clone());
+                if method != MethodFilter::GET {
+                    let in_query =
+                        operation.parameters.iter().flatten().filter(|it| it.parameter_in == ParameterIn::Query);
+                    let known: Arc<[String]> = in_query.map(|it| it.name.clone()).collect();
+                    route = route.route_layer(map_request_with_state(known, extract::only_known));
+                }
+                self.router = self.router.route(&path, route);
             }
         }
         self.descriptions.push(describe);
@@ -125,7 +133,7 @@ fn complete(path: &str, method: MethodFilter, operation: &mut Operation) {
     operation.tags = resource.map(|resource| vec![resource.to_owned()]);
     let (has_body, changes) = (operation.request_body.is_some(), method != MethodFilter::GET);
     for (applies, status, meaning) in [
-        (has_body || operation.parameters.is_some(), "400", "The request is not valid"),
+        (changes || operation.parameters.is_some(), "400", "The request is not valid"),
         (path.starts_with("/api/"), "403", "It comes from another site's page, or names a host that is not allowed"),
         (has_body, "413", "The body is too large"),
         (has_body, "415", "The body is not declared as application/json"),

@@ -109,7 +109,6 @@ async fn grow_topic<I: Inspect>(
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-#[serde(deny_unknown_fields)]
 struct Expected {
     /// Refuses if the name is no longer this topic's.
     topic_id: Option<String>,
