@@ -78,7 +78,9 @@ impl From<client::Error> for AdminError {
             Some(E::InvalidRecord | E::InvalidTimestamp | E::MessageTooLarge | E::OffsetOutOfRange) => Self::Invalid,
             Some(_) => return Self::Unavailable(error.to_string()),
             None if matches!(error, client::Error::UnknownPartition { .. }) => Self::NotFound,
-            None if matches!(error, client::Error::RecordTooLarge { .. }) => Self::Invalid,
+            None if matches!(error, client::Error::RecordTooLarge { .. } | client::Error::Unencodable { .. }) => {
+                Self::Invalid
+            }
             None => Self::Unreachable,
         };
         // Which broker passed a refusal on does not matter.
