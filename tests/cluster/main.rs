@@ -3,10 +3,14 @@
 #[cfg(target_os = "linux")]
 mod bad_input;
 mod checks;
+mod cleanup;
 mod commands;
+mod damage;
 mod drills;
 mod failover;
 mod forced_recovery;
+#[cfg(target_os = "linux")]
+mod full_disk;
 mod group_commands;
 mod groups;
 mod http;
@@ -21,6 +25,7 @@ mod replication;
 mod runbook;
 mod scene;
 mod timeline;
+mod stores;
 mod topic_changes;
 mod voters;
 mod watch;

@@ -67,7 +67,7 @@ impl Scene {
         Self::planned(shape, |plan| settings.iter().fold(plan, |plan, (key, value)| plan.with(key, value)))
     }
 
-    fn planned(shape: Shape, adjust: impl FnOnce(Plan) -> Plan) -> Self {
+    pub fn planned(shape: Shape, adjust: impl FnOnce(Plan) -> Plan) -> Self {
         let folder = TempDir::new().unwrap();
         let plan = adjust(Plan::new(env!("CARGO_BIN_EXE_highwater"), folder.path(), shape));
         Self { cluster: LocalCluster::create(plan).unwrap(), _folder: folder }
@@ -83,7 +83,7 @@ impl Scene {
         Self::planned(shape, |plan| Plan { proxied: true, ..plan }).open(partitions).await
     }
 
-    async fn open(self, partitions: i32) -> Self {
+    pub async fn open(self, partitions: i32) -> Self {
         self.start_all().unwrap();
         self.wait_all_ready().await.unwrap();
         self.create_topic(TOPIC, partitions, deadline()).await.unwrap();

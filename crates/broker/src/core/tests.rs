@@ -328,3 +328,70 @@ fn a_broker_takes_only_the_roles_of_its_own_registration() {
     assert_eq!(after_registration(3, session.directory), Standing::Pending);
     assert_eq!(after_registration(4, DirectoryId::random()), Standing::Replaced);
 }
+
+#[test]
+fn where_a_topic_asks_for_it_nothing_commits_before_the_leader_has_synced_it() {
+    let mut story = Story::leading(&[1, 2], 0, 0);
+    story.replica.on_synced(Some(Offset(0)), story.log_end);
+    story.produce(2, "acks=all");
+    story.replica.await_sync(Offset(2), "acks=1");
+    story.fetch(2, 2);
+    assert_eq!((story.high_watermark(), story.answers()), (0, vec![]));
+    story.replica.on_synced(Some(Offset(2)), story.log_end);
+    assert_eq!(story.answers(), [("acks=1", Ok(())), ("acks=all", Ok(()))]);
+}
+
+#[test]
+fn tombstones_may_go_only_below_what_every_replica_has_compacted() {
+    let mut story = Story::leading(&[1, 2], 100, 100);
+    let mut report = |follower, cleaned_to| {
+        let holding = Holding { cleaned_to: Offset(cleaned_to), ..Holding::EVERYTHING };
+        let (follower, broker_epoch) = (NodeId(follower), BrokerEpoch(7));
+        let position = FetchPosition { follower, broker_epoch, log_end: Offset(100), eligible: true, holding };
+        story.replica.on_follower_fetch(story.now, position, story.log_end).unwrap();
+        story.replica.removable_below(Offset(80)).0
+    };
+    // Broker 3 counts although it is out of sync, and a repair may set it back.
+    assert_eq!([report(2, 90), report(3, 50), report(3, 95), report(3, 10)], [0, 50, 80, 10]);
+}
+
+fn adding_three(state: &mut Partition) {
+    let (adding, original) = (nodes(&[3]), nodes(&[1, 2]));
+    let moving = metadata::Reassignment { adding, removing: Nodes::new(), original, bytes_per_second: Some(1000) };
+    state.reassignment = Some(Box::new(moving));
+}
+
+#[test]
+fn a_copy_is_throttled_only_until_the_high_watermark_waits_for_it() {
+    let mut story = Story::leading(&[1, 2], 100, 100);
+    story.commit(adding_three);
+    let pace = |story: &Story, follower| story.replica.leading(None).unwrap().pace_of(NodeId(follower));
+    story.fetch(3, 10);
+    assert_eq!(pace(&story, 2), Pace { is_in_sync: true, copy_rate: None });
+    assert_eq!(pace(&story, 3), Pace { is_in_sync: false, copy_rate: Some(1000) });
+    story.fetch(3, 100);
+    assert!(pace(&story, 3).is_in_sync);
+}
+
+#[test]
+fn a_copy_begins_once_unless_the_broker_may_have_left_in_between() {
+    let Story { mut state, now, .. } = Story::leading(&[1, 2], 0, 0);
+    adding_three(&mut state);
+    let mut replica = Replica::<()>::new(Offset(0));
+    replica.on_metadata(now, NodeId(3), Some(&state), Offset(50));
+    assert!(replica.begins_copy(NodeId(3), &state) && !replica.begins_copy(NodeId(3), &state));
+    replica.doubt_copy();
+    assert!(replica.begins_copy(NodeId(3), &state));
+    replica.doubt_copy();
+    state.elr = nodes(&[3]);
+    assert!(!replica.begins_copy(NodeId(3), &state), "its log may be all that is left");
+}
+
+#[test]
+fn a_consumer_is_sent_only_to_an_in_sync_follower_that_has_its_offset() {
+    let mut story = Story::leading(&[1, 2], 50, 100);
+    story.fetch(2, 60);
+    story.fetch(3, 60);
+    let nearest = |near, offset| story.replica.leading(None).unwrap().nearest(&nodes(&[near]), Offset(offset));
+    assert_eq!([nearest(2, 60), nearest(2, 61), nearest(3, 10)], [Some(NodeId(2)), None, None]);
+}

@@ -28,6 +28,7 @@ pub async fn run(node: Arc<Node>) {
     loop {
         let mut load = block_in_place(|| window.load());
         (load.disk_capacity_bytes, load.disk_free_bytes) = node.folders.capacity_and_free_bytes();
+        load.window_ms = node.live().load_window.as_millis() as u64;
         block_in_place(|| add_retention(&node, &mut load));
         node.folders.note_load(&load, &node.replicas.read());
         *node.meters.load.lock() = Arc::new(load.clone());
