@@ -223,7 +223,7 @@ groups:
           runbook: docs/runbooks.md#records-lost
 
       - alert: HighwaterCompactionFailing
-        expr: kafka_log_logcleanermanager_uncleanable_partitions_count{job=~"highwater.*"} > 0
+        expr: highwater_log_uncleanable_partitions{job=~"highwater.*"} > 0
         for: 30m
         labels: { severity: warning }
         annotations:

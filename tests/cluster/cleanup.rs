@@ -59,13 +59,18 @@ async fn a_tombstone_waits_for_a_replica_that_is_away_so_its_key_never_comes_bac
     let record = |key: &str, value: Option<&str>| (key.to_owned(), value.map(str::to_owned));
     let keys = async |through| Vec::from_iter(scene.read_from(through, 0).await.into_iter().map(|it| (it.1, it.2)));
     let becomes = async |through, expected: &[(String, Option<String>)]| {
-        until("the log is compacted", async || Some(keys(through).await).filter(|it| it != expected).map_or(Ok(()), Err)).await
+        until("the log is compacted", async || {
+            Some(keys(through).await).filter(|it| it != expected).map_or(Ok(()), Err)
+        })
+        .await
     };
     scene.write(leader, &[record("gone", Some("secret")), record("kept", Some("old"))]).await;
     scene.terminate(away).await.unwrap();
 
     scene.write(leader, &[record("gone", None), record("kept", Some("new"))]).await;
-    scene.set(leader, &[("cleanup.policy", "compact"), ("delete.retention.ms", "0"), ("max.compaction.lag.ms", "1")]).await;
+    scene
+        .set(leader, &[("cleanup.policy", "compact"), ("delete.retention.ms", "0"), ("max.compaction.lag.ms", "1")])
+        .await;
     becomes(leader, &[record("gone", None), record("kept", Some("new"))]).await;
     // A later pass, with the horizon long past, keeps it too.
     scene.write(leader, &[record("kept", Some("newest"))]).await;

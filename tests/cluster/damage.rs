@@ -24,7 +24,8 @@ async fn flip(scene: &Scene, victims: &[NodeId]) {
 
 #[tokio::test]
 async fn a_reader_gets_every_record_while_one_sound_replica_is_left() {
-    let scene = Scene::new(Shape::Split { controllers: 1, brokers: 3 }, 1, &[("log.scrub.bytes.per.second", "0")]).await;
+    let scene =
+        Scene::new(Shape::Split { controllers: 1, brokers: 3 }, 1, &[("log.scrub.bytes.per.second", "0")]).await;
     let first = scene.settle().await;
     scene.write(first, &filler(10, RECORD_BYTES)).await;
     let (written, sound) = (scene.read_from(first, 0).await, scene.besides(first)[1]);

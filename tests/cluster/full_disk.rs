@@ -36,7 +36,8 @@ impl SmallDisk {
 
     /// A program that is Highwater, inside the namespace.
     fn binary(&self) -> PathBuf {
-        let (path, pid, real) = (self.scripts.path().join("highwater"), self.holder.id(), env!("CARGO_BIN_EXE_highwater"));
+        let (path, pid, real) =
+            (self.scripts.path().join("highwater"), self.holder.id(), env!("CARGO_BIN_EXE_highwater"));
         let text = format!("#!/bin/sh\nexec nsenter -t {pid} --user --mount --preserve-credentials '{real}' \"$@\"\n");
         // Written by another process: a child that this one forks meanwhile would keep the file busy.
         let write = r#"printf %s "$1" >"$0" && chmod +x "$0""#;

@@ -8,6 +8,7 @@ mod commands;
 mod damage;
 mod drills;
 mod failover;
+mod folders;
 mod forced_recovery;
 #[cfg(target_os = "linux")]
 mod full_disk;

@@ -38,7 +38,8 @@ impl Scene {
 
     /// All that a consumer reads from `from` on.
     pub async fn read_from(&self, through: NodeId, from: i64) -> Vec<Stored> {
-        let options = ConsumerOptions { max_wait: Duration::from_millis(10), retry_for: PATIENCE, ..Default::default() };
+        let options =
+            ConsumerOptions { max_wait: Duration::from_millis(10), retry_for: PATIENCE, ..Default::default() };
         let mut consumer = Consumer::open(&self.client_of(through), TOPIC, options).await.unwrap();
         consumer.assign(0, Offset(from)).unwrap();
         let (mut found, deadline) = (Vec::new(), deadline());
@@ -46,7 +47,9 @@ impl Scene {
         while consumer.high_watermark(0).is_none_or(|end| consumer.position(0) < Some(end)) {
             assert!(Instant::now() < deadline, "the partition cannot be read past {:?}", consumer.position(0));
             let records = consumer.poll(Instant::now() + Duration::from_millis(200)).await.unwrap();
-            found.extend(records.into_iter().map(|it| (it.offset.0, it.key.map(text).unwrap_or_default(), it.value.map(text))));
+            found.extend(
+                records.into_iter().map(|it| (it.offset.0, it.key.map(text).unwrap_or_default(), it.value.map(text))),
+            );
         }
         found
     }

@@ -28,8 +28,8 @@ const MIN_PAUSE: Duration = Duration::from_millis(200);
 const RETRY: Duration = Duration::from_secs(2);
 const FETCH_BYTES: i32 = 8 << 20;
 const FETCH_TIMEOUT: Duration = Duration::from_secs(10);
-/// A longer range is repaired in parts.
-const MAX_PATCH_BYTES: usize = 128 << 20;
+/// A copy is held in memory, and this is the most that a segment has.
+const MAX_PATCH_BYTES: usize = 2 << 30;
 /// So many attempts in a row must find no copy. In between, a follower learns of a truncation or a later log start.
 const ATTEMPTS_BEFORE_LOSS: u32 = 3;
 
@@ -109,7 +109,14 @@ async fn attempt(node: &Node, hosted: &Arc<Hosted>, damage: &Damage, case: &mut 
     case.waits_for = state.recovering.then(|| "the partition waits for a forced recovery".to_owned());
     for &other in &others {
         let copy = fetch_copy(node, other, hosted.id, damage).await;
-        match copy.and_then(|batches| apply(node, hosted, damage, |repair| repair.patch(&batches))) {
+        let patch = |batches: Vec<u8>| match apply(node, hosted, damage, |repair| repair.patch(&batches)) {
+            // Then it is this replica's idea of the range that is wrong, and nothing may be given up on its word.
+            Err(Obstacle::Lacks) if state.isr.contains(&other) && covers(&batches, damage) => {
+                Err(Obstacle::Passing(format!("broker {other} has the records, and they do not fit this log")))
+            }
+            patched => patched,
+        };
+        match copy.and_then(patch) {
             Ok(()) => {
                 node.meters.repairs.add(1);
                 node.report(
@@ -141,6 +148,14 @@ async fn attempt(node: &Node, hosted: &Arc<Hosted>, damage: &Damage, case: &mut 
         Err(Obstacle::Lacks) => {}
     }
     false
+}
+
+/// Whether these are real records up to the range's end, and not what stands in for lost ones.
+fn covers(batches: &[u8], damage: &Damage) -> bool {
+    let headers = Vec::from_iter(batch::batches(batches).map_while(Result::ok).map(|batch| batch.header));
+    let reaches_over = headers.first().zip(headers.last());
+    reaches_over.is_some_and(|(first, last)| first.base_offset <= damage.from && last.next_offset() >= damage.until)
+        && headers.iter().all(|header| header.record_count > 0)
 }
 
 fn apply(

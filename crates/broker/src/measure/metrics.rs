@@ -91,7 +91,7 @@ impl Broker {
                 "Bytes that compaction has read.";
             "highwater_log_compaction_seconds_total" = meters.compaction_micros.get() as f64 / 1e6,
                 "The time that those passes took.";
-            "kafka_log_logcleanermanager_uncleanable_partitions_count" = self.compaction_failures().len(),
+            "highwater_log_uncleanable_partitions" = self.compaction_failures().len(),
                 "Partitions whose last compaction failed.";
         }
     }

@@ -90,8 +90,11 @@ impl<W> Partition<W> {
                 "it refuses offset {end}, and says that it starts at {start}"
             )));
         }
-        let _ = epoch;
-        let restarted = self.log.restart_at(start);
+        // Without that epoch, this log would lose an election by best log to any stale one.
+        let restarted = match epoch {
+            Some(epoch) => self.log.restart_after(EpochEnd { epoch, end: start }),
+            None => self.log.restart_at(start),
+        };
         self.note_cut();
         restarted?;
         if end > Offset(0) {
