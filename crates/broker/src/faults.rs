@@ -1,6 +1,7 @@
 //! What a broker does when a disk lets it down: a read that finds damage, a write that finds no room, a failed folder.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -92,7 +93,7 @@ impl Node {
     }
 
     /// Takes the folder's replicas offline. Without another folder the broker stops, which is quicker.
-    pub fn folder_failed(&self, folder: &Folder, fault: &Fault) {
+    pub fn folder_failed(&self, folder: &Folder, fault: &impl Display) {
         if folder.failure.set(fault.to_string()).is_err() {
             return;
         }

@@ -104,6 +104,11 @@ impl Folder {
         self.free_bytes.load(Relaxed) > least as i64
     }
 
+    /// For background work that needs this much for a while.
+    pub fn has_room_to_copy(&self, bytes: u64) -> bool {
+        self.free_bytes.load(Relaxed) > (self.reserve_bytes.load(Relaxed) / 2).saturating_add(bytes) as i64
+    }
+
     pub fn note_written(&self, bytes: usize) {
         let (before, reserve) = (self.free_bytes.fetch_sub(bytes as i64, Relaxed), self.reserve_bytes.load(Relaxed));
         if before > reserve as i64 && before - bytes as i64 <= reserve as i64 {

@@ -143,6 +143,11 @@ impl Log {
         self.epochs.at(offset).filter(|_| (self.start..self.end()).contains(&offset))
     }
 
+    /// The epoch of the last record that the start has passed.
+    pub fn epoch_before_start(&self) -> Option<LeaderEpoch> {
+        self.epochs.at(self.start + -1)
+    }
+
     /// The greatest known epoch that is not above `epoch`, and its end.
     pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> Option<EpochEnd> {
         self.epochs.end_of(epoch, self.end())

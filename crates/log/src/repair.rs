@@ -1,4 +1,4 @@
-//! Replaces a damaged range, with another replica's batches or with empty ones. Either way the segment is copied and
+//! Replaces a damaged range with other replicas' batches, and what none has with empty ones. The segment is copied and
 //! swapped, which leaves a bad sector behind and is safe against a crash. Fetches nothing.
 
 use std::ops::Range;
@@ -6,7 +6,7 @@ use std::ops::Range;
 use highwater_common::disk::File;
 use highwater_common::{LeaderEpoch, Offset, ProducerId, Timestamp};
 use highwater_wire::batch::{self, BatchHeader, HEADER_BYTES};
-use tracing::{error, info};
+use tracing::debug;
 
 use crate::damage::{Damage, Loss};
 use crate::fault::Fault;
@@ -23,6 +23,8 @@ use crate::walk::check_offsets;
 /// Past this many, a new loss is merged into the last.
 const MAX_LOSSES: usize = 100;
 const COPY_BYTES: u64 = 1 << 20;
+/// Up to this much waits in memory, so that an attempt which comes to nothing has mostly copied nothing.
+const MAX_PENDING_BYTES: usize = 8 << 20;
 const SECTOR_BYTES: usize = 4096;
 
 /// Runs outside the log's lock. [`Log::settle`] follows it.
@@ -37,11 +39,19 @@ pub struct Repair {
     start: Offset,
     /// Whether another replica may rightly lack records that this one had.
     is_compacted: bool,
+    filling: Filling,
+    /// The offset up to which the range is dealt with. Past the filling's end in a gap.
+    reached: Offset,
+    lost: Vec<Range<Offset>>,
+    draft: Option<Draft>,
+    /// Whether all that was copied from around the range could be read.
+    is_whole: bool,
 }
 
 /// The batches for a damaged range.
 #[derive(Debug)]
 struct Filling {
+    /// Those that are not in the draft yet.
     bytes: Vec<u8>,
     next: Offset,
     max_timestamp: Timestamp,
@@ -61,33 +71,89 @@ impl Log {
         }
         let upkeep = self.plan_upkeep().filter(|_| !self.segments[..=nth].iter().all(Segment::is_saved));
         let is_compacted = self.config.compacts || self.folder.has_gaps();
-        Some(Repair { view: self.view(), job: self.job(), upkeep, segment, damage, start: self.start, is_compacted })
+        let (filling, reached) = (Filling::new(damage.from), damage.from.max(self.start));
+        Some(Repair {
+            view: self.view(),
+            job: self.job(),
+            upkeep,
+            segment,
+            damage,
+            start: self.start,
+            is_compacted,
+            filling,
+            reached,
+            lost: Vec::new(),
+            draft: None,
+            is_whole: true,
+        })
     }
 }
 
 impl Repair {
-    /// Takes what the range needs from `batches`, which another replica gave for a fetch from the range's start. They
-    /// must reach its end, and have the epochs that this log knows for their offsets, which makes them the same records.
-    pub fn patch(self, batches: &[u8]) -> Result<(), RewriteError> {
-        let (filling, damage) = (self.select(batches).map_err(RewriteError::Refused)?, self.damage.clone());
-        self.replace(filling, None)?;
-        info!(file = %damage.path.display(), "offsets {} to {} are repaired", damage.from, damage.until + -1);
-        Ok(())
+    /// The offset that is needed next, until the whole range is dealt with.
+    pub fn wanted(&self) -> Option<Offset> {
+        Some(self.reached).filter(|&reached| reached < self.damage.until)
     }
 
-    /// Gives the range up. Empty batches take its place, so that offsets and epochs stay whole, and the damaged file is
-    /// kept aside. If the range can be read after all, it is only forgotten.
-    pub fn excise(self) -> Result<(), RewriteError> {
-        if self.reads_after_all()? {
-            self.job.folder.state().damage.retain(|known| *known != self.damage);
-            return Ok(());
+    /// The room that the copy of the segment takes.
+    pub fn copy_bytes(&self) -> u64 {
+        self.segment.extent.size
+    }
+
+    /// Takes the batches that another replica gave for a fetch of [`Self::wanted`], up to the first that does not fit.
+    /// They must have the epochs that this log knows for their offsets, which makes them the same records.
+    pub fn take(&mut self, batches: &[u8]) -> Result<(), RewriteError> {
+        let taken = self.select(batches).map_err(RewriteError::Refused);
+        if self.filling.bytes.len() > MAX_PENDING_BYTES {
+            self.write_pending()?;
         }
-        let (mut filling, damage) = (Filling::new(self.damage.from), self.damage.clone());
-        self.pad(&mut filling, damage.until);
-        let loss = Loss { from: damage.from.max(self.start), until: damage.until, problem: damage.problem };
-        self.replace(filling, Some(loss))?;
-        error!(file = %damage.path.display(), "offsets {} to {} are lost, and the file is kept aside", damage.from, damage.until + -1);
-        Ok(())
+        taken
+    }
+
+    /// Gives up the wanted offsets below `until`. Empty batches take their place, so that offsets and epochs stay whole.
+    pub fn give_up(&mut self, until: Offset) {
+        let lost = self.reached..until.min(self.damage.until);
+        if !lost.is_empty() {
+            self.pad(lost.end);
+            self.reached = lost.end;
+            self.lost.push(lost);
+        }
+    }
+
+    /// Swaps the new segment in, and gives what was lost. If anything was, the damaged file is kept aside, unless the
+    /// range can be read after all: then the damage is only forgotten.
+    pub fn finish(mut self) -> Result<Vec<Range<Offset>>, RewriteError> {
+        let Damage { from, until, .. } = self.damage;
+        if let Some(wanted) = self.wanted() {
+            return Err(RewriteError::Refused(format!("they end at offset {wanted}, and the range at {until}")));
+        }
+        if !self.lost.is_empty() && self.reads_after_all()? {
+            self.job.folder.state().damage.retain(|known| *known != self.damage);
+            return Ok(Vec::new());
+        }
+        // A segment ends with a batch, where the next one starts.
+        if until == self.segment.extent.next || !self.is_compacted {
+            self.pad(until);
+        }
+        self.filling.has_gaps |= self.filling.next < until;
+        let (lost, path) = (self.lost.clone(), self.damage.path.clone());
+        self.replace()?;
+        debug!(file = %path.display(), "offsets {from} to {} are replaced, and {lost:?} lost", until + -1);
+        Ok(lost)
+    }
+
+    /// All of the range from one replica.
+    #[cfg(test)]
+    pub fn patch(mut self, batches: &[u8]) -> Result<(), RewriteError> {
+        self.take(batches)?;
+        self.finish().map(drop)
+    }
+
+    /// None of it from anywhere.
+    #[cfg(test)]
+    pub fn excise(mut self) -> Result<(), RewriteError> {
+        self.give_up(self.damage.until);
+        self.finish().map(drop)
     }
 
     fn reads_after_all(&self) -> Result<bool, RewriteError> {
@@ -114,46 +180,36 @@ impl Repair {
         }
     }
 
-    fn select(&self, batches: &[u8]) -> Result<Filling, String> {
-        let Damage { from, until, .. } = self.damage;
-        let (mut filling, mut reached) = (Filling::new(from), from);
+    fn select(&mut self, batches: &[u8]) -> Result<(), String> {
+        let until = self.damage.until;
         for batch in batch::batches(batches) {
             let batch =
                 batch.and_then(|batch| batch.verify_crc().map(|()| batch)).map_err(|error| error.to_string())?;
-            let header = &batch.header;
-            reached = reached.max(header.next_offset());
-            if header.next_offset() <= from {
+            let (header, base) = (&batch.header, batch.header.base_offset);
+            if header.next_offset() <= self.filling.next {
                 continue;
-            } else if header.base_offset >= until {
+            } else if base >= until {
+                self.reached = if self.is_compacted { until } else { self.reached };
                 break;
             } else if header.next_offset() > until {
-                return Err(format!(
-                    "the batch at offset {} reaches past the range's end, {until}",
-                    header.base_offset
-                ));
+                return Err(format!("the batch at offset {base} reaches past the range's end, {until}"));
             } else if header.record_count == 0 && !self.is_compacted {
-                return Err(format!("that replica has lost the records at offset {} too", header.base_offset));
-            } else if header.base_offset <= self.start && !self.is_compacted {
+                return Err(format!("that replica has lost the records at offset {base} too"));
+            } else if base <= self.start && !self.is_compacted {
                 // The other replica need not have what lies below the start.
-                self.pad(&mut filling, header.base_offset);
+                self.pad(base);
             }
-            check_offsets(header, filling.next, self.is_compacted)?;
+            check_offsets(header, self.filling.next, self.is_compacted)?;
             self.view.epochs.check(header)?;
-            filling.push(header, batch.bytes);
+            self.filling.push(header, batch.bytes);
+            self.reached = self.reached.max(header.next_offset());
         }
-        if reached < until || (filling.next < until && !self.is_compacted) {
-            return Err(format!("they end at offset {}, and the range at {until}", filling.next));
-        }
-        // A segment ends with a batch, where the next one starts.
-        if until == self.segment.extent.next {
-            self.pad(&mut filling, until);
-        }
-        filling.has_gaps |= filling.next < until;
-        Ok(filling)
+        Ok(())
     }
 
     /// Adds empty batches up to `until`, one for each epoch.
-    fn pad(&self, filling: &mut Filling, until: Offset) {
+    fn pad(&mut self, until: Offset) {
+        let filling = &mut self.filling;
         while filling.next < until {
             let (epochs, base) = (&self.view.epochs, filling.next);
             let next = epochs.starts().find(|&start| start > base).map_or(until, |start| start.min(until));
@@ -176,21 +232,33 @@ impl Repair {
         }
     }
 
-    fn replace(self, filling: Filling, loss: Option<Loss>) -> Result<(), RewriteError> {
-        let Self { job, upkeep, segment, damage, .. } = self;
-        let (folder, old) = (&job.folder, segment.extent);
-        if let Some(upkeep) = upkeep
-            && !upkeep.run()?.is_saved()
-        {
-            return Err(RewriteError::Stale);
+    /// The draft begins with all that lies before the range.
+    fn write_pending(&mut self) -> Result<(), RewriteError> {
+        if self.draft.is_none() {
+            if let Some(upkeep) = self.upkeep.take()
+                && !upkeep.run()?.is_saved()
+            {
+                return Err(RewriteError::Stale);
+            }
+            self.draft = Some(Draft::create(&self.job)?);
+            self.copy_old(0..self.damage.bytes.start)?;
         }
-        let (mut draft, file) = (Draft::create(&job)?, segment.file(folder, Wait::Yes));
-        let mut copy_around = |bytes: Range<u64>, then: &[u8]| {
-            let is_whole = bytes.is_empty() || copy(&**file.as_ref().map_err(Fault::clone)?, bytes, &mut draft)?;
-            draft.write(then).map(|()| is_whole)
-        };
-        let is_whole =
-            copy_around(0..damage.bytes.start, &filling.bytes)? & copy_around(damage.bytes.end..old.size, &[])?;
+        Ok(self.draft.as_mut().expect("it has just been made").write(&std::mem::take(&mut self.filling.bytes))?)
+    }
+
+    fn copy_old(&mut self, bytes: Range<u64>) -> Result<(), Fault> {
+        if !bytes.is_empty() {
+            let file = self.segment.file(&self.job.folder, Wait::Yes)?;
+            self.is_whole &= copy(&*file, bytes, self.draft.as_mut().expect("the caller has begun it"))?;
+        }
+        Ok(())
+    }
+
+    fn replace(mut self) -> Result<(), RewriteError> {
+        self.write_pending()?;
+        self.copy_old(self.damage.bytes.end..self.segment.extent.size)?;
+        let Self { job, segment, damage, filling, lost, draft, is_whole, .. } = self;
+        let (folder, old, draft) = (&job.folder, segment.extent, draft.expect("it has been written"));
 
         let extent = Extent { size: draft.size(), max_timestamp: old.max_timestamp.max(filling.max_timestamp), ..old };
         let update_damage = || {
@@ -201,17 +269,17 @@ impl Repair {
                 later.bytes = later.bytes.start + extent.size - old.size..later.bytes.end + extent.size - old.size;
             }
         };
-        let (run, keeps_old) = (&[segment][..], loss.is_some() || !is_whole);
+        let (run, keeps_old) = (&[segment][..], !lost.is_empty() || !is_whole);
         draft.swap(Placement { run, extent, index: None, keeps_old, may: &|| true, then: &update_damage }, |standing| {
             standing.has_gaps |= filling.has_gaps;
-            let is_full = standing.lost.len() >= MAX_LOSSES;
-            match (loss, standing.lost.last_mut().filter(|_| is_full)) {
-                (Some(loss), Some(last)) => {
-                    (last.from, last.until) = (last.from.min(loss.from), last.until.max(loss.until))
+            // Another replica may have records that compaction has taken from this one.
+            standing.cleaned.lower(damage.from);
+            for Range { start: from, end: until } in lost {
+                let is_full = standing.lost.len() >= MAX_LOSSES;
+                match standing.lost.last_mut().filter(|_| is_full) {
+                    Some(last) => (last.from, last.until) = (last.from.min(from), last.until.max(until)),
+                    None => standing.lost.push(Loss { from, until, problem: damage.problem.clone() }),
                 }
-                (Some(loss), None) => standing.lost.push(loss),
-                // The other replica may have records that compaction has taken from this one.
-                (None, _) => standing.cleaned.lower(damage.from),
             }
         })
     }

@@ -210,6 +210,9 @@ fn add_answer(
                 News::Records(records) => partition.records = Some(records),
                 News::Diverging(end) => partition.diverging = Some(end),
                 News::ReadFrom(replica) => partition.read_from = Some(replica),
+                News::Unreadable(until) => {
+                    (partition.error, partition.log_start_offset) = (ResponseError::CorruptMessage.code(), until.0);
+                }
                 News::Outrun(epoch) => {
                     partition.error = ResponseError::OffsetOutOfRange.code();
                     partition.diverging = epoch.map(|epoch| EpochEnd { epoch, end: log_start });

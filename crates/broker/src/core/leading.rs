@@ -45,6 +45,9 @@ pub struct Leading {
     isr: Nodes,
     min_isr: usize,
     followers: Vec<Follower>,
+    /// A follower that still has deleted records stays out of the ISR, or they would return when it leads.
+    pub(super) log_start: Offset,
+    offline: Nodes,
     adding: Nodes,
     copy_rate: Option<u64>,
     /// Every replica proposed for the ISR against this partition epoch. No answer proves that such a proposal will
@@ -76,6 +79,8 @@ impl Leading {
             isr: Nodes::new(),
             min_isr: 0,
             followers: Vec::new(),
+            log_start: Offset(0),
+            offline: Nodes::new(),
             adding: Nodes::new(),
             copy_rate: None,
             admitting: Nodes::new(),
@@ -147,6 +152,7 @@ impl Leading {
         self.partition_epoch = state.partition_epoch;
         self.isr.clone_from(&state.isr);
         self.min_isr = state.min_isr.into();
+        self.offline.clone_from(&state.offline);
         let reassignment = state.reassignment.as_deref();
         self.adding = reassignment.map(|it| it.adding.clone()).unwrap_or_default();
         self.copy_rate = reassignment.and_then(|it| it.bytes_per_second);
@@ -229,14 +235,16 @@ impl Leading {
         // The high watermark may trail what the previous leader committed, so reaching it is not enough.
         let needed = high_watermark.max(self.epoch_start);
         for follower in &mut self.followers {
-            let broker_epoch = follower.broker_epoch().filter(|&epoch| eligible(follower.id, epoch));
+            let is_eligible =
+                |&epoch: &BrokerEpoch| eligible(follower.id, epoch) && !self.offline.contains(&follower.id);
+            let broker_epoch = follower.broker_epoch().filter(is_eligible);
             follower.expire_grace(now, broker_epoch.is_some());
             if follower.lags(now, max_lag) {
                 continue;
             }
             if self.isr.contains(&follower.id) {
                 keep.push(follower.id);
-            } else if follower.log_end() >= Some(needed) {
+            } else if follower.log_end() >= Some(needed) && follower.holding().log_start >= self.log_start {
                 admit.extend(broker_epoch.map(|epoch| (follower.id, epoch)));
             }
         }

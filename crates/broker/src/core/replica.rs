@@ -265,6 +265,12 @@ impl<W> Replica<W> {
         Ok(())
     }
 
+    pub fn on_log_start(&mut self, log_start: Offset) {
+        if let Role::Leader(leading, _) = &mut self.role {
+            leading.log_start = log_start;
+        }
+    }
+
     pub fn next_review(&self) -> Review {
         self.leading(None).map_or(Review::Never, Leading::next_review)
     }

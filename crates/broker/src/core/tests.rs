@@ -357,7 +357,13 @@ fn tombstones_may_go_only_below_what_every_replica_has_compacted() {
 
 fn adding_three(state: &mut Partition) {
     let (adding, original) = (nodes(&[3]), nodes(&[1, 2]));
-    let moving = metadata::Reassignment { adding, removing: Nodes::new(), original, bytes_per_second: Some(1000) };
+    let moving = metadata::Reassignment {
+        adding,
+        removing: Nodes::new(),
+        original,
+        bytes_per_second: Some(1000),
+        elects_first: false,
+    };
     state.reassignment = Some(Box::new(moving));
 }
 
@@ -394,4 +400,30 @@ fn a_consumer_is_sent_only_to_an_in_sync_follower_that_has_its_offset() {
     story.fetch(3, 60);
     let nearest = |near, offset| story.replica.leading(None).unwrap().nearest(&nodes(&[near]), Offset(offset));
     assert_eq!([nearest(2, 60), nearest(2, 61), nearest(3, 10)], [Some(NodeId(2)), None, None]);
+}
+
+#[test]
+fn a_replica_in_a_failed_folder_is_not_proposed_although_it_was_caught_up() {
+    let mut story = Story::leading(&[1, 2, 3], 10, 10);
+    story.fetch(2, 10);
+    story.fetch(3, 10);
+    story.commit(|state| (state.isr, state.offline) = (nodes(&[1, 2]), nodes(&[3])));
+    assert_eq!(story.review(), None);
+    story.produce(1, "next");
+    story.fetch(2, 11);
+    assert_eq!(story.answers(), [("next", Ok(()))]);
+}
+
+#[test]
+fn a_follower_rejoins_only_once_it_has_let_go_of_deleted_records() {
+    let mut story = Story::leading(&[1, 2], 10, 10);
+    story.replica.on_log_start(Offset(7));
+    story.fetch(2, 10);
+    story.fetch(3, 10);
+    assert_eq!(story.review(), None);
+    let holding = Holding { log_start: Offset(7), ..Holding::EVERYTHING };
+    let (follower, broker_epoch) = (NodeId(3), BrokerEpoch(7));
+    let position = FetchPosition { follower, broker_epoch, log_end: Offset(10), eligible: true, holding };
+    story.replica.on_follower_fetch(story.now, position, story.log_end).unwrap();
+    assert_eq!(story.review().unwrap().admit, [(follower, broker_epoch)]);
 }

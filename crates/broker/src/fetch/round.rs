@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use highwater_common::{EpochEnd, LeaderEpoch, NodeId};
+use highwater_common::{EpochEnd, LeaderEpoch, NodeId, Offset};
 use highwater_log::{ReadError, Slice};
 use highwater_wire::fetch_reply::Payload;
 use kafka_protocol::ResponseError;
@@ -65,6 +65,8 @@ pub enum News {
     /// See [`Content::Outrun`].
     Outrun(Option<LeaderEpoch>),
     ReadFrom(NodeId),
+    /// For a repairer: this replica is damaged too, up to that offset.
+    Unreadable(Offset),
 }
 
 impl Answer {
@@ -108,13 +110,14 @@ impl<'a> Round<'a> {
         self.session.inbox.take(&mut marked);
         for place in marked.drain(..) {
             let Some(slot) = self.session.slot(place) else { continue };
-            let (at, told) = (*slot.answer.get_or_insert(self.answers.len()), slot.told);
+            let (at, told, held) =
+                (*slot.answer.get_or_insert(self.answers.len()), slot.told, slot.wanted.holding.log_start);
             if let Some((_, Ok(earlier))) = self.answers.get(at) {
                 self.bytes -= earlier.size();
             }
             let answer = self.look(now, place);
             self.bytes += answer.as_ref().map_or(0, Answer::size);
-            self.urgent |= answer.as_ref().map_or(true, |answer| self.cannot_wait(answer, told));
+            self.urgent |= answer.as_ref().map_or(true, |answer| self.cannot_wait(answer, told, held));
             match self.answers.get_mut(at) {
                 Some((_, earlier)) => *earlier = answer,
                 None => self.answers.push((place, answer)),
@@ -124,15 +127,15 @@ impl<'a> Round<'a> {
         self.urgent || self.bytes >= self.limits.min_bytes
     }
 
-    fn cannot_wait(&self, answer: &Answer, told: Option<Bounds>) -> bool {
-        let awaits_commits = self.session.inbox.awaits_commits;
-        let has_moved = |told: Bounds| {
-            let is_committed = awaits_commits && told.high_watermark != answer.bounds.high_watermark;
-            is_committed || told.log_start != answer.bounds.log_start
-        };
+    /// `held` is where a follower says that its own log starts.
+    fn cannot_wait(&self, answer: &Answer, told: Option<Bounds>, held: Offset) -> bool {
+        let Bounds { log_start, high_watermark, .. } = answer.bounds;
+        let is_trimmed = log_start > told.map_or(held, |told| told.log_start);
+        let is_committed =
+            self.session.inbox.awaits_commits && told.is_none_or(|it| it.high_watermark != high_watermark);
         match answer.news {
-            News::Diverging(_) | News::Outrun(_) | News::ReadFrom(_) => true,
-            _ => answer.has_more || (matches!(self.asker, Asker::Follower { .. }) && told.is_some_and(has_moved)),
+            News::Diverging(_) | News::Outrun(_) | News::ReadFrom(_) | News::Unreadable(_) => true,
+            _ => answer.has_more || (matches!(self.asker, Asker::Follower { .. }) && (is_trimmed || is_committed)),
         }
     }
 
@@ -198,10 +201,9 @@ impl<'a> Round<'a> {
         let has_room = at_least_one || (permit.is_some() && max_bytes > 0);
         let slice = match has_room.then(|| node.resolve(&plan)).transpose() {
             Ok(slice) => slice.flatten(),
-            // It must tell a replica that lacks the records from one that may yet have them.
-            Err(error @ ReadError::Damaged(_)) if matches!(reader, Reader::Repairer) => {
-                node.read_failed(error);
-                return Err(ResponseError::CorruptMessage);
+            Err(ReadError::Damaged(damage)) if matches!(reader, Reader::Repairer) => {
+                node.troubles.damage_found.notify_one();
+                return tell(News::Unreadable(damage.until));
             }
             Err(error) => return Err(node.read_failed(error)),
         };
@@ -231,7 +233,9 @@ impl<'a> Round<'a> {
         for (place, answer) in self.answers {
             let slot = self.session.slot(place).expect("nothing is forgotten during a round");
             slot.answer = None;
-            let told = answer.as_ref().ok().map(|answer| answer.bounds);
+            // A follower takes nothing else from an answer that has it cut its log.
+            let is_heeded = |answer: &&Answer| !matches!(answer.news, News::Diverging(_) | News::Outrun(_));
+            let told = answer.as_ref().ok().filter(is_heeded).map(|answer| answer.bounds);
             let starved =
                 answer.as_ref().is_ok_and(|it| matches!(it.news, News::Held) || (it.has_more && it.size() == 0));
             let eventful = answer.as_ref().map_or(true, Answer::is_eventful);

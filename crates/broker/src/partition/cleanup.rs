@@ -32,6 +32,7 @@ impl<W> Partition<W> {
             return Err(ResponseError::OffsetOutOfRange);
         }
         self.log.advance_start(offset);
+        self.replica.on_log_start(self.log.start());
         Ok(offset)
     }
 

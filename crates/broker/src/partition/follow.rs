@@ -2,6 +2,7 @@
 
 use highwater_common::{EpochEnd, LeaderEpoch, NodeId, Offset, Timestamp};
 use highwater_log::ReplicateError;
+use highwater_wire::batch::{self, BatchHeader, HEADER_BYTES};
 use tracing::{info, warn};
 
 use super::{Cursor, Partition};
@@ -54,7 +55,8 @@ impl<W> Partition<W> {
         match answer {
             Replicated::Records { batches, high_watermark, log_start, removable_below } => {
                 // The start moves even if nothing could be appended, since that is what makes room on a full disk.
-                let appended = self.log.append_as_follower(batches, epoch, wall);
+                let clipped = clip_padding(batches, self.log.end());
+                let appended = self.log.append_as_follower(clipped.as_ref().map_or(batches, |it| it), epoch, wall);
                 self.replica.on_leader_high_watermark(high_watermark, self.log.end());
                 self.replica.on_leader_removable_below(removable_below.unwrap_or(Offset(0)));
                 self.log.advance_start(log_start.min(self.replica.high_watermark()));
@@ -105,4 +107,22 @@ impl<W> Partition<W> {
         }
         Ok(())
     }
+}
+
+/// One empty batch stands in for all that a leader has lost, and a follower's log may end inside it. Gives the rest of it.
+fn clip_padding(batches: &[u8], end: Offset) -> Option<[u8; HEADER_BYTES]> {
+    let batch = batch::batches(batches).next()?.ok()?;
+    let BatchHeader { base_offset, record_count, .. } = batch.header;
+    let next = batch.header.next_offset();
+    if record_count > 0
+        || batch.bytes.len() > HEADER_BYTES
+        || base_offset >= end
+        || next <= end
+        || batch.verify_crc().is_err()
+    {
+        return None;
+    }
+    let mut rest = BatchHeader { base_offset: end, last_offset_delta: (next - end - 1) as i32, ..batch.header };
+    rest.seal(&[]);
+    Some(rest.to_bytes())
 }

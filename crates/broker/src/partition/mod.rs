@@ -174,8 +174,9 @@ impl<W> Partition<W> {
             Reader::Repairer => {}
         }
         let is_follower = matches!(reader, Reader::Follower(_));
-        let elsewhere = self.check_cursor(cursor, is_follower)?;
+        let elsewhere = self.check_cursor(cursor, reader)?;
         if let (Reader::Follower(Some(position)), None) = (reader, &elsewhere) {
+            self.replica.on_log_start(self.log.start());
             self.replica.on_follower_fetch(now, position, self.log.end())?;
         }
         let until = match reader {
@@ -195,10 +196,11 @@ impl<W> Partition<W> {
     }
 
     /// What to tell a reader that does not stand in this log.
-    fn check_cursor(&self, cursor: Cursor, is_follower: bool) -> Result<Option<Content>, ResponseError> {
-        let for_follower = |content| if is_follower { Ok(Some(content)) } else { Err(ResponseError::OffsetOutOfRange) };
+    fn check_cursor(&self, cursor: Cursor, reader: Reader) -> Result<Option<Content>, ResponseError> {
+        let is_broker = matches!(reader, Reader::Follower(_) | Reader::Repairer);
+        let for_broker = |content| if is_broker { Ok(Some(content)) } else { Err(ResponseError::OffsetOutOfRange) };
         if cursor.offset < self.log.start() {
-            return for_follower(Content::Outrun(self.log.epoch_at(self.log.start() + -1)));
+            return for_broker(Content::Outrun(self.log.epoch_before_start()));
         }
         let current = self.replica.leading(None).ok().map(|leading| leading.epoch());
         if let Some(last_epoch) = cursor.last_epoch.filter(|_| current.is_some()) {
@@ -209,8 +211,9 @@ impl<W> Partition<W> {
         }
         if cursor.offset > self.log.end() {
             // A follower with no records and a later start: an unclean election has left it behind.
-            let epoch = current.ok_or(ResponseError::OffsetOutOfRange)?;
-            return for_follower(Content::Diverging(EpochEnd { epoch, end: self.log.end() }));
+            let epoch =
+                current.filter(|_| matches!(reader, Reader::Follower(_))).ok_or(ResponseError::OffsetOutOfRange)?;
+            return for_broker(Content::Diverging(EpochEnd { epoch, end: self.log.end() }));
         }
         Ok(None)
     }
