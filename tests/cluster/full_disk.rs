@@ -10,7 +10,7 @@ use highwater_common::NodeId;
 use highwater_drill::launcher::{Plan, Shape};
 use tempfile::TempDir;
 
-use crate::scene::{PATIENCE, Scene, TOPIC, deadline, until};
+use crate::scene::{PATIENCE, Scene, TOPIC, deadline};
 
 const NODE: NodeId = NodeId(1);
 const RECORD_BYTES: usize = 500_000;
@@ -108,18 +108,15 @@ async fn with_not_a_byte_free_records_can_still_be_read_and_deleted() {
     let metadata = TempDir::new().unwrap();
     let settings = [("metadata.log.dir", metadata.path().to_str().unwrap()), ("log.dir.reserve.bytes", "0")];
     let Some((scene, disk)) = scene(&settings).await else { return };
-    scene.write(NODE, &crate::stores::filler(10, RECORD_BYTES)).await;
+    scene.write(NODE, &crate::stores::filler(30, RECORD_BYTES)).await;
     assert!(std::fs::write(disk.path_of("another program's file"), vec![1; 64 << 20]).is_err());
     let outcome = scene.send(NODE, Acks::All, &"x".repeat(RECORD_BYTES), Duration::from_secs(1)).await;
     assert!(!matches!(outcome, Outcome::Acknowledged(_)), "{outcome:?}");
-    assert_eq!(scene.readable(NODE).await.len(), 10);
+    assert_eq!(scene.readable(NODE).await.len(), 30);
 
-    assert_eq!(scene.client().delete_records(TOPIC, 0, 8, deadline()).await.unwrap(), 8);
-    until("writes resume", async || match scene.send(NODE, Acks::All, "again", PATIENCE).await {
-        Outcome::Acknowledged(_) => Ok(()),
-        other => Err(other),
-    })
-    .await;
-    assert_eq!(Vec::from_iter(scene.read_from(NODE, 8).await.iter().map(|it| it.0)), [8, 9, 10]);
+    assert_eq!(scene.client().delete_records(TOPIC, 0, 28, deadline()).await.unwrap(), 28);
+    let outcome = scene.send(NODE, Acks::All, "again", PATIENCE).await;
+    assert!(matches!(outcome, Outcome::Acknowledged(_)), "{outcome:?}");
+    assert_eq!(Vec::from_iter(scene.read_from(NODE, 28).await.iter().map(|it| it.0)), [28, 29, 30]);
     assert!(scene.exited().is_empty());
 }

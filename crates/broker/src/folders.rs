@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use highwater_common::disk::Space;
 use highwater_common::load::BrokerLoad;
 use highwater_common::{DirectoryId, PartitionId};
-use highwater_log::LogDir;
+use highwater_log::{BALLAST_BYTES, LogDir};
 use kafka_protocol::ResponseError;
 use tokio::sync::Notify;
 
@@ -121,8 +121,10 @@ impl Folder {
         self.free_bytes.store(0, Relaxed);
     }
 
-    pub fn note_space(&self, space: Space, reserve_bytes: Option<u64>) {
+    pub fn note_space(&self, space: Space, reserve_bytes: Option<u64>, has_ballast: bool) {
         let reserve_bytes = reserve_bytes.unwrap_or((space.total_bytes / 50).clamp(16 << 20, 2 << 30));
+        // Nothing is appended until the ballast is back, which takes twice its size.
+        let reserve_bytes = reserve_bytes.max(if has_ballast { 0 } else { 2 * BALLAST_BYTES });
         self.total_bytes.store(space.total_bytes, Relaxed);
         self.reserve_bytes.store(reserve_bytes, Relaxed);
         self.free_bytes.store(space.usable_bytes.try_into().unwrap_or(i64::MAX), Relaxed);
@@ -132,7 +134,7 @@ impl Folder {
     pub fn lack_of_room(&self) -> String {
         let FolderStatus { path, free_bytes, reserve_bytes, .. } = self.status();
         format!(
-            "the disk of {} is full: {} MiB are free, and log.dir.reserve.bytes keeps {} MiB; writes resume when there \
+            "the disk of {} is full: {} MiB are free, and the reserve (log.dir.reserve.bytes) is {} MiB; writes resume when there \
              is room",
             path.display(),
             free_bytes >> 20,
@@ -216,7 +218,7 @@ mod tests {
 
     fn folder(name: &str, usable_bytes: u64) -> Arc<Folder> {
         let folder = Folder::new(Path::new(name), DirectoryId::random());
-        folder.note_space(Space { total_bytes: 1000 * GIB, usable_bytes }, None);
+        folder.note_space(Space { total_bytes: 1000 * GIB, usable_bytes }, None, true);
         Arc::new(folder)
     }
 

@@ -51,7 +51,7 @@ pub fn recover(node: &Node, scanned: Vec<Scanned>) -> Result<Vec<Found>, Fault> 
             );
         }
         folder.dir.set(recovered.dir).expect("logs are recovered once");
-        space::measure(node, folder);
+        space::measure(node, folder, true);
         for (log, high_watermark) in recovered.logs {
             let found = Found { folder: folder.clone(), log, high_watermark };
             match all.entry(found.log.id()) {
