@@ -2,6 +2,8 @@
 
 mod cleanup;
 mod follow;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -61,6 +63,7 @@ pub struct View {
     pub content: Content,
 }
 
+#[expect(clippy::large_enum_variant, reason = "a box would be an allocation for each partition of each fetch")]
 pub enum Content {
     Nothing,
     /// There are records, up to `until`.

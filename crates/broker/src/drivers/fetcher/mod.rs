@@ -41,7 +41,10 @@ const MAX_SYNC_WAIT: Duration = Duration::from_secs(1);
 
 /// One task for each broker that has led a partition of ours.
 #[derive(Default)]
-pub struct Fetchers(Mutex<HashMap<NodeId, (Arc<News>, JoinSet<()>)>>);
+pub struct Fetchers(Mutex<HashMap<NodeId, Fetcher>>);
+
+/// Dropping it ends the task.
+type Fetcher = (Arc<News>, JoinSet<()>);
 
 /// Partitions that have started or stopped following this leader, follow it in a new epoch, or have something to tell it.
 #[derive(Default)]

@@ -1,6 +1,5 @@
 //! Stories about compacted logs on the simulated disk, and what they share.
 
-mod benchmark;
 mod failures;
 mod random;
 mod rules;
