@@ -178,8 +178,10 @@ impl Node {
         });
     }
 
+    /// Never completes once the broker is stopping, since it may not have come that far.
     pub async fn reached(&self, phase: Phase) {
-        self.phase.subscribe().wait_for(|current| *current >= phase).await.map(drop).expect("the sender is in self");
+        let has_reached = |current: &Phase| *current >= phase && *current != Phase::Stopping;
+        self.phase.subscribe().wait_for(has_reached).await.map(drop).expect("the sender is in self");
     }
 
     pub fn live(&self) -> Arc<LiveConfig> {
