@@ -4,7 +4,6 @@
 //! Each leader has one fetch in flight, on a task of its own, so a quiet or dead broker delays no other's records.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::convert::Infallible;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,6 +23,8 @@ use crate::{Cluster, Error, Topic, text};
 
 /// One poll decodes no further batch once its records take this much memory.
 const POLL_BYTES: usize = 4 << 20;
+/// At this much it stops inside a batch, which the next poll decompresses again.
+const MAX_POLL_BYTES: usize = 32 << 20;
 
 #[derive(Clone, Debug)]
 pub struct ConsumerOptions {
@@ -34,12 +35,14 @@ pub struct ConsumerOptions {
     pub partition_bytes: i32,
     /// How long a partition may stay unreadable before polling fails. It also limits [`Consumer::open`].
     pub retry_for: Duration,
+    /// A record's further headers are left out. Two bytes of a batch can make a header of 64.
+    pub max_headers: usize,
 }
 
 impl Default for ConsumerOptions {
     fn default() -> Self {
         let (max_wait, retry_for) = (Duration::from_millis(500), Duration::from_secs(30));
-        Self { max_wait, fetch_bytes: 16 << 20, partition_bytes: 1 << 20, retry_for }
+        Self { max_wait, fetch_bytes: 16 << 20, partition_bytes: 1 << 20, retry_for, max_headers: usize::MAX }
     }
 }
 
@@ -178,7 +181,7 @@ impl Consumer {
         for (&partition, Assigned { position, state, .. }) in &mut self.assigned {
             while let (State::Fetched { from, records }, true) = (&mut *state, bytes < POLL_BYTES) {
                 let kept = out.len();
-                match read_batch(partition, records, *position, &mut out, &mut bytes) {
+                match read_batch(partition, records, *position, self.options.max_headers, &mut out, &mut bytes) {
                     Ok(Some(next)) => (moved, *position) = (moved || next > *position, next.max(*position)),
                     Ok(None) => *state = State::Ready,
                     Err(cause) => {
@@ -302,11 +305,13 @@ impl Assigned {
 }
 
 /// Takes the first batch off `fetched`, and adds its records from `position` on to `out`, and their size to `bytes`.
-/// Returns the offset after the batch, which compaction can put well past its last record.
+/// Returns the offset after the batch, which compaction can put well past its last record. A batch that
+/// holds too much stays, and the offset is then that of its first record that is left.
 fn read_batch(
     partition: i32,
     fetched: &mut Bytes,
     position: Offset,
+    max_headers: usize,
     out: &mut Vec<ConsumedRecord>,
     bytes: &mut usize,
 ) -> Result<Option<Offset>, BatchError> {
@@ -314,20 +319,30 @@ fn read_batch(
     batch.verify_crc()?;
     let header = batch.header;
     if !header.is_control() {
-        batch.for_each_record(|record| {
+        let left = batch.for_each_record(|record| {
+            if *bytes >= MAX_POLL_BYTES {
+                return ControlFlow::Break(record.offset);
+            }
             if record.offset >= position {
                 *bytes += size_of::<ConsumedRecord>();
                 let mut keep = |field: &[u8]| {
-                    *bytes += field.len();
+                    *bytes += size_of::<Bytes>() + field.len();
                     if header.codec() == Codec::None { fetched.slice_ref(field) } else { Bytes::copy_from_slice(field) }
                 };
                 let (key, value) = (record.key.map(&mut keep), record.value.map(&mut keep));
-                let headers = record.headers.map(|header| (keep(header.key), header.value.map(&mut keep))).collect();
+                let headers = record
+                    .headers
+                    .take(max_headers)
+                    .map(|header| (keep(header.key), header.value.map(&mut keep)))
+                    .collect();
                 let (offset, timestamp) = (record.offset, record.timestamp);
                 out.push(ConsumedRecord { partition, offset, timestamp, key, value, headers });
             }
-            ControlFlow::<Infallible>::Continue(())
+            ControlFlow::Continue(())
         })?;
+        if left.is_some() {
+            return Ok(left);
+        }
     }
     fetched.advance(header.size as usize);
     Ok(Some(header.next_offset()))

@@ -137,6 +137,8 @@ pub(crate) async fn read(
         fetch_bytes: PAGE_BYTES as i32,
         partition_bytes: (PAGE_BYTES / 4 / cursor.0.len().max(1)) as i32,
         retry_for: TIMEOUT / 2,
+        // One more than a page can show, so that the record is marked as cut short.
+        max_headers: PAGE_BYTES / HEADER_BYTES + 1,
         ..ConsumerOptions::default()
     };
     let mut consumer = Consumer::open(kafka, topic, options).await?;

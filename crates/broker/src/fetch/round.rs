@@ -188,6 +188,11 @@ impl<'a> Round<'a> {
             return tell(News::ReadFrom(nearer));
         }
         let (plan, until) = match view.content {
+            Content::Nothing if matches!(reader, Reader::Repairer) => {
+                let mut losses = hosted.look(|partition| partition.log.lost()).into_iter();
+                let loss = losses.find(|loss| (loss.from..loss.until).contains(&wanted.cursor.offset));
+                return tell(loss.map_or(News::Nothing, |loss| News::Unreadable(loss.until)));
+            }
             Content::Nothing => return tell(News::Nothing),
             Content::Diverging(end) => return tell(News::Diverging(end)),
             Content::Outrun(epoch) => return tell(News::Outrun(epoch)),

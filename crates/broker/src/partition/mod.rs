@@ -184,7 +184,12 @@ impl<W> Partition<W> {
         }
         let until = match reader {
             Reader::Consumer | Reader::NearbyConsumer => self.replica.high_watermark(),
-            Reader::Follower(_) | Reader::Repairer => self.log.end(),
+            Reader::Follower(_) => self.log.end(),
+            // What stands in for lost records is no copy of them.
+            Reader::Repairer => {
+                let losses = self.log.lost().into_iter().filter(|loss| loss.until > cursor.offset);
+                losses.map(|loss| loss.from).fold(self.log.end(), Offset::min)
+            }
         };
         let records = || {
             let plan = self.log.plan_read(cursor.offset, until, max_bytes, at_least_one);

@@ -120,3 +120,18 @@ async fn a_damaged_batch_is_reported_after_the_records_before_it_and_none_of_it_
         assert!(matches!(consumer.poll(generous()).await, Err(Error::Batch { offset: Offset(2), .. })));
     }
 }
+
+#[tokio::test]
+async fn a_small_batch_that_decodes_to_much_comes_in_parts_and_with_bounded_headers() {
+    let mock = Mock::start().await;
+    let (mut builder, value) = (BatchBuilder::new(Codec::Lz4), vec![0; 12 << 20]);
+    for _ in 0..4 {
+        builder.push(Timestamp(5), None, Some(&value), &[Header { key: b"", value: None }; 100]);
+    }
+    mock.world().logs[0].batches.push(builder.finish());
+    let mut consumer = open(&mock, 0, ConsumerOptions { max_headers: 7, ..Default::default() }).await;
+    for offsets in [0..3, 3..4] {
+        let polled = consumer.poll(generous()).await.unwrap();
+        assert!(polled.iter().map(|it| (it.offset.0, it.headers.len())).eq(offsets.map(|offset| (offset, 7))));
+    }
+}

@@ -70,7 +70,7 @@ impl<'a> Attempt<'a> {
         let mut attempt = Self { node, hosted, state, repair, connections: BTreeMap::new() };
         while let Some(wanted) = attempt.repair.wanted() {
             let Some(until) = attempt.ask_all(&others, wanted, damage.until).await? else { continue };
-            if !may_give_up && !others.is_empty() {
+            if !may_give_up {
                 return Err(Obstacle::NoCopy);
             }
             attempt.check_loss(damage, until)?;
@@ -98,9 +98,21 @@ impl<'a> Attempt<'a> {
     }
 
     async fn ask(&mut self, other: NodeId, wanted: Offset) -> Result<Offer, Obstacle> {
-        let data = match self.fetch(other, wanted).await {
+        // Unregistering a broker is the operator's word that it is gone.
+        if self.node.image.read().broker(other).is_none() {
+            return Ok(Offer::Lacks(None));
+        }
+        let mut fetched = self.fetch(other, wanted).await;
+        // Its log may start inside the batch that is wanted, and then still has all of that.
+        if let Ok(data) = &fetched
+            && data.error_code == ResponseError::OffsetOutOfRange.code()
+            && data.log_start_offset > wanted.0
+        {
+            fetched = self.fetch(other, Offset(data.log_start_offset)).await;
+        }
+        let data = match fetched {
             Ok(data) => data,
-            Err(why) => return Ok(Offer::Unknown(why)),
+            Err(why) => return Ok(Offer::Unknown(format!("{why}; if it is gone for good, unregister it"))),
         };
         let batches = match ResponseError::try_from_code(data.error_code) {
             None => data.records.unwrap_or_default(),

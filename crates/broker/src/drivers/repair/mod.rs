@@ -23,7 +23,8 @@ const MIN_PAUSE: Duration = Duration::from_millis(200);
 const RETRY: Duration = Duration::from_secs(2);
 /// Attempts that come to nothing take at most this share of the time.
 const IDLE_FOR_EACH_BUSY: u32 = 5;
-/// So many attempts in a row must find no copy. In between, a follower learns of a truncation or a later log start.
+/// So many attempts in a row must find no copy. In between, a follower learns of a truncation or a later log start,
+/// and a read error may pass.
 const ATTEMPTS_BEFORE_LOSS: u32 = 3;
 
 #[derive(Default)]
