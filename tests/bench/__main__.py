@@ -5,7 +5,19 @@ import json
 import sys
 from dataclasses import replace
 
-from bench import balance, client, failover, groups, outage, produce_consume, rolling_restart, startup
+from bench import (
+    balance,
+    cleanup_latency,
+    client,
+    compaction,
+    crash_restart,
+    failover,
+    groups,
+    outage,
+    produce_consume,
+    rolling_restart,
+    startup,
+)
 from bench.plan import SMOKE, Plan
 from bench.report import Report
 from harness import products
@@ -20,7 +32,13 @@ WORKLOADS = {
     "rolling-restart": rolling_restart.run,
     "plan": balance.plan_offline,
     "moves": balance.fill_and_decommission,
+    "compaction": compaction.run,
+    "crash-restart": crash_restart.run,
+    "cleanup-latency": cleanup_latency.run,
 }
+# Dozens of restarts of Kafka take longer than all the rest together. The last four compare
+# Highwater with itself or with a target.
+HIGHWATER_ONLY = ("failover", "rolling-restart", "plan", "moves", "crash-restart", "cleanup-latency")
 
 
 def _arguments() -> argparse.Namespace:
@@ -31,7 +49,7 @@ def _arguments() -> argparse.Namespace:
         "--product",
         action="append",
         choices=products.NAMES,
-        help="may be repeated; default both, but for failover and rolling-restart only highwater",
+        help=f"may be repeated; default both, but only highwater for {', '.join(HIGHWATER_ONLY)}",
     )
     parser.add_argument("--smoke", action="store_true", help="tiny sizes, to check the benchmark")
     parser.add_argument("--json", action="store_true", help="print every sample as JSON")
@@ -44,9 +62,7 @@ def _arguments() -> argparse.Namespace:
 
 
 def _default_products(workload: str) -> tuple[str, ...]:
-    # Dozens of restarts of Kafka take longer than all the rest together.
-    alone = ("failover", "rolling-restart", "plan", "moves")
-    return ("highwater",) if workload in alone else products.NAMES
+    return ("highwater",) if workload in HIGHWATER_ONLY else products.NAMES
 
 
 def main() -> None:

@@ -26,6 +26,11 @@ class Plan:
     idle_seconds: float = 2.0
     kills: int = 10
     planned_partitions: int = 100_000
+    compacted_keys: int = 5_000_000
+    restart_bytes: tuple[int, ...] = (10**9, 10**10)
+    # Records a second. Each of the two loads beside it writes ten times as many.
+    paced_rate: int = 2000
+    paced_seconds: float = 10.0
 
 
 SMOKE = Plan(
@@ -37,4 +42,8 @@ SMOKE = Plan(
     idle_seconds=0.1,
     kills=1,
     planned_partitions=2000,
+    compacted_keys=20_000,
+    restart_bytes=(10**6, 10**7),
+    paced_rate=200,
+    paced_seconds=3.0,
 )

@@ -25,6 +25,9 @@ type options struct {
 	members    int
 	protocol   string
 	duration   time.Duration
+	keys       int
+	rate       int
+	linger     time.Duration
 }
 
 type figures map[string]float64
@@ -62,7 +65,10 @@ func main() {
 	flag.IntVar(&o.groups, "groups", 1, "how many groups")
 	flag.IntVar(&o.members, "members", 1, "members of each group")
 	flag.StringVar(&o.protocol, "protocol", "classic", "classic or consumer")
-	flag.DurationVar(&o.duration, "duration", time.Second, "how long to commit")
+	flag.DurationVar(&o.duration, "duration", time.Second, "how long to commit, or to write at a rate")
+	flag.IntVar(&o.keys, "keys", 0, "how many different keys the records have")
+	flag.IntVar(&o.rate, "rate", 0, "records a second, over all partitions")
+	flag.DurationVar(&o.linger, "linger", 0, "how long a paced record may wait for others")
 	deadline := flag.Duration("deadline", 10*time.Minute, "when to give up")
 	flag.Parse()
 	time.AfterFunc(*deadline, func() { log.Fatal("deadline passed") })
@@ -70,12 +76,14 @@ func main() {
 	mode := map[string]func(context.Context, options) (figures, error){
 		"produce":        produce,
 		"consume":        consume,
+		"compact":        compact,
+		"paced":          paced,
 		"groups":         groups,
 		"steady-writes":  steadyWrites,
 		"steady-commits": steadyCommits,
 	}[flag.Arg(0)]
 	if mode == nil || o.brokers == "" {
-		log.Fatal("usage: load -brokers LIST [flags] produce|consume|groups|steady-writes|steady-commits")
+		log.Fatal("usage: load -brokers LIST [flags] produce|consume|compact|paced|groups|steady-writes|steady-commits")
 	}
 	result, err := mode(context.Background(), o)
 	if err != nil {
