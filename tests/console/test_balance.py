@@ -53,7 +53,7 @@ def test_a_slow_copy_is_followed_and_cancelled(console: Console, cluster: Cluste
     topic = admin.create_topic(cluster, replicas=1)
     for _ in range(20):
         log.append(topic, batches.batch(os.urandom(200_000)))
-    console.open(f"topics/{topic.name}?tab=settings")
+    console.open(f"topics/{topic.name}?tab=manage")
     console.click("Change replication")
     console.fill("Replication factor", "2")
     console.click("Preview")

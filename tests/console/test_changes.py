@@ -38,7 +38,7 @@ def test_a_topic_is_created_grown_and_deleted(console: Console, cluster: Cluster
     expect(console.rows("Replicas")).to_have_count(4)
     assert api.get(console.node, f"topics/{name}")["configs"] == {"retention.ms": "86400000"}
 
-    console.open(f"topics/{name}?tab=settings")
+    console.open(f"topics/{name}?tab=manage")
     console.click("Add partitions")
     console.fill("Partitions in all", "3")
     console.click("Add partitions")
@@ -140,7 +140,7 @@ def test_records_are_found_by_offset_and_by_time(console: Console, topic: Topic)
 
 def test_only_the_records_that_were_previewed_are_deleted(console: Console, topic: Topic) -> None:
     log.append(topic, numbered(10))
-    console.open(f"topics/{topic.name}?tab=settings")
+    console.open(f"topics/{topic.name}?tab=manage")
     console.click("Delete records")
     console.click("Preview")
     expect(console.dialog).to_contain_text("Delete up to 10 records?")

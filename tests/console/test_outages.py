@@ -74,7 +74,7 @@ def test_without_a_broker_the_data_plane_suffers_and_the_control_plane_is_health
     lost.start()
     admin.await_topic(mended, "payments")
     fragile.delete()
-    console.open("topics/payments?tab=settings")
+    console.open("topics/payments?tab=manage")
     console.click("Elect preferred leaders")
     expect(console.dialog).to_contain_text("payments-2")
     console.click("Elect")

@@ -14,8 +14,8 @@ export class Failure extends Error {
 
 let skewMs = 0;
 
-/** The time by the node's clock, to about a second, so that ages are right in a browser whose clock is not. */
-export const nodeNowMs = () => Date.now() + skewMs;
+/** A time by the node's clock, to about a second, so that ages are right if the browser's is not. @param {number} atMs */
+export const byNodeClock = (atMs) => atMs + skewMs;
 
 /** @param {string} text */
 function parse(text) {

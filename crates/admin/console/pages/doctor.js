@@ -96,7 +96,7 @@ export function doctorPage() {
         : notice("good", h("b", null, "Nothing to fix.")),
       card({ title: "What was checked" }, h("ul.troubles.brief", null, checked.map(({ check, summary }) => {
         const isClean = !findings.some((it) => it.check === check);
-        return item(isClean ? "good" : "info", isClean ? "Passed" : "Has findings", prose(sentence(summary)));
+        return item(isClean ? "good" : "info", isClean ? "Passed" : "Has findings", h("b", null, `${capital(check)}: `), prose(summary));
       }))),
     ]),
     verifyCard(),

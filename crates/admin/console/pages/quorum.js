@@ -3,7 +3,7 @@
 import * as api from "../core/api.js";
 import { h } from "../core/dom.js";
 import { ago, count, millis, perSecond, plural, UNKNOWN } from "../core/format.js";
-import { nodeNowMs, request } from "../core/http.js";
+import { byNodeClock, request } from "../core/http.js";
 import { text } from "../core/text.js";
 import { chart, recent, spanChoice } from "../parts/chart.js";
 import { openForm } from "../parts/dialog.js";
@@ -56,7 +56,7 @@ function removeVoter(id, voters) {
 const PROGRESS = [
   { label: "Offset", class: "number minor", cell: (it) => count(it.offset) },
   { label: "Lag", class: "number", hint: "Committed entries that it lacks", cell: (it) => count(it.lag) },
-  { label: "Last heard", class: "number minor", cell: (it) => ago(it.last_contact_at_ms, nodeNowMs()) },
+  { label: "Last heard", class: "number minor", cell: (it) => ago(it.last_contact_at_ms, byNodeClock(api.quorum().atMs ?? 0)) },
 ];
 
 /** @param {number} id @param {Api.ControlPlane | undefined} health */

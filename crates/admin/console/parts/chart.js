@@ -48,7 +48,8 @@ export function chart(label, given, format, kind) {
     Number((HEIGHT - (peak ? ((it.value ?? 0) / peak) * HEIGHT : 0)).toFixed(1)),
   ];
   const runs = stretches(points, place);
-  const line = runs.map((run) => `M${run.join("L")}h0`).join("");
+  // A lone value, such as the latency of the only commit in a while, stands as a stem.
+  const line = runs.map((run) => `M${run.join("L")}${run.length > 1 ? "" : `V${HEIGHT}`}`).join("");
   const area = runs.map((run) => `M${run[0][0]},${HEIGHT}L${run.join("L")}V${HEIGHT}z`).join("");
 
   const at = cursorMs;

@@ -18,6 +18,7 @@ const RISKY = /retention\.|cleanup\.policy|unclean\./;
 
 /** `7 d` for 604800000 ms. @param {string} key @param {string | null} value */
 function meaning(key, value) {
+  if (value === "9223372036854775807") return "No limit";
   if (!value || !/^\d{4,15}$/.test(value)) return null;
   return key.endsWith(".ms") ? millis(Number(value)) : key.endsWith(".bytes") ? bytes(Number(value)) : null;
 }
@@ -64,12 +65,26 @@ function revert(owner, { name: key, value, inherited }) {
   });
 }
 
+/**
+ * For all brokers the API lists only what is set, so one broker tells what else could be.
+ * @param {Api.Setting[]} set
+ * @returns {Api.Setting[]}
+ */
+function withUnset(set) {
+  const broker = api.cluster().data?.brokers.find((it) => !it.fenced);
+  const known = (broker && api.settings(`brokers/${broker.node_id}`).data?.settings) ?? [];
+  const unset = known.filter((it) => !it.read_only && !set.some((other) => other.name === it.name));
+  return [...set, ...unset.map((it) => ({ ...it, value: null, source: /** @type {const} */ ("default") }))]
+    .sort((a, b) => (a.name < b.name ? -1 : 1));
+}
+
 /** @param {string} owner Its path in the API. @param {Api.Setting["source"]} own What is set on the owner itself. */
 export function settingsCard(owner, own) {
   const tools = [filterBox("Filter settings"), choice("Show", "show", [["", "All"], ["set", "Not default"]])];
   return card({ title: "Settings", tools }, loaded(api.settings(owner), ({ settings }) => table({
     label: "Settings",
-    rows: filtered(settings, (it) => it.name).filter((it) => !param("show") || it.source !== "default"),
+    rows: filtered(own === "all-brokers" ? withUnset(settings) : settings, (it) => it.name)
+      .filter((it) => !param("show") || it.source !== "default"),
     key: (it) => it.name,
     columns: [
       { label: "Setting", class: "wide", cell: (it) => [h("code.bare", null, it.name), it.doc && h("small.minor", null, prose(it.doc))] },

@@ -66,8 +66,8 @@ export function shell(section, content) {
   }
 
   return [
-    h("a.skip", { href: location.hash || "#/", onclick: skip }, "Skip to the content"),
     h("header.side", null,
+      h("a.skip", { href: location.hash || "#/", onclick: skip }, "Skip to the content"),
       h("a.brand", { href: href(["overview"]) }, icon("logo"), "Highwater"),
       h("button.search", { type: "button", onclick: openJump, "aria-label": "Jump to", "aria-keyshortcuts": "Control+K" },
         icon("search"), h("span", null, "Jump to"), h("kbd", null, "/")),

@@ -42,7 +42,7 @@ function preview(field, format) {
 /** @param {string} label @param {Api.Data | null} field @param {number | null} size */
 function whole(label, field, size) {
   const base64 = encoded(field);
-  if (!base64) return h("div", null, h("h3", null, label, " ", quiet(base64 === null ? "null" : "empty")));
+  if (!base64) return h("div", null, h("h2", null, label, " ", quiet(base64 === null ? "null" : "empty")));
   const [data, format] = [fromBase64(base64), param("format")];
   const isCut = data.length < (size ?? 0);
   const words = format === "hex" ? null : decoded(data, isCut);
@@ -57,7 +57,7 @@ function whole(label, field, size) {
       : tokens.length > MAX_COLOURED_TOKENS ? text(tokens.map((it) => it.text).join(""), { lines: true })
         : tokens.map((it) => (it.kind === "layout" ? it.text : h("span", { class: `json-${it.kind}` }, text(it.text))));
   return h("div", null,
-    h("h3", null, label, " ", quiet(notes.filter(Boolean).join(" · "))),
+    h("h2", null, label, " ", quiet(notes.filter(Boolean).join(" · "))),
     h("pre", { class: words === null && "hex", tabindex: 0, role: "group", "aria-label": label }, content));
 }
 
@@ -74,7 +74,7 @@ function unfolded({ partition, offset, timestamp_ms, key, value, headers, key_by
     whole("Key", key, key_bytes),
     whole("Value", value, value_bytes),
     headers.length > 0 && h("div", null,
-      h("h3", null, "Headers ", quiet(headers.length > MAX_HEADERS && `the first ${MAX_HEADERS} of ${count(headers.length)}`)),
+      h("h2", null, "Headers ", quiet(headers.length > MAX_HEADERS && `the first ${MAX_HEADERS} of ${count(headers.length)}`)),
       h("dl.headers", null, headers.slice(0, MAX_HEADERS).map((it) => [h("dt", null, full(it.key)), h("dd", null, full(it.value))]))),
     h("p.links", null,
       truncated && tag("Not all of it is shown"),

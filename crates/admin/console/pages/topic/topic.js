@@ -15,12 +15,13 @@ import { FIRST_PAGE, partitionFilter, partitionsTab } from "./partitions.js";
 import { produce } from "./produce.js";
 import { recordsTab } from "./records.js";
 
-const TABS = [["", "Partitions"], ["records", "Records"], ["groups", "Groups"], ["settings", "Settings"]];
+const TABS = [["", "Partitions"], ["records", "Records"], ["groups", "Groups"], ["settings", "Settings"], ["manage", "Manage"]];
 
 /** @param {Api.Topic} topic @param {string} tab */
 function body(topic, tab) {
   if (tab === "records") return recordsTab(topic);
-  if (tab === "settings") return [settingsCard(api.topicPath(topic.name), "topic"), manageCard(topic)];
+  if (tab === "settings") return settingsCard(api.topicPath(topic.name), "topic");
+  if (tab === "manage") return manageCard(topic);
   if (tab === "groups") {
     const none = empty("No group reads this topic", "A group appears once it has a member here, or has committed an offset.");
     return loaded(api.groups({ topic: topic.name, lag: "true", ...paging() }), (groups) => groupTable(groups, none));
