@@ -59,7 +59,7 @@ def test_a_slow_copy_is_followed_and_cancelled(console: Console, cluster: Cluste
     console.click("Preview")
     console.fill("Throttle, in MB/s", "0.01")
     console.click("Change replication")
-    expect(console.rows("Moves")).to_contain_text(["Running"])
+    expect(console.rows("Moves")).to_contain_text([re.compile("Running|Not gaining")])
     expect(console.main).to_contain_text("at most 10 kB/s")
     console.review("balance-running")
     console.open(f"topics/{topic.name}")

@@ -105,10 +105,13 @@ def test_the_doctor_lists_findings_and_verifies(console: Console) -> None:
 
 def test_every_runbook_is_rendered_without_leftover_markdown(console: Console) -> None:
     console.open("runbooks")
-    links = console.main.get_by_role("link").evaluate_all("(all) => all.map((it) => it.hash)")
-    assert "#/runbooks/quorum-down" in links
-    for link in links:
+    links = console.main.get_by_role("link").evaluate_all(
+        "(all) => all.map((it) => [it.hash, it.text])"
+    )
+    assert ["#/runbooks/quorum-down", "Quorum down"] in links
+    for link, title in links:
         console.page.evaluate("(hash) => location.hash = hash", link)
+        expect(console.page.get_by_role("heading", level=1)).to_have_text(title)
         expect(console.main.get_by_role("article")).to_be_visible()
         assert not re.search(r"`|\*\*|\]\(", console.main.inner_text()), link
     console.open("runbooks/quorum-down")

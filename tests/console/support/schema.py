@@ -59,7 +59,8 @@ def declarations(description: Any) -> dict[str, list[str]]:
 def written(types: dict[str, list[str]]) -> str:
     """The types that the console names, and those that they are made of."""
     sources = "".join(it.read_text() for it in DECLARATIONS.parent.parent.rglob("*.js"))
-    used, due = set(), set(re.findall(r"\bApi\.(\w+)", sources))
+    used: set[str] = set()
+    due = set(re.findall(r"\bApi\.(\w+)", sources))
     while due := (due & types.keys()) - used:
         used |= due
         due = {word for name in due for word in re.findall(r"\w+", " ".join(types[name]))}

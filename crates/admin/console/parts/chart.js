@@ -37,8 +37,7 @@ function stretches(points, place) {
 
 /** @param {string} label @param {Point[] | undefined} given @param {(value: number) => string} format @param {string} [kind] */
 export function chart(label, given, format, kind) {
-  // A young cluster's few points fill the chart, rather than huddle at its edge.
-  const points = given?.slice(Math.max(0, given.findIndex((it) => it.value !== null))) ?? [];
+  const points = given ?? [];
   const known = points.filter((it) => it.value !== null);
   const endMs = points.at(-1)?.atMs ?? 0;
   const startMs = Math.min(points[0]?.atMs ?? 0, endMs - 60_000);
@@ -97,6 +96,9 @@ export function chart(label, given, format, kind) {
 /** Gives each series of the cluster's recent history, or of one node's. @param {number} [node] */
 export function recent(node) {
   const { data } = api.history({ last_ms: spanMs(), node });
+  // A young cluster's few points fill the charts, rather than huddle at their edge.
+  const starts = Object.values(data?.series ?? {}).map((values) => values.findIndex((it) => it !== null));
+  const first = Math.min(...starts.filter((it) => it >= 0));
   return (/** @type {string} */ name) =>
-    data?.series[name].map((value, step) => ({ atMs: data.start_ms + step * data.step_ms, value }));
+    data?.series[name].map((value, step) => ({ atMs: data.start_ms + step * data.step_ms, value })).slice(first);
 }

@@ -33,12 +33,12 @@ export function troubleList(troubles) {
     return h("li", { class: tone },
       h("span.sign", { role: "img", "aria-label": capital(severity) }, icon(tone)),
       h("div", null,
-        h("h3", null, text(sentence(summary))),
+        h("h3", null, text(capital(sentence(summary)))),
         h("p", null, prose(sentence(remedy.advice))),
-        remedy.command && h("code.command", null, text(remedy.command)),
         h("p.links", null,
           evidence.map(evidenceLink),
-          h("a.remedy", { href: href(["runbooks", id]) }, "Runbook", icon("arrow")))),
+          h("a.remedy", { href: href(["runbooks", id]) }, "Runbook", icon("arrow")),
+          remedy.command && h("code.command", null, text(remedy.command)))),
       tag(PLANES[plane], plane));
   }));
 }

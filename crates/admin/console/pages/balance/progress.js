@@ -53,6 +53,7 @@ function progressCard(plan) {
   const done = Math.floor(Math.min(share || 0, 1) * 100);
   /** @param {string} was @param {string | undefined} is */
   const change = (was, is) => (is ? h("span.change", null, quiet(was), icon("arrow"), is) : was);
+  const throttle = plan.bytes_per_second ? `at most ${byteRate(plan.bytes_per_second)} a broker` : "no throttle";
   const note = plan.after ? "before and after" : "before";
   return card({
     title,
@@ -63,7 +64,7 @@ function progressCard(plan) {
   figures([
     { label: "Moves done", value: `${count(counts.done)} of ${count(counts.total)}`, note: counts.skipped > 0 && `${count(counts.skipped)} skipped` },
     { label: "Copied", value: bytes(bytes_copied), note: `of ${bytes(bytes_total)}` },
-    { label: "Time left", value: seconds(plan.seconds_left), note: plan.bytes_per_second ? `at most ${byteRate(plan.bytes_per_second)} a broker` : "no throttle" },
+    ...(state === "running" ? [{ label: "Time left", value: seconds(plan.seconds_left), note: throttle }] : []),
     { label: "Produce p99", value: change(micros(plan.before.produce_p99_micros), plan.after ? micros(plan.after.produce_p99_micros) : undefined), note },
     { label: "Consumer lag", value: change(count(plan.before.consumer_lag), plan.after ? count(plan.after.consumer_lag) : undefined), note },
   ]));
@@ -75,7 +76,7 @@ function planView(plan) {
   const about = plan.settled ? "Measured over a whole window since the plan ended." : "The measured load is an average, and still includes time before the plan's end.";
   return [
     counts.not_gaining > 0 && notice("warn", h("b", null, `${plural(counts.not_gaining, "move is", "moves are")} not gaining. `),
-      "Records arrive as fast as they are copied. Cancel the plan, and apply it with a higher throttle."),
+      "At this rate the plan never ends. If the throttle is what holds it back, cancel it and apply it with a higher one."),
     progressCard(plan),
     card({ title: "Predicted beside measured", about }, loadCharts(
       plan.brokers.map((it) => ({ id: it.id, loads: [it.before, it.predicted, it.measured] })),
