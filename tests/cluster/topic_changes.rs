@@ -1,4 +1,4 @@
-//! `topic alter`, settings that change while brokers run, and a topic that is deleted and made again.
+//! `topic alter`, settings that change while brokers run, moves, and a topic that is deleted and made again.
 
 use std::fs;
 use std::io::{Seek, Write};
@@ -9,6 +9,7 @@ use highwater_client::{Acks, ConfigResource, ConfigSource, NewTopic, Outcome};
 use highwater_common::NodeId;
 use highwater_common::control::Election;
 use highwater_drill::launcher::Shape;
+use kafka_protocol::ResponseError;
 use serde_json::{Value, json};
 
 use crate::scene::{PATIENCE, Scene, TOPIC, deadline, until};
@@ -79,7 +80,9 @@ async fn alter_asks_before_what_can_lose_data_and_only_then() {
 #[tokio::test]
 async fn alter_makes_no_change_if_any_of_them_is_bad() {
     let scene = Scene::new(ALONE, 2, &[FEW_OFFSETS]).await;
+    let longest = format!("--config retention.ms=x{}", "é".repeat(i16::MAX as usize / 2));
     for (flags, code, words) in [
+        (longest.as_str(), 1, "expected a whole number"),
         ("--config retention.ms=soon", 1, "expected a whole number"),
         ("--config retension.ms=1", 1, "the nearest is retention.ms"),
         ("--delete-config retension.ms", 1, "no setting \"retension.ms\""),
@@ -139,6 +142,39 @@ async fn changed_settings_outlive_a_restart_and_reach_a_broker_that_was_away() {
     limit(ConfigResource::Broker(leader), None).await;
     limit(ConfigResource::AllBrokers, None).await;
     assert_eq!(setting(&scene, leader, "max.message.bytes").await, ("9000".into(), ConfigSource::Static));
+}
+
+#[tokio::test]
+async fn a_move_is_described_while_it_runs_and_the_broker_that_it_empties_can_be_unregistered() {
+    let scene = Scene::stopped(ONE_CONTROLLER, &[FEW_OFFSETS, ("offsets.topic.replication.factor", "1")]);
+    let ([first, second, third], client) = (scene.brokers().try_into().unwrap(), scene.client());
+    // The offsets topic goes to the broker that starts first.
+    [scene.controllers()[0], first].into_iter().for_each(|node| scene.start(node).unwrap());
+    scene.wait_ready(first).await.unwrap();
+    scene.start_all().unwrap();
+    scene.wait_all_ready().await.unwrap();
+    let placed = NewTopic { name: TOPIC.into(), assignments: vec![vec![third]], ..NewTopic::default() };
+    client.create_topic(&placed, deadline()).await.unwrap();
+    write(&scene, first, "moved").await;
+
+    // A move to a broker that is down stays under way.
+    scene.terminate(second).await.unwrap();
+    let outcomes = client.reassign(&[(TOPIC.into(), 0, Some(vec![second]))], deadline()).await.unwrap();
+    assert!(outcomes[&(TOPIC.to_owned(), 0)].is_ok(), "{outcomes:?}");
+    let [listed] = client.reassignments(deadline()).await.unwrap().try_into().unwrap();
+    assert_eq!((listed.adding, listed.removing), (vec![second], vec![third]));
+    let note = format!("Partition 0 is being copied to broker {second}, and will leave broker {third}.");
+    topic(&scene, "describe", "", "", 0, &[&note]);
+
+    scene.start(second).unwrap();
+    scene.partition_until(first, "it has moved", |it| it.replicas.len() == 1 && it.leader_id == Some(second.0)).await;
+    assert_eq!(scene.readable(first).await, ["moved"]);
+    let folders = client.log_dirs(second, deadline()).await.unwrap();
+    assert_eq!(folders[0].replicas, [(TOPIC.to_owned(), 0, scene.stored(second, 0).len() as u64)]);
+    scene.terminate(third).await.unwrap();
+    client.unregister_broker(third, deadline()).await.unwrap();
+    let again = client.unregister_broker(third, deadline()).await.unwrap_err();
+    assert_eq!(again.code(), Some(ResponseError::BrokerIdNotRegistered));
 }
 
 /// Whether any file under `folder` holds `text`.

@@ -20,8 +20,15 @@ const MAX_WAIT: Duration = Duration::from_mins(10);
 /// How long a change may take when its request gives it no time. In Kafka, that means "do not wait".
 const DEFAULT_CONTROL_WAIT: Duration = Duration::from_secs(5);
 
+/// A message that quotes a request can outgrow the protocol's longest string, and then loses its middle.
 pub fn text(text: impl ToString) -> StrBytes {
-    StrBytes::from_string(text.to_string())
+    const KEPT_BYTES: usize = 500;
+    let mut text = text.to_string();
+    if text.len() > i16::MAX as usize {
+        let middle = text.floor_char_boundary(KEPT_BYTES)..text.floor_char_boundary(text.len() - KEPT_BYTES);
+        text.replace_range(middle, "...");
+    }
+    StrBytes::from_string(text)
 }
 
 pub fn topic_name(name: &str) -> TopicName {

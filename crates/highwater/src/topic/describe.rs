@@ -100,7 +100,8 @@ fn topic_text(topic: &Topic) -> String {
     let configs = list(topic.configs.iter().map(|(key, value)| format!("{key}={value}")));
     let table = output::table(head, topic.partitions.iter().map(row));
 
-    let mut notes: String = topic.partitions.iter().filter_map(waiting).collect();
+    let mut notes: String =
+        topic.partitions.iter().flat_map(|it| [waiting(it), moving(it), offline(it)]).flatten().collect();
     if topic.partitions.iter().flat_map(|it| &it.replicas).any(is_hearsay) {
         notes += "\n* As the leader last saw it.";
     }
@@ -112,6 +113,23 @@ fn topic_text(topic: &Topic) -> String {
 fn waiting(partition: &Partition) -> Option<String> {
     let whom = partition.waiting_for.as_ref()?;
     Some(format!("\nPartition {} has no leader, and waits for {whom}.", partition.partition))
+}
+
+fn brokers_where(partition: &Partition, holds: impl Fn(&Replica) -> bool) -> Option<String> {
+    let ids: Vec<_> = partition.replicas.iter().filter(|replica| holds(replica)).map(|it| it.node_id).collect();
+    (!ids.is_empty()).then(|| format!("broker{} {}", if ids.len() == 1 { "" } else { "s" }, list(&ids)))
+}
+
+fn moving(partition: &Partition) -> Option<String> {
+    let adding = brokers_where(partition, |it| it.adding).map(|brokers| format!("is being copied to {brokers}"));
+    let removing = brokers_where(partition, |it| it.removing).map(|brokers| format!("will leave {brokers}"));
+    let steps: Vec<_> = adding.into_iter().chain(removing).collect();
+    (!steps.is_empty()).then(|| format!("\nPartition {} {}.", partition.partition, steps.join(", and ")))
+}
+
+fn offline(partition: &Partition) -> Option<String> {
+    let brokers = brokers_where(partition, |it| it.offline)?;
+    Some(format!("\nPartition {} is offline on {brokers}.", partition.partition))
 }
 
 #[derive(Serialize)]
@@ -174,5 +192,19 @@ mod tests {
         let text = topic_text(&Topic { partitions, ..Topic::default() });
         assert!(text.contains("4:9,5:7*,6:?"), "{text}");
         assert!(text.contains("Partition 0 has no leader, and waits for all of brokers 5,6"), "{text}");
+    }
+
+    #[test]
+    fn a_description_names_moves_and_offline_replicas() {
+        let on = |node_id| Replica { node_id, ..Replica::default() };
+        let replicas = vec![
+            Replica { adding: true, ..on(4) },
+            Replica { adding: true, ..on(5) },
+            Replica { removing: true, offline: true, ..on(6) },
+        ];
+        let partitions = vec![Partition::default(), Partition { partition: 1, replicas, ..Partition::default() }];
+        let text = topic_text(&Topic { partitions, ..Topic::default() });
+        let notes = "\n\nPartition 1 is being copied to brokers 4,5, and will leave broker 6.\nPartition 1 is offline on broker 6.";
+        assert!(text.ends_with(notes), "{text}");
     }
 }
