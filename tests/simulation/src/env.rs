@@ -67,7 +67,7 @@ pub struct Env {
 impl Env {
     pub fn new(seed: u64, bug: Option<Bug>, waived: Option<Rule>) -> Self {
         let mut rng = ChaCha8Rng::seed_from_u64(seed);
-        let plan = Plan::draw(&mut rng);
+        let plan = Plan::draw(&mut rng).exposing(bug);
         let checker = Checker::new(plan, waived);
         let (breaks, queue) = Default::default();
         Self { now: Duration::ZERO, rng, plan, bug, checker, breaks, origin: Instant::now(), queue, minted: 0 }

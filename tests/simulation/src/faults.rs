@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use highwater_common::NodeId;
+use highwater_common::{NodeId, PartitionId};
 use rand::Rng;
 use rand::seq::{IteratorRandom, SliceRandom};
 
@@ -10,7 +10,7 @@ use crate::controller::Controller;
 use crate::env::{Break, Env, ms};
 use crate::machine::{Death, Machine};
 use crate::message::Actor;
-use crate::plan::pick;
+use crate::plan::{Bug, pick};
 use crate::reached::Path;
 use crate::story::tell;
 
@@ -35,6 +35,9 @@ enum Fault {
     Reassign,
     /// Deletes the topic, often while a broker is away. It is then made again under its name.
     RecreateTopic,
+    /// A replica is away for long enough that retention and compaction pass it by. It may be moved off meanwhile, and
+    /// added again just before it returns.
+    LongAbsence,
 }
 
 const ALL: [Fault; 24] = [
@@ -69,6 +72,8 @@ pub struct Faults {
     /// Whether it lets more replicas lose records than the promise allows.
     is_reckless: bool,
     pub next_at: Duration,
+    /// A move back that is to come, and its replicas.
+    move_back: Option<(Duration, PartitionId, Vec<NodeId>)>,
 }
 
 /// Often a leader, since that is where faults matter most.
@@ -89,13 +94,21 @@ impl Faults {
         let mut kinds: Vec<_> = ALL.into_iter().filter(|_| env.one_in(2)).collect();
         kinds.push(pick(&mut env.rng, &ALL));
         kinds.extend(env.plan.syncs.then_some(Fault::Blackout));
-        Self { kinds, is_reckless: env.one_in(8), next_at: env.later(ms(0)..ms(1_000)) }
+        kinds.extend((env.plan.compacts || env.plan.retention.is_some()).then_some(Fault::LongAbsence));
+        if matches!(env.bug, Some(Bug::RemoveTombstonesAlone | Bug::KeepOutdatedLog)) {
+            kinds = vec![Fault::LongAbsence];
+        }
+        Self { kinds, move_back: None, is_reckless: env.one_in(8), next_at: env.later(ms(0)..ms(1_000)) }
     }
 
     pub fn strike(&mut self, env: &mut Env, controller: &mut Controller, machines: &mut [Machine]) {
         // Faults come in bursts, so that one lands in the recovery from another.
         let gap = if env.one_in(3) { ms(60) } else { env.plan.fault_gap };
         self.next_at = env.later(ms(0)..gap);
+        if let Some((_, id, replicas)) = self.move_back.take_if(|(at, ..)| *at <= env.now) {
+            return controller.reassign(env, id, Some(replicas));
+        }
+        self.next_at = self.move_back.iter().fold(self.next_at, |next, (at, ..)| next.min(*at));
         let (fault, broker, until) = (pick(&mut env.rng, &self.kinds), victim(env), end(env));
         let me = Actor::Broker(broker);
         let others = env.plan.broker_ids().filter(|other| *other != broker).map(Actor::Broker);
@@ -163,13 +176,30 @@ impl Faults {
                 controller.delete_topic(env);
             }
             Fault::RecreateTopic => {}
+            Fault::LongAbsence => self.send_away(env, controller, machines),
+        }
+    }
+
+    fn send_away(&mut self, env: &mut Env, controller: &mut Controller, machines: &mut [Machine]) {
+        let Some(id) = env.partition_id(0).filter(|_| self.move_back.is_none()) else { return };
+        let replicas = env.image().partition(id).expect("the topic exists").target().to_vec();
+        let (away, until) = (pick(&mut env.rng, &replicas), env.later(ms(1_500)..ms(3_500)).min(env.plan.calm_at));
+        self.doom(env, machines, away, Death::Kill, until);
+        let others = Vec::from_iter(replicas.iter().copied().filter(|replica| *replica != away));
+        if !others.is_empty() && env.one_in(2) {
+            controller.reassign(env, id, Some(others));
+            let at = until.saturating_sub(ms(200));
+            (self.move_back, self.next_at) = (Some((at, id, replicas)), self.next_at.min(at));
         }
     }
 
     /// A death that might take a partition beyond the promise becomes a kill, so that most runs stay fully judged.
     fn doom(&self, env: &mut Env, machines: &mut [Machine], broker: NodeId, death: Death, restart_at: Duration) {
         let is_loser = |it: &&Machine| it.id == broker || it.is_at_risk(&env.plan) || env.checker.has_losses(it.id);
-        let is_affordable = self.is_reckless || machines.iter().filter(is_loser).count() < env.plan.min_isr.into();
+        // A move to fewer replicas lowers the minimum.
+        let minimums = env.image().topics().flat_map(|topic| &topic.partitions).map(|state| state.min_isr);
+        let min_isr = minimums.fold(env.plan.min_isr, u16::min);
+        let is_affordable = self.is_reckless || machines.iter().filter(is_loser).count() < min_isr.into();
         let death = if is_affordable || !death.may_lose_committed(&env.plan) { death } else { Death::Kill };
         machines[broker.0 as usize].doom(env, death, restart_at);
     }

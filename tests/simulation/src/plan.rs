@@ -28,6 +28,10 @@ pub enum Bug {
     ReuseFolderByName,
     /// A replica in a failed folder is made anew in another, and the controller is not told.
     HideFailedFolder,
+    /// A replica that is being added takes no role.
+    NeverCopy,
+    /// A leader's retention takes in records that are not committed.
+    ExpireAboveHighWatermark,
     /// Retention runs on a clock that is ahead of the records'.
     ExpireEarly,
     /// A replica removes tombstones without regard to how far the others have compacted.
@@ -114,6 +118,32 @@ impl Plan {
             fault_gap: ms(pick(rng, &[300, 700, 1_500])),
             calm_at: ms(rng.random_range(3_000..9_000)),
             heals_idle: rng.random(),
+        }
+    }
+
+    /// Gives every seed what `bug` needs to do harm, so that few seeds are enough to catch it.
+    pub fn exposing(self, bug: Option<Bug>) -> Self {
+        match bug {
+            Some(Bug::RemoveTombstonesAlone | Bug::KeepOutdatedLog) => Self {
+                brokers: 3,
+                replication_factor: 2,
+                min_isr: 1,
+                min_isr_moves: false,
+                segment_ms: 300,
+                retention: None,
+                deletes_records: false,
+                compacts: true,
+                delete_retention_ms: 0,
+                ..self
+            },
+            Some(Bug::ExpireEarly) => Self { retention: Some(Retention::Millis(1_000)), segment_ms: 300, ..self },
+            Some(Bug::ExpireAboveHighWatermark) => Self { retention: Some(Retention::Bytes(0)), ..self },
+            Some(Bug::NeverCopy) => {
+                Self { brokers: 2, replication_factor: 2, partitions: 1, calm_at: ms(500), heals_idle: true, ..self }
+            }
+            Some(Bug::CommitBeforeSync) => Self { syncs: true, ..self },
+            Some(Bug::HideFailedFolder) => Self { folders: 2, ..self },
+            _ => self,
         }
     }
 

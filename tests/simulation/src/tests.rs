@@ -83,6 +83,16 @@ fn hiding_a_failed_folder_from_the_controller_is_caught() {
 }
 
 #[test]
+fn a_move_that_never_ends_is_caught() {
+    assert_breaks(Bug::NeverCopy, None, &[Rule::Progress]);
+}
+
+#[test]
+fn expiring_records_that_are_not_committed_is_caught() {
+    assert_breaks(Bug::ExpireAboveHighWatermark, None, &[Rule::OffsetsAreOrdered]);
+}
+
+#[test]
 fn expiring_records_early_is_caught() {
     assert_breaks(Bug::ExpireEarly, None, &[Rule::OnlyObsoleteIsRemoved]);
 }

@@ -81,6 +81,11 @@ impl Hosted {
             now.0 += millis / 2;
         }
         self.partition.enforce_retention(now);
+        if env.bug == Some(Bug::ExpireAboveHighWatermark) && self.partition.replica.leading(None).is_ok() {
+            let log = &mut self.partition.log;
+            let start = log.retention_start(now, log.end());
+            log.advance_start(start);
+        }
         if self.partition.log.start() > start {
             tell!(
                 env,

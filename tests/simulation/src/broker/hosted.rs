@@ -55,6 +55,8 @@ impl Hosted {
     }
 
     pub(super) fn assign(&mut self, env: &mut Env, node: &Node, state: Option<&metadata::Partition>) -> Step {
+        let is_added = |state: &metadata::Partition| state.reassignment.iter().any(|it| it.adding.contains(&node.id));
+        let state = state.filter(|state| !(env.bug == Some(Bug::NeverCopy) && is_added(state)));
         let lax = state.filter(|_| env.bug == Some(Bug::MoveHighWatermarkBelowMinIsr));
         let lax = lax.map(|state| metadata::Partition { min_isr: 1, ..state.clone() });
         // A replica that does not know that it is being added keeps whatever log it has.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use highwater_broker::core::Standing;
 use highwater_common::config::TopicConfig;
 use highwater_common::metadata::{Image, Record};
-use highwater_common::{LeaderEpoch, NodeId, Offset, PartitionId};
+use highwater_common::{LeaderEpoch, NodeId, PartitionId};
 use highwater_log::{Recovered, Scanned};
 
 use super::{Broker, Fatal, Hosted, Step};
@@ -140,7 +140,8 @@ impl Broker {
                     if let Some(batches) = folders.leftovers.remove(&id.index) {
                         drop(log.append_as_follower(&batches, LeaderEpoch(0), env.wall()));
                     }
-                    entry.insert(Hosted::new(log, Offset(0)))
+                    let high_watermark = log.end();
+                    entry.insert(Hosted::new(log, high_watermark))
                 }
             };
             if is_new {

@@ -177,6 +177,7 @@ impl Checker {
         let (start, end) = (log.start(), log.end());
         if !(start <= high_watermark && high_watermark <= end) {
             self.object(Rule::OffsetsAreOrdered, format!("broker {broker} has {start}, {high_watermark} and {end}"));
+            return Ok(());
         }
         let ledger = self.ledgers.entry(id).or_default();
         let Some(unchecked) = ledger.note_holding(broker, acting_as, led, log, high_watermark) else { return Ok(()) };

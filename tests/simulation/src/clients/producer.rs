@@ -53,7 +53,7 @@ impl Producer {
         let mut builder = BatchBuilder::new(Codec::None);
         for _ in 0..env.rng.random_range(1..=2) {
             // The keys in use drift, so that a deleted one often stays deleted.
-            let key = (env.now.as_millis() as u32 / 400 + env.rng.random_range(0..4)).to_be_bytes();
+            let key = (env.now.as_millis() as u32 / 150 + env.rng.random_range(0..4)).to_be_bytes();
             let value = Some(env.mint()).filter(|_| !(env.plan.compacts && env.one_in(3)));
             builder.push(
                 env.wall(),
