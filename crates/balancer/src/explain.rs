@@ -84,8 +84,9 @@ pub(crate) fn obstacle(model: &Model, at: At, part: usize, obstacle: Obstacle) -
 }
 
 /// What is worth knowing of the cluster as the model has it now.
-pub(crate) fn notes(model: &Model) -> Vec<String> {
-    let mut notes = Vec::from_iter(LOADS.into_iter().filter_map(|load| too_heavy(model, load)));
+pub(crate) fn notes(model: &Model, is_about_balance: bool) -> Vec<String> {
+    let loads = LOADS.into_iter().filter(|_| is_about_balance);
+    let mut notes = Vec::from_iter(loads.filter_map(|load| too_heavy(model, load)));
     let brokers = || model.snapshot.brokers.iter().zip(&model.brokers);
     let absent = brokers().filter(|(it, _)| it.down || it.silent).map(|(it, _)| {
         format!("Broker {} {}, and is left out.", it.id, if it.down { "is down" } else { "has not reported its load" })

@@ -227,9 +227,8 @@ impl<'a> Model<'a> {
         relate(&Vec::from_iter(tallies.iter().enumerate().map(weigh)))
     }
 
-    /// How far the cluster is from even. Every step of a search lowers it.
-    pub fn cost(&self) -> f64 {
-        self.brokers.iter().flat_map(|broker| broker.cost).sum()
+    pub fn is_even(&self) -> bool {
+        self.brokers.iter().all(|broker| broker.cost == [0.0; 3])
     }
 
     pub fn ratio(&self, at: At, load: usize) -> f64 {
@@ -348,6 +347,7 @@ impl<'a> Model<'a> {
     }
 
     fn refresh(&mut self, changed: impl Iterator<Item = At>) {
+        let mut has_fallen = [false; 3];
         for at in changed {
             let (broker, capacity) = (&mut self.brokers[at], self.snapshot.brokers[at].disk_capacity_bytes);
             if !broker.counts {
@@ -356,11 +356,15 @@ impl<'a> Model<'a> {
             for (load, scale) in self.scales.iter().enumerate() {
                 broker.level[load] = broker.tally.capped[load] as f64 * broker.per_byte[load];
                 broker.cost[load] = scale.cost(broker.level[load]);
-                broker.ratio[load] =
+                let ratio =
                     scale.mean.map_or(0.0, |mean| broker.tally.load[load] as f64 / (mean * room(load, capacity)));
+                has_fallen[load] |= broker.ratio[load] == self.peaks[load] && ratio < broker.ratio[load];
+                (broker.ratio[load], self.peaks[load]) = (ratio, self.peaks[load].max(ratio));
             }
         }
-        self.peaks = self.brokers.iter().fold([0.0; 3], |peaks, it| LOADS.map(|load| it.ratio[load].max(peaks[load])));
+        for load in LOADS.into_iter().filter(|load| has_fallen[*load]) {
+            self.peaks[load] = self.brokers.iter().map(|broker| broker.ratio[load]).fold(0.0, f64::max);
+        }
     }
 }
 

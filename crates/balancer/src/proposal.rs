@@ -120,8 +120,9 @@ impl Proposal {
                 replicas_after: broker.tally.replicas,
             });
 
-        let mut notes = explain::notes(model);
-        if matches!(goal, Goal::Balance | Goal::BalanceLeaders) {
+        let balances = matches!(goal, Goal::Balance | Goal::BalanceLeaders);
+        let mut notes = explain::notes(model, balances);
+        if balances {
             notes.extend(explain::leftovers(model, *goal == Goal::Balance));
         }
         notes.extend((!complete).then(|| "Plan again once this has ended: there may be more to gain.".to_owned()));

@@ -112,7 +112,7 @@ pub fn survey(snapshot: &Snapshot) -> Survey {
         busy: it.busy,
         disk_busy: it.disk_busy,
     });
-    let (brokers, notes) = (brokers.collect(), explain::notes(&model));
+    let (brokers, notes) = (brokers.collect(), explain::notes(&model, true));
     let (hottest, largest) = (heaviest(&model, OUTBOUND), heaviest(&model, DISK));
     Survey { verdict, worst, brokers, hottest, largest, preferred_election: elect(&mut model, worst), notes }
 }

@@ -1,6 +1,6 @@
 //! Finds the moves that even a cluster out: leaders first, which copies nothing, and then replicas.
 //!
-//! Every step lowers [`Model::cost`], and none takes a load above its ceiling. The search ends when a whole round finds
+//! Every step lowers the sum of the brokers' costs, and none takes a load above its ceiling. The search ends when a whole round finds
 //! no step. Which steps there are depends on the placement alone, and never on the way to it.
 
 mod pairs;
@@ -111,7 +111,7 @@ fn reason(model: &Model, step: Step) -> Why {
 /// Takes back the steps that later ones have made needless, the largest copies first.
 fn undo_the_needless(model: &mut Model) -> usize {
     let mut moved = Vec::from_iter((0..model.parts.len()).filter(|part| model.parts[*part].is_in_plan()));
-    moved.sort_by_key(|part| std::cmp::Reverse(model.snapshot.partitions[*part].size_bytes));
+    moved.sort_by_cached_key(|part| std::cmp::Reverse(model.snapshot.partitions[*part].size_bytes));
     let mut undone = 0;
     for part in moved {
         let it = &model.parts[part];

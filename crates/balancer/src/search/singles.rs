@@ -52,7 +52,7 @@ fn best_first(
     slack: f64,
     rate: impl Fn(&Model, &Appetites, usize, At) -> Option<(f64, Step)>,
 ) -> usize {
-    if model.cost() == 0.0 {
+    if model.is_even() {
         return 0;
     }
     let mut appetites = Appetites::of(model);
@@ -72,6 +72,9 @@ fn best_first(
         model.take(step, Some(reason(model, step)));
         appetites.update(model, [step.from, step.to]);
         taken += 1;
+        if model.is_even() {
+            break;
+        }
     }
     taken
 }

@@ -13,7 +13,8 @@ use crate::target::Target;
 
 /// Polls slow down to this, since a long plan is usually a large cluster's.
 const SLOWEST_POLL: Duration = Duration::from_secs(2);
-const SAY_AT_MOST_EVERY: Duration = Duration::from_secs(2);
+/// A line of progress comes this often at first, and ever more rarely.
+const SAY_EVERY: (Duration, Duration) = (Duration::from_secs(2), Duration::from_mins(1));
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Until {
@@ -56,9 +57,8 @@ pub async fn follow(
             PlanState::Running => text::with_notes(text::headline(&plan), &text::troubles(&plan)),
             _ => format!("The moves have ended. Measuring the load for {}.", time(plan.window_ms.div_ceil(1000))),
         };
-        if line != said.0
-            && (plan.state != PlanState::Running || said.1.is_none_or(|at| at.elapsed() >= SAY_AT_MOST_EVERY))
-        {
+        let pause = (began.elapsed() / 10).clamp(SAY_EVERY.0, SAY_EVERY.1);
+        if line != said.0 && (plan.state != PlanState::Running || said.1.is_none_or(|at| at.elapsed() >= pause)) {
             output::say(&line);
             said = (line, Some(Instant::now()));
         }
