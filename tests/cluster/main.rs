@@ -2,6 +2,7 @@
 
 #[cfg(target_os = "linux")]
 mod bad_input;
+mod balancing;
 mod checks;
 mod cleanup;
 mod commands;

@@ -5,6 +5,7 @@ mod chosen_elections;
 mod elections;
 mod folders;
 mod moves;
+mod plans;
 mod random;
 mod recovery;
 mod settings;
