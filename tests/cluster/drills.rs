@@ -54,6 +54,32 @@ hold = "300ms"
 expect = { leader = "unchanged", isr = 2, writes = "flow" }
 "#;
 
+/// The only copy is damaged, the disk has room, and there is nothing to balance.
+const NOTHING_AS_SAID: &str = r#"
+modes = ["combined"]
+topology.combined_nodes = 1
+topic.partitions = 1
+settings.log.scrub.bytes.per.second = 4000000000
+
+[[phase]]
+name = "the only copy is cut"
+do = ["wait 300ms", "corrupt leader 1ms"]
+hold = "1ms"
+expect = { replay = "blocked", writes = "flow" }
+
+[[phase]]
+name = "wrong"
+do = ["limit-disk leader 1GiB"]
+within = "1s"
+[phase.expect]
+writes = "disk-full"
+damage = "repaired"
+replay = "work"
+leader_counts = "skewed"
+outbound = "skewed"
+placement = "moved"
+"#;
+
 const ONE_NODE: &str = "modes = ['combined']\ntopology.combined_nodes = 1\n[[phase]]\nname = 'only'\n";
 
 /// `highwater drill` with the words of `line`, in `folder`.
@@ -150,6 +176,21 @@ fn what_does_not_happen_as_expected_fails_the_drill_and_a_teams_settings_apply()
     let settings = folder.path().join(report["kept"].as_str().unwrap()).join("node-1.properties");
     let settings = fs::read_to_string(settings).unwrap();
     assert!(settings.contains("num.partitions=7") && !settings.contains("theirs"), "{settings}");
+}
+
+#[test]
+fn writes_resume_by_themselves_when_a_full_disk_has_room_again() {
+    let records = &run(tempdir().unwrap().path(), "disk-full --mode combined", 0)[0]["records"];
+    assert!(records["lost"] == 0 && records["acknowledged"].as_u64() > Some(0), "{records}");
+}
+
+#[test]
+fn every_expectation_about_disks_and_balance_can_fail() {
+    let folder = tempdir().unwrap();
+    fs::write(folder.path().join("wrong.toml"), NOTHING_AS_SAID).unwrap();
+    let report = &run(folder.path(), "wrong.toml --mode combined", 1)[0];
+    let held = report["phases"][1]["expectations"].as_array().unwrap().iter().map(|check| &check["held"]);
+    assert_eq!(Vec::from_iter(held), [false; 6], "{:#?}", broken(report));
 }
 
 #[test]

@@ -58,7 +58,7 @@ pub struct Counts {
 #[derive(Debug, Default)]
 struct Progress {
     counts: Counts,
-    /// For each partition, how many records had been sent in all once its latest acknowledged one was.
+    /// For each partition that it writes to, how many records had been sent in all once its latest acknowledged one was.
     acknowledged_up_to: Vec<u64>,
 }
 
@@ -76,15 +76,31 @@ impl Load {
         file: Option<File>,
     ) -> Result<Self, Error> {
         let producer = Producer::open(&Cluster::new(bootstrap, "ledger"), topic, options.producer.clone()).await?;
-        let partitions = producer.topic().partitions.len();
+        let all = Vec::from_iter(0..producer.topic().partitions.len() as i32);
+        Ok(Self::spawn(producer, topic, all, options, file))
+    }
+
+    /// Writes to these partitions alone, of which there is at least one.
+    pub async fn start_on(
+        bootstrap: Vec<Address>,
+        topic: &str,
+        partitions: Vec<i32>,
+        options: LoadOptions,
+    ) -> Result<Self, Error> {
+        let producer = Producer::open(&Cluster::new(bootstrap, "ledger"), topic, options.producer.clone()).await?;
+        Ok(Self::spawn(producer, topic, partitions, options, None))
+    }
+
+    fn spawn(producer: Producer, topic: &str, lanes: Vec<i32>, options: LoadOptions, file: Option<File>) -> Self {
+        let partitions = lanes.len();
         let (report, progress) =
             watch::channel(Progress { acknowledged_up_to: vec![0; partitions], ..Default::default() });
         let stamp = Stamp { prefix: format!("{} ", IncarnationId::random()), record_bytes: options.record_bytes };
         let ledger = Ledger::new(topic, stamp, options.producer.acks != Acks::All);
         let file = file.map(|file| LedgerFile::new(file, &ledger, partitions));
-        let sender = Sender { producer, ledger, pending: vec![VecDeque::new(); partitions], report, file };
+        let sender = Sender { producer, ledger, lanes, pending: vec![VecDeque::new(); partitions], report, file };
         let (stop, stopped) = oneshot::channel();
-        Ok(Self { progress, stop, task: tokio::spawn(sender.run(options, stopped)) })
+        Self { progress, stop, task: tokio::spawn(sender.run(options, stopped)) }
     }
 
     /// How many records are acknowledged so far.
@@ -115,7 +131,9 @@ impl Load {
 struct Sender {
     producer: Producer,
     ledger: Ledger,
-    /// By partition, since one whose leader is down must not hold up the news of the others.
+    /// The partitions that it writes to, in turn.
+    lanes: Vec<i32>,
+    /// By lane, since one whose leader is down must not hold up the news of the others.
     pending: Vec<VecDeque<(usize, Delivery)>>,
     report: watch::Sender<Progress>,
     file: Option<LedgerFile>,
@@ -148,7 +166,7 @@ impl Sender {
     async fn send_up_to(&mut self, count: usize) {
         for number in self.ledger.entries.len()..count {
             let (lane, value) = (number % self.pending.len(), self.ledger.stamp.value(number));
-            let partition = lane as i32;
+            let partition = self.lanes[lane];
             let message = Message { partition: Some(partition), value: Some(&value), ..Message::default() };
             let queued = self.producer.send(message).await;
             let sent = self.ledger.started.elapsed();
@@ -200,7 +218,7 @@ impl Sender {
             match fate {
                 Fate::Acknowledged(_) => {
                     counts.acknowledged += 1;
-                    acknowledged_up_to[entry.partition as usize] = number as u64 + 1;
+                    acknowledged_up_to[number % self.lanes.len()] = number as u64 + 1;
                 }
                 Fate::Refused => counts.refused += 1,
                 Fate::Unknown => counts.unknown += 1,

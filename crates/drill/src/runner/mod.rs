@@ -2,7 +2,9 @@
 //!
 //! Dropping a run that has not finished kills its nodes and removes their files.
 
+mod balance;
 mod consumer;
+mod disks;
 mod pressure;
 mod probe;
 mod stage;
@@ -13,11 +15,12 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use futures_util::future::{join_all, try_join_all};
-use highwater_client::{Acks, ProducerOptions};
+use highwater_client::{Acks, ConfigResource, ProducerOptions};
 use highwater_common::control::Election;
 use tokio::time::sleep;
 
 use self::consumer::Consumer;
+use self::disks::Flip;
 use self::pressure::{Kind, Pressure};
 use self::probe::Probe;
 use self::stage::{Stage, list};
@@ -25,7 +28,7 @@ use crate::launcher::Plan;
 use crate::ledger::{Counts, Ledger, Load, LoadOptions};
 use crate::observe::Observer;
 use crate::report::{Check, LoadReport, Progress, Report, Timeline};
-use crate::script::{self, Action, Loss, Mode, Phase, Script, Settings, Verb};
+use crate::script::{self, Action, Expectation, Loss, Mode, Partitions, Phase, Script, Settings, Verb};
 
 const TOPIC: &str = "drill";
 /// For each step that has no deadline in the file.
@@ -152,6 +155,10 @@ async fn play(
     }
     let client = stage.client();
     checks.extend(join_all(consumers.into_iter().map(|consumer| consumer.settle(&client))).await.concat());
+    if stage.flip.is_some() || stage.served_damage.get().is_some() {
+        let served = stage.served_damage.take().map_or(Ok("none was".into()), |seen| Err(Trouble(seen)));
+        checks.push(check("no damaged batch is sent to a reader of the whole partition", served));
+    }
     checks.push(check("the cluster's verification finds nothing", stage.verify().await));
     checks.push(check("no node ends by itself", stage.survival()));
     Ok((timeline, accounts, checks))
@@ -169,7 +176,15 @@ async fn start_load(stage: &Stage, load: &script::Load) -> Result<(String, Load)
     };
     let (records_per_second, record_bytes) = (load.records_per_second.0, load.record_bytes.0 as usize);
     let options = LoadOptions { records_per_second, record_bytes, max_records: MAX_RECORDS, producer };
-    let start = async || Ok(Load::start(stage.bootstrap(), TOPIC, options.clone()).await?);
+    let start = async || {
+        let mut chosen = stage.partitions().await?;
+        chosen.retain(|it| load.partitions == Partitions::All || it.leader_id == stage.cast.leader.map(|id| id.0));
+        if chosen.is_empty() {
+            return Err(Trouble::new("the leader has lost its partitions"));
+        }
+        let chosen = Vec::from_iter(chosen.iter().map(|it| it.partition));
+        Ok(Load::start_on(stage.bootstrap(), TOPIC, chosen, options.clone()).await?)
+    };
     Ok((load.name.get_ref().clone(), until(PATIENCE, start).await?))
 }
 
@@ -228,12 +243,19 @@ impl Show<'_> {
         }
     }
 
-    async fn phase(&self, stage: &mut Stage, phase: &Phase, expected: &[script::Expectation]) -> Vec<Check> {
+    async fn phase(&self, stage: &mut Stage, phase: &Phase, expected: &[Expectation]) -> Vec<Check> {
         if !phase.actions.is_empty()
             && stage.is_whole()
             && let Err(trouble) = stage.recast().await
         {
             return vec![check("the partition and the quorum have leaders", Err(trouble))];
+        }
+        let mut placed = Vec::new();
+        if expected.iter().any(|it| matches!(it, Expectation::Placement(_))) {
+            match until(PATIENCE, async || stage.partitions().await).await {
+                Ok(partitions) => placed = partitions,
+                Err(trouble) => return vec![check("the placement is known", Err(trouble))],
+            }
         }
         let kinds = [phase.churn.then_some(Kind::Churn), phase.flood.then_some(Kind::Flood)].into_iter().flatten();
         let pressures = match kinds.map(|kind| Pressure::start(kind, stage.bootstrap())).collect::<Result<Vec<_>, _>>()
@@ -246,9 +268,15 @@ impl Show<'_> {
                 return vec![check(format!("{:?} can be done", action.text), Err(trouble))];
             }
         }
-        let mut checks = Probe { stage, loads: self.loads }.judge(expected, phase.within.0, phase.hold.0).await;
+        let mut checks =
+            Probe { stage, loads: self.loads, placed: &placed }.judge(expected, phase.within.0, phase.hold.0).await;
         checks.extend(join_all(pressures.into_iter().map(Pressure::stop)).await);
         checks
+    }
+
+    fn note(&self, text: &str) {
+        self.observer.mark(text);
+        self.progress.borrow_mut().note(text);
     }
 
     async fn act(&self, stage: &mut Stage, action: &Action) -> Result<(), Trouble> {
@@ -258,16 +286,28 @@ impl Show<'_> {
                 0 => action.text.clone(),
                 count => format!("{} (node{} {})", action.text, if count == 1 { "" } else { "s" }, list(nodes)),
             };
-            self.observer.mark(&text);
-            self.progress.borrow_mut().note(&text);
+            self.note(&text);
         };
+        if action.verb == Verb::Corrupt {
+            let flip = Flip::choose(stage.node(nodes[0]), stage.watched)?;
+            sleep(action.time).await;
+            mark(&nodes);
+            return stage.flip.insert(flip).make();
+        }
         // A restart is of one node after another.
         if !matches!(action.verb, Verb::Wait | Verb::Restart) {
             mark(&nodes);
         }
+        let setting = || action.setting.as_ref().map(|(key, value)| (&**key, &**value)).expect("the verb takes one");
         match action.verb {
             Verb::Wait => sleep(action.time).await,
-            Verb::Heal => stage.heal_links(),
+            Verb::Heal => stage.heal_links_and_disks()?,
+            Verb::Set => stage.set(ConfigResource::AllBrokers, setting()).await?,
+            Verb::SetTopic => stage.set(ConfigResource::Topic(TOPIC.into()), setting()).await?,
+            Verb::StoreFiller => stage.filler = stage.filler.next(stage, action.bytes).await?,
+            Verb::ExpireFiller => stage.set(ConfigResource::Topic(stage.filler.name()), ("retention.ms", "1")).await?,
+            Verb::DeleteFiller => stage.client().delete_topic(&stage.filler.name(), Instant::now() + PATIENCE).await?,
+            Verb::Balance => self.note(&balance::apply(stage).await?),
             Verb::ElectPreferred => stage.elect(Election::Preferred).await?,
             Verb::ElectUnclean => stage.elect(Election::Unclean).await?,
             Verb::CrashConsumers => drop(try_join_all(self.consumers.iter().map(Consumer::crash)).await?),

@@ -1,11 +1,11 @@
-//! Load that a phase puts on one plane: topics that come and go, or a producer that writes as fast as it can.
+//! Load that a phase puts on one plane: topics that come, change and go, or a producer that writes as fast as it can.
 //!
 //! Each has a thread and topics of its own, so that it slows the cluster and not the measuring. No ledger counts it.
 
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use highwater_client::{Cluster, Error, Message, NewTopic, Producer, ProducerOptions};
+use highwater_client::{Cluster, ConfigResource, Error, Message, NewTopic, Producer, ProducerOptions};
 use highwater_common::{Address, IncarnationId};
 use tokio::sync::{oneshot, watch};
 use tokio::time::{sleep, timeout};
@@ -68,12 +68,18 @@ impl Worker {
         self.client.create_topic(&topic, soon()).await.map(drop)
     }
 
+    async fn change(&self, name: &str) -> Result<(), Error> {
+        let changes = [("retention.ms".into(), Some("3600000".into()))];
+        self.client.alter_configs(&ConfigResource::Topic(name.into()), &changes, false, soon()).await
+    }
+
     async fn churn(self) -> Check {
         let (mut latencies, mut failures) = (Vec::new(), 0);
         while self.goes_on() {
             let (name, began) = (format!("drill-churn-{}", IncarnationId::random()), Instant::now());
             let created = self.create(&name).await;
-            if created.and(self.client.delete_topic(&name, soon()).await).is_err() {
+            let changed = created.and(self.change(&name).await);
+            if changed.and(self.client.delete_topic(&name, soon()).await).is_err() {
                 failures += 1;
                 sleep(RETRY_PAUSE).await;
             } else if latencies.len() < MAX_LATENCIES {
@@ -83,7 +89,7 @@ impl Worker {
         latencies.sort();
         let at = |percent: usize| latencies.get(latencies.len() * percent / 100).copied().unwrap_or_default();
         let seen = format!("{} topics, p50 {:.1?}, p99 {:.1?}; {failures} failed", latencies.len(), at(50), at(99));
-        Check::new("topics are created and deleted meanwhile", !latencies.is_empty(), seen)
+        Check::new("topics are created, changed and deleted meanwhile", !latencies.is_empty(), seen)
     }
 
     async fn flood(self) -> Check {

@@ -3,13 +3,14 @@
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
-use highwater_client::{Consumer, ConsumerOptions, Message, NewTopic, Outcome, Producer, ProducerOptions};
+use highwater_admin::report::Partition;
+use highwater_client::{Consumer, ConsumerOptions, Error, Message, NewTopic, Outcome, Producer, ProducerOptions};
 use highwater_common::{IncarnationId, NodeId, Offset};
 use kafka_protocol::ResponseError;
 use tokio::time::{sleep, timeout};
 
 use super::stage::{Stage, list};
-use super::{TOPIC, Trouble, check, soon, until};
+use super::{PATIENCE, TOPIC, Trouble, balance, check, soon, until};
 use crate::ledger::Load;
 use crate::report::Check;
 use crate::script::{Expectation, Leadership, Writes};
@@ -21,11 +22,13 @@ const TRY: Duration = Duration::from_secs(3);
 const GROUP: &str = "drill-probe";
 
 /// What was seen, which is `Ok` if it is as wanted.
-type Sight = Result<String, Trouble>;
+pub type Sight = Result<String, Trouble>;
 
 pub struct Probe<'a> {
     pub stage: &'a Stage,
     pub loads: &'a [(String, Load)],
+    /// The topic as the phase found it, if an expectation is about that.
+    pub placed: &'a [Partition],
 }
 
 impl Probe<'_> {
@@ -57,6 +60,15 @@ impl Probe<'_> {
                 return self.writes(load, *writes, window).await;
             }
             Expectation::Reads(_) => within(window, async |deadline| self.read(deadline).await).await,
+            // A long partition takes more than one try's time.
+            Expectation::Replay(_) if !expected.is_outage() => self.replay(Instant::now() + PATIENCE).await,
+            Expectation::Replay(_) => within(window, async |deadline| self.replay(deadline).await).await,
+            Expectation::Damage(wanted) => {
+                return self.stage.flip.as_ref().expect("the file is checked").look(*wanted).await;
+            }
+            Expectation::LeaderCounts(wanted) => return balance::leader_counts(self.stage, *wanted).await,
+            Expectation::Outbound(wanted) => return balance::outbound(self.stage, *wanted).await,
+            Expectation::Placement(wanted) => return balance::placement(self.stage, self.placed, *wanted).await,
             Expectation::Commits(_) => within(window, async |deadline| self.commit(deadline).await).await,
             Expectation::TopicChanges(_) => within(window, async |deadline| self.change_topics(deadline).await).await,
             Expectation::Registration(_) => within(window, async |_| self.stage.registered().await).await,
@@ -104,15 +116,20 @@ impl Probe<'_> {
         sleep(window).await;
         let more = load.acknowledged() - before;
         let seen = sight(more == 0, format!("{more} records were acknowledged in {window:?}"))?;
-        if wanted == Writes::Stall { Ok(seen) } else { until(TRY, async || self.refusal().await).await }
+        if wanted == Writes::Stall { Ok(seen) } else { until(TRY, async || self.refusal(wanted).await).await }
     }
 
     /// A load retries, and so looks the same whether it is refused or kept waiting. One short send tells them apart.
-    async fn refusal(&self) -> Sight {
-        let options = ProducerOptions { idempotent: false, delivery_timeout: ONSET, ..Default::default() };
+    async fn refusal(&self, wanted: Writes) -> Sight {
+        let options = ProducerOptions { idempotent: false, delivery_timeout: TRY / 3, ..Default::default() };
         let producer = Producer::open(&self.stage.client(), TOPIC, options).await?;
         let message = Message { partition: Some(self.stage.watched), value: Some(b"probe"), ..Default::default() };
         match producer.send(message).await?.await {
+            // The code alone does not promise that nothing was appended, so a client leaves the outcome open.
+            Outcome::Refused(error) | Outcome::Unknown(error) if wanted == Writes::DiskFull => {
+                let seen = error.to_string();
+                sight(error.code() == Some(ResponseError::KafkaStorageError) && seen.contains(" is full"), seen)
+            }
             Outcome::Refused(error) => sight(error.code() == Some(ResponseError::NotEnoughReplicas), error.to_string()),
             Outcome::Unknown(error) => Err(error.into()),
             Outcome::Acknowledged(_) | Outcome::Sent => Err(Trouble::new("a record was acknowledged")),
@@ -126,6 +143,25 @@ impl Probe<'_> {
         consumer.assign(self.stage.watched, Offset(0))?;
         let has_read = !consumer.poll(deadline).await?.is_empty();
         sight(has_read, format!("a new consumer read {}", if has_read { "the partition" } else { "nothing" }))
+    }
+
+    /// Reads every offset of the watched partition. A damaged batch is held against the drill, whatever later tries see.
+    async fn replay(&self, deadline: Instant) -> Sight {
+        let (end, retry_for) = (self.high_watermark().await?, deadline.saturating_duration_since(Instant::now()));
+        let options = ConsumerOptions { retry_for, ..Default::default() };
+        let (mut consumer, mut next) = (Consumer::open(&self.stage.client(), TOPIC, options).await?, 0);
+        consumer.assign(self.stage.watched, Offset(0))?;
+        while next < end && Instant::now() < deadline {
+            let polled = consumer.poll(deadline).await;
+            if let Err(error @ Error::Batch { .. }) = &polled {
+                self.stage.served_damage.get_or_init(|| error.to_string());
+            }
+            for record in polled? {
+                sight(record.offset.0 == next, format!("offset {} came in place of {next}", record.offset))?;
+                next += 1;
+            }
+        }
+        sight(next >= end && end > 0, format!("a new consumer read {} of {end} records", next.min(end)))
     }
 
     async fn commit(&self, deadline: Instant) -> Sight {
@@ -156,7 +192,7 @@ async fn within(window: Duration, attempt: impl AsyncFn(Instant) -> Sight) -> Si
     timeout(window + TRY, tries).await.unwrap_or_else(|_| Err(Trouble::new("no answer in time")))
 }
 
-fn sight(is_wanted: bool, seen: String) -> Sight {
+pub fn sight(is_wanted: bool, seen: String) -> Sight {
     if is_wanted { Ok(seen) } else { Err(Trouble(seen)) }
 }
 

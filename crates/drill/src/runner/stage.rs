@@ -1,5 +1,6 @@
 //! A drill's cluster: who plays which part, what is broken at present, and the doing of faults and cures.
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::fs;
@@ -7,10 +8,11 @@ use std::time::{Duration, Instant};
 
 use highwater_admin::AdminClient;
 use highwater_admin::report::{Partition, Verification};
-use highwater_client::{Cluster, NewTopic};
+use highwater_client::{Cluster, ConfigResource, NewTopic};
 use highwater_common::control::Election;
 use highwater_common::{Address, NodeId};
 
+use super::disks::{self, Filler, Flip};
 use super::{PATIENCE, TOPIC, Trouble, soon, until};
 use crate::launcher::{LocalCluster, Node, Plan};
 use crate::links::Fault;
@@ -35,6 +37,13 @@ pub struct Stage {
     paused: BTreeSet<NodeId>,
     /// The nodes with a fault on their links.
     hampered: BTreeSet<NodeId>,
+    /// The nodes with a fault on their disks.
+    ailing: BTreeSet<NodeId>,
+    /// The latest.
+    pub flip: Option<Flip>,
+    /// What the first reader that was sent a damaged batch said of it.
+    pub served_damage: OnceCell<String>,
+    pub filler: Filler,
     /// The nodes that the drill has started since the cluster first stood.
     started: BTreeSet<NodeId>,
     /// What the nodes that ended by themselves ended with.
@@ -46,6 +55,10 @@ impl Stage {
         let has_spare = script.actions().any(|action| action.nodes.contains(&Who::Spare));
         plan.spare_brokers = has_spare.into();
         plan.proxied = script.actions().any(|action| action.verb.needs_proxies());
+        if script.actions().any(|action| action.verb.needs_disk_faults()) {
+            plan.settings.retain(|(key, _)| key != "drill.disk.faults");
+            plan = plan.with_disk_faults();
+        }
         let cluster = LocalCluster::create(plan)?;
         Ok(Self {
             spare: cluster.brokers().pop().filter(|_| has_spare),
@@ -55,6 +68,10 @@ impl Stage {
             cast: Cast::default(),
             paused: BTreeSet::new(),
             hampered: BTreeSet::new(),
+            ailing: BTreeSet::new(),
+            flip: None,
+            served_damage: OnceCell::new(),
+            filler: Filler::default(),
             started: BTreeSet::new(),
             ended: Vec::new(),
         })
@@ -89,6 +106,11 @@ impl Stage {
         self.members().map(|node| node.admin.clone()).collect()
     }
 
+    /// The brokers of the topology.
+    pub fn brokers(&self) -> impl Iterator<Item = &Node> {
+        self.members().filter(|node| node.broker.is_some())
+    }
+
     fn runs(&self, id: NodeId) -> bool {
         self.cluster.pid(id).is_some()
     }
@@ -96,7 +118,9 @@ impl Stage {
     /// The node whose word counts: one that can answer, if possible one that is not cut off, and then a broker.
     fn witness(&self) -> Result<&Node, Trouble> {
         let awake = self.members().filter(|node| self.runs(node.id) && !self.paused.contains(&node.id));
-        let best = awake.min_by_key(|node| (self.hampered.contains(&node.id), node.broker.is_none()));
+        let best = awake.min_by_key(|node| {
+            (self.hampered.contains(&node.id), node.broker.is_none(), self.ailing.contains(&node.id))
+        });
         best.ok_or_else(|| Trouble::new("no node is running"))
     }
 
@@ -111,8 +135,12 @@ impl Stage {
         Cluster::new(first.clone().into_iter().chain(others), "drill")
     }
 
+    pub async fn partitions(&self) -> Result<Vec<Partition>, Trouble> {
+        Ok(self.admin()?.topic(TOPIC, soon()).await?.partitions)
+    }
+
     pub async fn partition(&self) -> Result<Partition, Trouble> {
-        let partitions = self.admin()?.topic(TOPIC, soon()).await?.partitions;
+        let partitions = self.partitions().await?;
         partitions.into_iter().nth(self.watched as usize).ok_or_else(|| Trouble::new("the partition is missing"))
     }
 
@@ -130,7 +158,8 @@ impl Stage {
     }
 
     pub fn is_whole(&self) -> bool {
-        self.paused.is_empty() && self.hampered.is_empty() && self.members().all(|node| self.runs(node.id))
+        [&self.paused, &self.hampered, &self.ailing].iter().all(|it| it.is_empty())
+            && self.members().all(|node| self.runs(node.id))
     }
 
     /// Gives the names to the nodes that have those parts now. The seed orders followers and standbys.
@@ -182,8 +211,11 @@ impl Stage {
         let node = self.cluster.node(id).clone();
         let require =
             |holds: bool, state| holds.then_some(()).ok_or_else(|| Trouble::new(format!("node {id} {state}")));
-        if matches!(action.verb, Verb::EraseMetadata | Verb::ForceRecovery | Verb::AddVoter) {
+        if matches!(action.verb, Verb::EraseMetadata | Verb::ForceRecovery | Verb::AddVoter | Verb::StallMetadata) {
             require(node.controller.is_some(), "is no controller")?;
+        }
+        if matches!(action.verb, Verb::LimitDisk | Verb::StallData | Verb::Corrupt) {
+            require(node.broker.is_some(), "is no broker")?;
         }
         match action.verb {
             Verb::Kill => self.cluster.kill(id),
@@ -204,6 +236,14 @@ impl Stage {
             Verb::Disconnect => self.cluster.links().isolate(id, Fault::Cut),
             Verb::Delay => self.cluster.links().isolate(id, Fault::Delay(action.time)),
             Verb::Slow => self.cluster.links().hamper_replication(id, Fault::Delay(action.time)),
+            Verb::LimitDisk => {
+                let capacity = disks::capacity_leaving(&node, action.bytes);
+                self.cluster.set_disk_faults(&node.data_dir, |faults| faults.capacity_bytes = Some(capacity))?;
+            }
+            Verb::StallData => self.cluster.set_disk_faults(&node.data_dir, |faults| faults.data.stall = true)?,
+            Verb::StallMetadata => {
+                self.cluster.set_disk_faults(&node.data_dir, |faults| faults.metadata.stall = true)?
+            }
             Verb::EraseMetadata => {
                 require(!self.runs(id), "is running")?;
                 fs::remove_dir_all(node.data_dir.join("__cluster_metadata"))?;
@@ -221,10 +261,9 @@ impl Stage {
                 })
                 .await?;
             }
-            Verb::Heal | Verb::Wait | Verb::ElectPreferred | Verb::ElectUnclean | Verb::CrashConsumers => {
-                unreachable!("{:?} names no node", action.verb)
-            }
+            other => unreachable!("{other:?} is not done to one node after another"),
         }
+        self.ailing.extend(action.verb.needs_disk_faults().then_some(id));
         self.hampered.extend(action.verb.needs_proxies().then_some(id));
         self.paused.retain(|&id| self.cluster.pid(id).is_some());
         Ok(())
@@ -249,10 +288,29 @@ impl Stage {
         }
     }
 
-    pub fn heal_links(&mut self) {
+    pub fn heal_links_and_disks(&mut self) -> Result<(), Trouble> {
         if !std::mem::take(&mut self.hampered).is_empty() {
             self.cluster.links().heal();
         }
+        Ok(std::mem::take(&mut self.ailing).into_iter().try_for_each(|id| self.cluster.clear_disk_faults(id))?)
+    }
+
+    pub fn node(&self, id: NodeId) -> &Node {
+        self.cluster.node(id)
+    }
+
+    /// Changes a setting, and waits until it is read back.
+    pub async fn set(&self, of: ConfigResource, (key, value): (&str, &str)) -> Result<(), Trouble> {
+        let attempt = async || {
+            let client = self.client();
+            client.alter_configs(&of, &[(key.into(), Some(value.into()))], false, soon()).await?;
+            let found = client.configs(&of, soon()).await?.into_iter().find(|entry| entry.name == key);
+            match found.and_then(|entry| entry.value) {
+                Some(found) if found == value => Ok(()),
+                found => Err(Trouble::new(format!("{key} of {of} is {}", found.as_deref().unwrap_or("not set")))),
+            }
+        };
+        until(PATIENCE, attempt).await
     }
 
     /// An unclean election is repeated until it has taken place, since it needs an offline partition and a replica.
@@ -272,7 +330,7 @@ impl Stage {
     /// Undoes every fault, and waits until the cluster is healthy.
     pub async fn heal(&mut self) -> Result<(), Trouble> {
         self.note_endings();
-        self.heal_links();
+        self.heal_links_and_disks()?;
         for id in Vec::from_iter(self.members().map(|node| node.id).chain(self.started.iter().copied())) {
             self.resume(id);
             self.start(id)?;

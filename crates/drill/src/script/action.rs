@@ -4,6 +4,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use highwater_common::NodeId;
+use highwater_common::config::{LiveConfig, TopicConfig};
 use serde::{Deserialize, Deserializer};
 
 use super::{Time, parsed};
@@ -14,6 +15,10 @@ pub struct Action {
     pub nodes: Vec<Who>,
     /// Zero for a verb that takes none.
     pub time: Duration,
+    /// Likewise.
+    pub bytes: u64,
+    /// A key and its value, for the verbs that set one.
+    pub setting: Option<(String, String)>,
     /// As written.
     pub text: String,
 }
@@ -30,6 +35,10 @@ pub enum Verb {
     Disconnect,
     Delay,
     Slow,
+    LimitDisk,
+    StallData,
+    StallMetadata,
+    Corrupt,
     Heal,
     Wait,
     EraseMetadata,
@@ -38,10 +47,16 @@ pub enum Verb {
     ElectPreferred,
     ElectUnclean,
     CrashConsumers,
+    Set,
+    SetTopic,
+    StoreFiller,
+    ExpireFiller,
+    DeleteFiller,
+    Balance,
 }
 
 /// Each verb's word, and what follows it.
-const VERBS: [(&str, (Verb, &str)); 18] = [
+const VERBS: [(&str, (Verb, &str)); 28] = [
     ("kill", (Verb::Kill, " NODE...")),
     ("stop", (Verb::Stop, " NODE...")),
     ("start", (Verb::Start, " NODE...")),
@@ -52,6 +67,10 @@ const VERBS: [(&str, (Verb, &str)); 18] = [
     ("disconnect", (Verb::Disconnect, " NODE...")),
     ("delay", (Verb::Delay, " NODE... TIME")),
     ("slow", (Verb::Slow, " NODE... TIME")),
+    ("limit-disk", (Verb::LimitDisk, " NODE... SIZE")),
+    ("stall-data", (Verb::StallData, " NODE...")),
+    ("stall-metadata", (Verb::StallMetadata, " NODE...")),
+    ("corrupt", (Verb::Corrupt, " NODE TIME")),
     ("heal", (Verb::Heal, "")),
     ("wait", (Verb::Wait, " TIME")),
     ("erase-metadata", (Verb::EraseMetadata, " NODE...")),
@@ -60,11 +79,21 @@ const VERBS: [(&str, (Verb, &str)); 18] = [
     ("elect-preferred", (Verb::ElectPreferred, "")),
     ("elect-unclean", (Verb::ElectUnclean, "")),
     ("crash-consumers", (Verb::CrashConsumers, "")),
+    ("set", (Verb::Set, " KEY=VALUE")),
+    ("set-topic", (Verb::SetTopic, " KEY=VALUE")),
+    ("store-filler", (Verb::StoreFiller, " SIZE")),
+    ("expire-filler", (Verb::ExpireFiller, "")),
+    ("delete-filler", (Verb::DeleteFiller, "")),
+    ("balance", (Verb::Balance, "")),
 ];
 
 impl Verb {
     pub fn needs_proxies(self) -> bool {
         matches!(self, Self::Isolate | Self::Disconnect | Self::Delay | Self::Slow)
+    }
+
+    pub fn needs_disk_faults(self) -> bool {
+        matches!(self, Self::LimitDisk | Self::StallData | Self::StallMetadata)
     }
 }
 
@@ -100,6 +129,24 @@ fn look_up<T: Copy>(table: &[(&str, T)], word: &str, kind: &str) -> Result<T, St
     })
 }
 
+fn size(text: &str) -> Result<u64, String> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit = [("KiB", 1 << 10), ("MiB", 1 << 20), ("GiB", 1 << 30)].into_iter().find(|it| it.0 == unit);
+    let bytes = number.parse::<u32>().ok().zip(unit).map(|(number, unit)| u64::from(number) * unit.1);
+    let bytes = bytes.filter(|&bytes| bytes <= 1 << 30);
+    bytes.ok_or_else(|| format!("found {text:?}; expected a size from 0KiB to 1GiB, such as \"4MiB\""))
+}
+
+/// Refuses what the cluster would refuse.
+fn setting(verb: Verb, key: &str, value: &str) -> Result<(String, String), String> {
+    let (key, value) = (key.trim().to_owned(), value.trim().to_owned());
+    match verb {
+        Verb::Set => LiveConfig::default().set(&key, &value)?,
+        _ => drop(TopicConfig::default().overridden(&[(key.clone(), value.clone())].into())?),
+    }
+    Ok((key, value))
+}
+
 impl FromStr for Action {
     type Err = String;
 
@@ -108,6 +155,12 @@ impl FromStr for Action {
         let first = words.next().unwrap_or_default();
         let (verb, form) = look_up(&VERBS, first, "action; expected")?;
         let misshapen = || format!("found {text:?}; expected \"{first}{form}\"");
+        let bare = Self { verb, nodes: Vec::new(), time: Duration::ZERO, bytes: 0, setting: None, text: text.into() };
+        if form.ends_with("VALUE") {
+            let (key, value) = text.split_once(first).and_then(|it| it.1.split_once('=')).ok_or_else(misshapen)?;
+            return Ok(Self { setting: Some(setting(verb, key, value)?), ..bare });
+        }
+        let bytes = if form.ends_with("SIZE") { size(words.next_back().ok_or_else(misshapen)?)? } else { 0 };
         let time = match form.ends_with("TIME") {
             true => words.next_back().ok_or_else(misshapen)?.parse::<Time>()?.0,
             false => Duration::ZERO,
@@ -118,10 +171,10 @@ impl FromStr for Action {
         };
         let nodes = words.map(who).collect::<Result<Vec<_>, _>>()?;
         let is_one = matches!(nodes[..], [one] if !matches!(one, Who::Brokers | Who::Controllers | Who::All));
-        if nodes.is_empty() == form.contains("NODE") || (form == " NODE" && !is_one) {
+        if nodes.is_empty() == form.contains("NODE") || (form.split(' ').any(|it| it == "NODE") && !is_one) {
             return Err(misshapen());
         }
-        Ok(Self { verb, nodes, time, text: text.to_owned() })
+        Ok(Self { nodes, time, bytes, ..bare })
     }
 }
 

@@ -23,6 +23,10 @@ pub fn built_in() -> Vec<Script> {
         "commit-order",
         "rolling-restart",
         "forced-recovery",
+        "disk-full",
+        "corrupt-replica",
+        "slow-disk",
+        "hot-leaders",
     ];
     files.map(|(name, text)| Script::parse(Path::new(name), text).expect("the built-in drills are sound")).into()
 }

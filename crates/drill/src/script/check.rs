@@ -75,13 +75,24 @@ fn expectations(script: &Script) -> Result<(), Mistake> {
         let is_sound = load.acks == Acks::Leader || *load.loss.get_ref() == Loss::None;
         ensure(is_sound, &load.loss, "only a load with acks = 1 may lose records")?;
     }
-    let mut has_started = false;
+    let (mut has_started, mut has_corrupted, mut has_filler) = (false, false, false);
     for phase in &script.phases {
+        for action in &phase.actions {
+            let verb = action.get_ref().verb;
+            if matches!(verb, Verb::ExpireFiller | Verb::DeleteFiller) {
+                ensure(has_filler, action, "there is no filler here; \"store-filler\" makes one")?;
+            }
+            has_filler = verb == Verb::StoreFiller || (has_filler && verb != Verb::DeleteFiller);
+            has_corrupted |= verb == Verb::Corrupt;
+        }
         has_started |= phase.actions.iter().any(|it| matches!(it.get_ref().verb, Verb::Start | Verb::Restart));
         for expected in [&phase.expect, &phase.expect_split, &phase.expect_combined] {
             for name in expected.writes_of.keys() {
                 let is_known = script.loads.iter().any(|load| load.name == *name);
                 ensure(is_known, name, format!("no load is named {:?}", name.get_ref()))?;
+            }
+            if let Some(place) = &expected.damage {
+                ensure(has_corrupted, place, "damage is what \"corrupt\" does, and nothing is corrupted yet")?;
             }
             if let Some(place) = &expected.registration {
                 ensure(has_started, place, "registration is that of a broker that the drill starts, and none is yet")?;

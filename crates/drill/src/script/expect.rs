@@ -18,6 +18,7 @@ pub struct Expectations {
     #[serde(default)]
     pub(super) writes_of: BTreeMap<Spanned<String>, Writes>,
     reads: Option<Service>,
+    replay: Option<Service>,
     commits: Option<Service>,
     topic_changes: Option<Service>,
     pub(super) registration: Option<Spanned<Service>>,
@@ -27,14 +28,19 @@ pub struct Expectations {
     high_watermark: Option<Motion>,
     control_plane: Option<Verdict>,
     data_plane: Option<Verdict>,
+    pub(super) damage: Option<Spanned<Damage>>,
+    leader_counts: Option<Spread>,
+    outbound: Option<Spread>,
+    placement: Option<Placement>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub enum Writes {
     Flow,
     Stall,
     Refused,
+    DiskFull,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -60,11 +66,33 @@ pub enum Motion {
     Stalled,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Damage {
+    Remains,
+    Repaired,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Spread {
+    Even,
+    Skewed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Placement {
+    Moved,
+    Unchanged,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Expectation {
     /// Of the load with this name.
     Writes(String, Writes),
     Reads(Service),
+    Replay(Service),
     Commits(Service),
     TopicChanges(Service),
     Registration(Service),
@@ -74,6 +102,10 @@ pub enum Expectation {
     HighWatermark(Motion),
     ControlPlane(Verdict),
     DataPlane(Verdict),
+    Damage(Damage),
+    LeaderCounts(Spread),
+    Outbound(Spread),
+    Placement(Placement),
 }
 
 impl Expectations {
@@ -84,6 +116,7 @@ impl Expectations {
         });
         let others = [
             self.reads.map(Expectation::Reads),
+            self.replay.map(Expectation::Replay),
             self.commits.map(Expectation::Commits),
             self.topic_changes.map(Expectation::TopicChanges),
             self.registration.as_ref().map(|it| Expectation::Registration(*it.get_ref())),
@@ -93,6 +126,10 @@ impl Expectations {
             self.high_watermark.map(Expectation::HighWatermark),
             self.control_plane.map(Expectation::ControlPlane),
             self.data_plane.map(Expectation::DataPlane),
+            self.damage.as_ref().map(|it| Expectation::Damage(*it.get_ref())),
+            self.leader_counts.map(Expectation::LeaderCounts),
+            self.outbound.map(Expectation::Outbound),
+            self.placement.map(Expectation::Placement),
         ];
         writes.chain(others).flatten().collect()
     }
@@ -110,9 +147,11 @@ impl Expectation {
     pub fn is_outage(&self) -> bool {
         match self {
             Self::Writes(_, writes) => *writes != Writes::Flow,
-            Self::Reads(it) | Self::Commits(it) | Self::TopicChanges(it) | Self::Registration(it) => {
-                *it == Service::Blocked
-            }
+            Self::Reads(it)
+            | Self::Replay(it)
+            | Self::Commits(it)
+            | Self::TopicChanges(it)
+            | Self::Registration(it) => *it == Service::Blocked,
             Self::HighWatermark(motion) => *motion == Motion::Stalled,
             _ => false,
         }
@@ -126,8 +165,10 @@ impl fmt::Display for Expectation {
         let service = either("work", "are blocked");
         match self {
             Self::Writes(load, Writes::Refused) => write!(f, "writes of {load} are refused"),
+            Self::Writes(load, Writes::DiskFull) => write!(f, "writes of {load} are refused for a full disk"),
             Self::Writes(load, _) => write!(f, "writes of {load} {}", either("flow", "stall")),
             Self::Reads(_) => write!(f, "reads {service}"),
+            Self::Replay(_) => write!(f, "reading the whole partition {}", either("works", "is blocked")),
             Self::Commits(_) => write!(f, "commits {service}"),
             Self::TopicChanges(_) => write!(f, "topic changes {service}"),
             Self::Registration(_) => write!(f, "registration {}", either("works", "is blocked")),
@@ -141,6 +182,12 @@ impl fmt::Display for Expectation {
             Self::HighWatermark(_) => write!(f, "the high watermark {}", either("advances", "stands still")),
             Self::ControlPlane(verdict) => write!(f, "the control plane is {}", word(verdict)),
             Self::DataPlane(verdict) => write!(f, "the data plane is {}", word(verdict)),
+            Self::Damage(Damage::Remains) => write!(f, "the flipped byte remains"),
+            Self::Damage(Damage::Repaired) => write!(f, "the flipped byte is repaired"),
+            Self::LeaderCounts(spread) => write!(f, "the brokers' leader counts are {}", word(spread)),
+            Self::Outbound(spread) => write!(f, "the brokers' outbound bytes are {}", word(spread)),
+            Self::Placement(Placement::Moved) => write!(f, "a leader or a replica has moved"),
+            Self::Placement(Placement::Unchanged) => write!(f, "no leader or replica has moved"),
         }
     }
 }

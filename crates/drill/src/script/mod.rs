@@ -19,7 +19,7 @@ use std::time::Duration;
 pub use action::{Action, Verb, Who};
 pub use built_in::built_in;
 pub use check::team_settings;
-pub use expect::{Expectation, Expectations, Leadership, Motion, Service, Writes};
+pub use expect::{Damage, Expectation, Expectations, Leadership, Motion, Placement, Service, Spread, Writes};
 use serde::de::{self, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 use toml::Spanned;
@@ -113,6 +113,7 @@ pub struct Load {
     pub acks: Acks,
     pub records_per_second: Within<1, 1_000_000>,
     pub record_bytes: Within<1, 1_000_000>,
+    pub partitions: Partitions,
     pub request_timeout: Time,
     pub delivery_timeout: Time,
     pub loss: Spanned<Loss>,
@@ -127,6 +128,7 @@ impl Default for Load {
             acks: Acks::All,
             records_per_second: Within(500),
             record_bytes: Within(100),
+            partitions: Partitions::All,
             request_timeout: Time(Duration::from_secs(2)),
             delivery_timeout: Time(Duration::from_secs(60)),
             loss: Spanned::new(0..0, Loss::None),
@@ -151,6 +153,15 @@ impl FromStr for Acks {
             _ => Err(format!("acks is {text:?}; expected \"all\" or 1")),
         }
     }
+}
+
+/// Which partitions a load writes to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Partitions {
+    All,
+    /// Those that the watched partition's leader leads when the drill begins.
+    OfLeader,
 }
 
 /// How many acknowledged records a load is to lose.
@@ -196,7 +207,7 @@ pub struct Phase {
     pub name: Spanned<String>,
     #[serde(default, rename = "do")]
     pub actions: Vec<Spanned<Action>>,
-    /// Whether topics are created and deleted throughout.
+    /// Whether topics are created, changed and deleted throughout.
     #[serde(default)]
     pub churn: bool,
     /// Whether a further producer writes as fast as it can throughout.

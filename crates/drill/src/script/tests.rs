@@ -31,6 +31,14 @@ fn a_mistake_is_an_error_with_its_line() {
         ("do = ['force-recovery controllers']", 3, "expected \"force-recovery NODE\""),
         ("do = [\n'kill 4']", 4, "in combined mode the nodes are 1 to 3"),
         ("do = ['kill other-follower']\n[topic]\nreplication_factor = 2", 3, "the replica count is 2"),
+        ("do = ['limit-disk leader 4MB']", 3, "expected a size"),
+        ("do = ['store-filler 2GiB']", 3, "to 1GiB"),
+        ("do = ['corrupt brokers 1s']", 3, "expected \"corrupt NODE TIME\""),
+        ("do = ['set balance.automatic']", 3, "expected \"set KEY=VALUE\""),
+        ("do = ['set num.partitions=3']", 3, "not a setting that can change"),
+        ("do = ['set-topic retention.ms=soon']", 3, "retention.ms"),
+        ("do = ['store-filler 1MiB', 'delete-filler',\n'expire-filler']", 4, "there is no filler"),
+        ("expect.damage = 'repaired'", 3, "nothing is corrupted yet"),
         ("expect.writes = 'flows'", 3, "expected one of `flow`"),
         ("\nexpect.writes_of.nobody = 'flow'", 4, "no load is named \"nobody\""),
         ("expect.registration = 'blocked'", 3, "none is yet"),
@@ -59,6 +67,12 @@ fn a_setting_is_the_same_with_and_without_quotes() {
         let script = parse(&format!("\u{feff}[settings]\r\n{line}\r\n{PHASE}")).unwrap();
         assert_eq!(script.settings, [("num.partitions".to_owned(), "10".to_owned())]);
     }
+}
+
+#[test]
+fn the_value_that_an_action_sets_keeps_its_commas() {
+    let action: Action = "set-topic cleanup.policy = compact,delete".parse().unwrap();
+    assert_eq!(action.setting, Some(("cleanup.policy".into(), "compact,delete".into())));
 }
 
 #[test]
