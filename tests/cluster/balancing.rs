@@ -181,8 +181,8 @@ async fn a_new_broker_is_filled_across_the_loss_of_the_controller_and_another_is
 async fn a_move_that_is_slower_than_its_producer_says_so_and_can_be_cancelled() {
     let scene = start(ONE_CONTROLLER, 4).await;
     create(&scene, "t", [vec![2]]).await;
-    let load = load(&scene, "t", 2000).await;
-    until("there is more than a fetch to copy", async || if load.acknowledged() > 3000 { Ok(()) } else { Err(()) })
+    let load = load(&scene, "t", 200).await;
+    until("there is more than a fetch to copy", async || if load.acknowledged() > 300 { Ok(()) } else { Err(()) })
         .await;
     let replicas =
         async || scene.admin_of(NodeId(1)).topic("t", deadline()).await.unwrap().partitions[0].replicas.len();

@@ -103,11 +103,11 @@ fn describe(image: &Image, load: &ClusterLoad, window_ms: u64, now: Timestamp) -
             ("replication_factor", Some(topic_name(image, PartitionId { topic, index: 0 })))
         }
     };
-    // A report that came a window after the end tells of nothing before it.
+    // How far back the reports reach. A broker that is short of time averages over more than its window.
     let oldest_ms = load
         .reports
         .iter()
-        .map(|(_, age_ms, _)| *age_ms)
+        .map(|(_, age_ms, load)| *age_ms + load.measured_ms.max(load.window_ms))
         .max()
         .filter(|_| image.brokers().filter(|it| !it.fenced).count() <= load.reports.len());
     Some(PlanProgress {
@@ -136,7 +136,7 @@ fn describe(image: &Image, load: &ClusterLoad, window_ms: u64, now: Timestamp) -
         brokers: outcomes(image, plan, load),
         before: plan.health_before.into(),
         after: None,
-        settled: end.zip(oldest_ms).is_some_and(|(end, age_ms)| now.0 - age_ms as i64 >= end.at.0 + window_ms as i64),
+        settled: end.zip(oldest_ms).is_some_and(|(end, age_ms)| now.0 - age_ms as i64 >= end.at.0),
         window_ms,
     })
 }
