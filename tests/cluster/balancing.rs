@@ -192,7 +192,7 @@ async fn a_move_that_is_slower_than_its_producer_says_so_and_can_be_cancelled() 
             if brokers.iter().all(|it| it.busy.max(it.disk_busy) < 0.7) { Ok(()) } else { Err(brokers) }
         })
         .await;
-        run(&scene, &format!("topic alter t --growth-days 0 --replication-factor {flags}"), 0).await.0
+        run(&scene, &format!("topic alter t --yes --growth-days 0 --replication-factor {flags}"), 0).await.0
     };
 
     assert!(alter("2 --throttle 20kB --validate-only").await.contains("would never catch up"));

@@ -123,6 +123,7 @@ async fn changed_settings_outlive_a_restart_and_reach_a_broker_that_was_away() {
         let outcome = scene.send(leader, Acks::All, &"x".repeat(bytes), PATIENCE).await;
         matches!(outcome, Outcome::Acknowledged(_))
     };
+    topic(&scene, "alter", "--replication-factor 1", "n\n", 1, &["1 replica instead of 3", "nothing was changed"]);
     scene.terminate(away).await.unwrap();
 
     // The broker that answers acts on the change by then.

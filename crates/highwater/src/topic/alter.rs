@@ -95,14 +95,15 @@ struct Deletion {
 impl Alter {
     /// Replicas come last, since they take long.
     pub async fn run(self, target: &Target, out: Output) -> Result<()> {
-        if self.partitions.is_some() || !self.edits()?.is_empty() || !self.delete_records_before.is_empty() {
-            self.alter(target, out).await?;
+        let alteration = self.alter(target).await?;
+        if self.partitions.is_some() || !alteration.settings.is_empty() || !self.delete_records_before.is_empty() {
+            out.show(&alteration, Alteration::text)?;
         }
         let Some(factor) = self.replication_factor else { return Ok(()) };
         balance::change_replication_factor(target, out, (self.name.get(), factor), &self.pace, self.validate_only).await
     }
 
-    async fn alter(&self, target: &Target, out: Output) -> Result<()> {
+    async fn alter(&self, target: &Target) -> Result<Alteration> {
         let (name, mut deadline) = (self.name.get(), target.deadline());
         let edits = self.edits()?;
         let kafka = target.kafka(deadline).await?;
@@ -119,7 +120,7 @@ impl Alter {
             }
             alteration.apply(&kafka, &edits, deadline).await?;
         }
-        out.show(&alteration, Alteration::text)
+        Ok(alteration)
     }
 
     fn edits(&self) -> Result<Vec<(String, Option<String>)>, Usage> {
@@ -157,6 +158,8 @@ impl Alter {
             kafka.create_partitions(name, wanted, true, deadline).await?;
             warnings.push(risks::of_more_partitions(had, wanted, &after));
         }
+
+        warnings.extend(self.replication_factor.and_then(|factor| risks::of_fewer_replicas(topic, factor)));
 
         if !self.delete_records_before.is_empty() && !after.deletes {
             bail!("records of topic {name} cannot be deleted by offset, since its cleanup.policy lacks delete");

@@ -114,6 +114,13 @@ pub fn of_more_partitions(had: i32, wanted: i32, config: &TopicConfig) -> String
     )
 }
 
+pub fn of_fewer_replicas(topic: &Topic, wanted: u16) -> Option<String> {
+    let had = topic.partitions.iter().map(|partition| partition.replicas.len()).max()?;
+    let left = count(wanted.into(), "replica");
+    let warning = || format!("With {left} instead of {had}, fewer failures are enough to lose records.");
+    (usize::from(wanted) < had).then(warning)
+}
+
 /// In the largest unit that states it exactly.
 fn span(ms: i64) -> String {
     let units = [(86_400_000, "day"), (3_600_000, "hour"), (60_000, "minute"), (1000, "second")];
