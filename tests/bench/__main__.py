@@ -38,7 +38,14 @@ WORKLOADS = {
 }
 # Dozens of restarts of Kafka take longer than all the rest together. The last four compare
 # Highwater with itself or with a target.
-HIGHWATER_ONLY = ("failover", "rolling-restart", "plan", "moves", "crash-restart", "cleanup-latency")
+HIGHWATER_ONLY = (
+    "failover",
+    "rolling-restart",
+    "plan",
+    "moves",
+    "crash-restart",
+    "cleanup-latency",
+)
 
 
 def _arguments() -> argparse.Namespace:

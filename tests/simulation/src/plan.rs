@@ -13,6 +13,7 @@ pub const TOPIC_NAME: &str = "orders";
 
 /// A mistake that the simulated drivers make on purpose, to prove the checkers. Shipped code knows of none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(not(test), expect(dead_code, reason = "only the tests plant them"))]
 pub enum Bug {
     /// A replica cuts its log to its high watermark when it starts to follow.
     TruncateToHighWatermark,
