@@ -167,8 +167,8 @@ impl PartitionSample {
 
 /// Why these cannot be a partition's replicas.
 pub(crate) fn fault_in(replicas: &[i32]) -> Option<String> {
-    let twice = (1..replicas.len()).find(|&at| replicas[..at].contains(&replicas[at]));
-    let twice = twice.map(|at| format!("replicas names broker {} twice", replicas[at]));
+    let mut seen = BTreeSet::new();
+    let twice = replicas.iter().find(|id| !seen.insert(**id)).map(|id| format!("replicas names broker {id} twice"));
     twice.or_else(|| replicas.is_empty().then(|| "replicas is empty".into()))
 }
 

@@ -94,7 +94,10 @@ async fn apply_plan<I: Inspect>(State(node): State<Arc<I>>, Body(body): Body<App
     let goal = match (leaders_only, partitions) {
         (false, None) => Goal::Balance,
         (true, None) => Goal::BalanceLeaders,
-        (_, Some(moves)) => Goal::Given(moves),
+        (false, Some(moves)) => Goal::Given(moves),
+        (true, Some(_)) => {
+            return Err(AdminError::Invalid("expected leaders_only or partitions, not both".into()).into());
+        }
     };
     Ok(Json(plans::start(&node, goal, Pace { bytes_per_second, concurrent_moves, growth_days }).await?))
 }

@@ -144,7 +144,10 @@ fn describe(image: &Image, load: &ClusterLoad, window_ms: u64, now: Timestamp) -
 fn describe_move(image: &Image, it: &Move, state: MoveState, copies: Option<&Vec<&CopyProgress>>) -> MoveProgress {
     let copies = copies.filter(|_| state == MoveState::Running);
     let losing = copies.into_iter().flatten().find_map(|copy| loses(image, copy));
-    let is_needed = |broker: &&NodeId| !it.from.contains(broker) || **broker == it.to[0] || it.to.len() < it.from.len();
+    let present = it.to.iter().filter(|broker| image.is_unfenced(**broker)).count();
+    let is_short = image.partition(it.partition).is_some_and(|partition| present < usize::from(partition.min_isr));
+    let needs_all = is_short || it.to.len() < it.from.len();
+    let is_needed = |broker: &&NodeId| needs_all || !it.from.contains(broker) || **broker == it.to[0];
     let away = it.to.iter().filter(is_needed).find(|broker| !image.is_unfenced(**broker));
     MoveProgress {
         topic: topic_name(image, it.partition),

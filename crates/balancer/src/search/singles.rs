@@ -11,6 +11,7 @@ use crate::scale::{DISK, LOADS, Loads};
 
 /// A smaller gain is not worth a move, unless it makes a broker even.
 const MIN_GAIN: f64 = 1e-6;
+const MIN_MISSES_FOR_SWEEP: usize = 2000;
 /// Among brokers that gain alike, the one with the least load gets the step.
 const TILT: f64 = 1e-3;
 
@@ -58,17 +59,28 @@ fn best_first(
     let mut appetites = Appetites::of(model);
     // The bits of positive floats sort as the floats do.
     let entry = |worth: f64, source: usize| (worth.to_bits(), Reverse(source));
-    let rated = sources
-        .iter()
-        .enumerate()
-        .filter_map(|(source, &(part, from))| Some(entry(rate(model, &appetites, part, from)?.0, source)));
-    let (mut queue, mut taken) = (BinaryHeap::from_iter(rated), 0);
+    let rate_all = |model: &Model, appetites: &Appetites, which: &mut dyn Iterator<Item = usize>| {
+        let rated = which
+            .filter_map(|source| Some(entry(rate(model, appetites, sources[source].0, sources[source].1)?.0, source)));
+        BinaryHeap::from_iter(rated)
+    };
+    let (mut queue, mut taken, mut misses) = (rate_all(model, &appetites, &mut (0..sources.len())), 0, 0);
     while let Some((_, Reverse(source))) = queue.pop() {
-        let Some((worth, step)) = rate(model, &appetites, sources[source].0, sources[source].1) else { continue };
-        if queue.peek().is_some_and(|(next, _)| worth < slack * f64::from_bits(*next)) {
-            queue.push(entry(worth, source));
+        let rated = rate(model, &appetites, sources[source].0, sources[source].1);
+        let is_best =
+            |(worth, _): &(f64, Step)| queue.peek().is_none_or(|(next, _)| *worth >= slack * f64::from_bits(*next));
+        let Some((_, step)) = rated.filter(is_best) else {
+            queue.extend(rated.map(|(worth, _)| entry(worth, source)));
+            misses += 1;
+            // The ratings are out of date. Renewing them in the order of memory is several times quicker than by turns.
+            if misses > MIN_MISSES_FOR_SWEEP.max(queue.len() / 16) {
+                let mut is_queued = vec![false; sources.len()];
+                queue.into_iter().for_each(|(_, Reverse(source))| is_queued[source] = true);
+                queue = rate_all(model, &appetites, &mut (0..sources.len()).filter(|source| is_queued[*source]));
+                misses = 0;
+            }
             continue;
-        }
+        };
         model.take(step, Some(reason(model, step)));
         appetites.update(model, [step.from, step.to]);
         taken += 1;

@@ -47,7 +47,12 @@ fn is_held_up(image: &Image, it: &Move, partition: &Partition) -> bool {
         !partition.isr.contains(&it.to[0])
     } else {
         let shrinks = it.to.len() < it.from.len();
-        partition.leader.is_none() || added(it).any(is_away) || (shrinks && it.to.iter().copied().any(is_away))
+        // An in-sync replica is let go only once enough of those that stay are in sync.
+        let is_short = it.to.iter().filter(|broker| !is_away(**broker)).count() < usize::from(partition.min_isr)
+            && removed(it).any(|broker| partition.isr.contains(&broker));
+        partition.leader.is_none()
+            || added(it).any(is_away)
+            || ((shrinks || is_short) && it.to.iter().copied().any(is_away))
     }
 }
 
@@ -89,6 +94,10 @@ impl Decider {
             let message =
                 format!("a plan has 1 to {MAX_CONCURRENT_MOVES} moves at once, not {}", plan.concurrent_moves);
             return refuse(Reason::InvalidRequest, message);
+        }
+        if plan.bytes_per_second == Some(0) && !plan.moves.iter().all(keeps_brokers) {
+            let message = "at 0 bytes a second no copy would end: raise balance.throttle.bytes.per.second";
+            return refuse(Reason::InvalidRequest, message.to_owned());
         }
         self.check_plan(plan)
             .or_else(|why| refuse(Reason::InvalidUpdateVersion, format!("the plan is stale: {why}")))?;

@@ -278,7 +278,8 @@ impl Decider {
     pub(super) fn check_replicas(&self, brokers: &[NodeId], present: &[NodeId]) -> Result<Nodes, String> {
         let mut replicas = Nodes::new();
         for broker in brokers {
-            if self.image.broker(*broker).is_none() {
+            // One that is a replica already may stay, or two such brokers could never be moved off a partition in turn.
+            if self.image.broker(*broker).is_none() && !present.contains(broker) {
                 return Err(format!("names broker {broker}, which is not registered"));
             }
             if self.image.is_cordoned(*broker) && !present.contains(broker) {

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use highwater_balancer::Snapshot;
 use highwater_common::config::{AutomaticBalance, BalanceConfig, LiveConfig};
-use highwater_common::control::{CancelPlan, DeleteTopics, Layout, Reason, ReportLoad, TopicRef};
+use highwater_common::control::{CancelPlan, Configured, DeleteTopics, Layout, Reason, ReportLoad, TopicRef};
 use highwater_common::load::{BrokerLoad, PartitionLoad};
 use highwater_common::metadata::MoveState::{self, Done, Running, Skipped, Waiting};
 use highwater_common::metadata::{Move, Plan, Purpose, Skip};
@@ -132,6 +132,29 @@ fn a_move_waits_out_a_restart_and_is_given_up_if_its_broker_stays_away() {
     cluster.step(TICK);
     assert_eq!(cluster.step(PATIENCE), [Skipped(Skip::BrokerAway), Skipped(Skip::BrokerAway), Running]);
     assert_eq!(cluster.replicas(p[0]), [2, 3]);
+}
+
+#[test]
+fn a_move_that_could_not_let_its_old_replica_go_is_never_started() {
+    let (mut cluster, p) = Cluster::with_partitions(1);
+    cluster.set(Configured::Topic("t".into()), "min.insync.replicas", "2").unwrap();
+    cluster.kill(3);
+    cluster.apply(Purpose::Balance, 1, &[(p[0], &[4, 3])]);
+    assert_eq!(cluster.step(TICK), [Waiting]);
+    assert_eq!(cluster.step(PATIENCE), [Skipped(Skip::BrokerAway)]);
+    assert_eq!(cluster.image().reassigning().count(), 0);
+}
+
+#[test]
+fn a_plan_may_keep_a_replica_on_an_unregistered_broker_and_may_not_copy_at_no_rate() {
+    let (mut cluster, p) = Cluster::with_partitions(1);
+    cluster.kill(3);
+    cluster.unregister(3).unwrap();
+    let plan = cluster.plan(Purpose::Balance, 1, &[(p[0], &[4, 3])]);
+    let motionless = Plan { bytes_per_second: Some(0), ..plan.clone() };
+    assert_eq!(reason(cluster.decider.start_plan(&motionless, NOW)), Reason::InvalidRequest);
+    cluster.decider.start_plan(&plan, NOW).unwrap();
+    assert_eq!(cluster.step(TICK), [Running]);
 }
 
 #[test]
