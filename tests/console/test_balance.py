@@ -50,7 +50,8 @@ def test_a_plan_is_applied_as_it_was_shown(console: Console, orders: Topic) -> N
 
 @pytest.mark.disruptive
 def test_a_slow_copy_is_followed_and_cancelled(console: Console, cluster: Cluster) -> None:
-    topic = admin.create_topic(cluster, replicas=1)
+    # Without a limit, a week at the pace of this burst fits on no disk, and the plan is refused.
+    topic = admin.create_topic(cluster, 1, 1, {"retention.bytes": 100_000_000})
     for _ in range(20):
         log.append(topic, batches.batch(os.urandom(200_000)))
     console.open(f"topics/{topic.name}?tab=manage")
