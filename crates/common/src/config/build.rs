@@ -7,8 +7,8 @@ use super::keys::Role;
 use super::network::{self, Roles};
 use super::values::Values;
 use super::{
-    BrokerConfig, ConfigError, ControllerConfig, GroupConfig, LIVE_KEYS, LiveConfig, NodeConfig, SYNONYMS, Sources,
-    TOPIC_KEYS,
+    BrokerConfig, ConfigError, ControllerConfig, GroupConfig, InternalTopic, LIVE_KEYS, LiveConfig, NodeConfig,
+    SYNONYMS, Sources, TOPIC_KEYS, TransactionConfig,
 };
 use crate::metadata::Endpoint;
 use crate::{Address, NodeId};
@@ -180,6 +180,7 @@ fn broker(values: &Values, listeners: Vec<Endpoint>) -> Result<BrokerConfig, Con
         connection_max_idle: values.millis("connections.max.idle.ms"),
         describe_partition_limit: values.number("max.request.partition.size.limit"),
         producer_id_expiration: values.millis("producer.id.expiration.ms"),
+        max_producers: values.number("max.producers.per.partition"),
         auto_create_topics: values.boolean("auto.create.topics.enable"),
         controlled_shutdown: values.boolean("controlled.shutdown.enable"),
         delete_topics: values.boolean("delete.topic.enable"),
@@ -187,6 +188,12 @@ fn broker(values: &Values, listeners: Vec<Endpoint>) -> Result<BrokerConfig, Con
         default_replication_factor: values.given_number("default.replication.factor"),
         reads_by_rack: reads_by_rack(values)?,
         groups: groups(values)?,
+        transactions: TransactionConfig {
+            max_timeout: values.millis("transaction.max.timeout.ms"),
+            id_expiration: values.millis("transactional.id.expiration.ms"),
+            max_ids: values.number("max.transactional.ids.per.broker"),
+            max_partitions: values.number("max.partitions.per.transaction"),
+        },
     })
 }
 
@@ -205,10 +212,23 @@ fn groups(values: &Values) -> Result<GroupConfig, ConfigError> {
         offsets_retention: Duration::from_mins(values.number("offsets.retention.minutes")),
         offsets_retention_check_interval: values.millis("offsets.retention.check.interval.ms"),
         commit_timeout: values.millis("offsets.commit.timeout.ms"),
+        max_groups: values.number("max.groups.per.broker"),
     })
 }
 
 fn controller(values: &Values, listener: Endpoint) -> Result<ControllerConfig, ConfigError> {
+    let offsets_topic = InternalTopic::new(
+        values.number("offsets.topic.num.partitions"),
+        values.number("offsets.topic.replication.factor"),
+    );
+    let transactions_topic = InternalTopic {
+        partitions: values.given_number("transaction.state.log.num.partitions").unwrap_or(offsets_topic.partitions),
+        replication_factor: values
+            .given_number("transaction.state.log.replication.factor")
+            .unwrap_or(offsets_topic.replication_factor),
+        min_isr: values.given_number("transaction.state.log.min.isr"),
+        segment_bytes: values.number("transaction.state.log.segment.bytes"),
+    };
     Ok(ControllerConfig {
         metadata_dir: values
             .given("metadata.log.dir")
@@ -223,7 +243,7 @@ fn controller(values: &Values, listener: Endpoint) -> Result<ControllerConfig, C
         leader_rebalance_interval: values
             .boolean("auto.leader.rebalance.enable")
             .then(|| Duration::from_secs(values.number("leader.imbalance.check.interval.seconds"))),
-        offsets_topic_partitions: values.number("offsets.topic.num.partitions"),
-        offsets_topic_replication_factor: values.number("offsets.topic.replication.factor"),
+        offsets_topic,
+        transactions_topic,
     })
 }

@@ -45,9 +45,15 @@ const CLASSES: &[(Treatment, &str)] = &[
         "replica.alter.log.dirs.io.max.bytes.per.second",
     ),
     (
-        Treatment::NoEffect("transactions are not implemented"),
-        "transaction.* transactional.id.expiration.ms add.partitions.to.txn.*",
+        Treatment::NoEffect("each transaction has a timer of its own, and requests wait for it without polling"),
+        "transaction.abort.timed.out.transaction.cleanup.interval.ms
+         transaction.remove.expired.transaction.cleanup.interval.ms add.partitions.to.txn.*",
     ),
+    (
+        Treatment::NoEffect("a transaction's partitions are always verified"),
+        "transaction.partition.verification.enable",
+    ),
+    (Treatment::NoEffect("two-phase commit is not implemented"), "transaction.two.phase.commit.enable"),
     (
         Treatment::NoEffect("share groups and streams groups are not implemented"),
         "share.* group.share.* group.streams.* errors.deadletterqueue.*",

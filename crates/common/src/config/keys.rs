@@ -179,6 +179,24 @@ const NODE_KEYS: &[Key] = keys! {
     "max.request.partition.size.limit": Broker, Int(1), "2000",
         "The most partitions in one DescribeTopicPartitions reply.";
     "producer.id.expiration.ms": Broker, Int(1), "86400000", "How long a partition remembers an idle producer.";
+    "max.producers.per.partition": Broker, Int(10), "10000",
+        "The most producers that a partition remembers, and the most transactions that may be open in it.";
+    "transaction.max.timeout.ms": Broker, Int(1), "900000", "The longest transaction.timeout.ms that a producer may ask for.";
+    "transactional.id.expiration.ms": Broker, Int(1), "604800000",
+        "How long a transactional id is remembered after its last transaction.";
+    "max.transactional.ids.per.broker": Broker, Int(1), "1000000",
+        "The most transactional ids that a broker coordinates before it refuses new ones.";
+    "max.partitions.per.transaction": Broker, Int(1), "10000", "The most partitions that one transaction may write to.";
+    "transaction.state.log.num.partitions": Controller, Int(1), _,
+        "The partitions that __transaction_state is created with. Unset, it is offsets.topic.num.partitions.";
+    "transaction.state.log.replication.factor": Controller, Short(1), _,
+        "The replicas that __transaction_state grows to. Unset, it is offsets.topic.replication.factor.";
+    "transaction.state.log.min.isr": Controller, Short(1), _,
+        "The min.insync.replicas that __transaction_state is created with. Unset, it has the default of all topics.";
+    "transaction.state.log.segment.bytes": Controller, Int(1048576), "104857600",
+        "The segment.bytes that __transaction_state is created with.";
+    "max.groups.per.broker": Broker, Int(1), "1000000",
+        "The most groups that a broker coordinates before it refuses new ones.";
     "group.initial.rebalance.delay.ms": Broker, Int(0), "3000",
         "How long a new classic group waits for more members, though never less than 100 ms.";
     "group.min.session.timeout.ms": Broker, Int(0), "6000", "The least session timeout of a classic group's member.";

@@ -22,7 +22,8 @@ pub use build::Loaded;
 pub use live::{AutomaticBalance, BalanceConfig, LIVE_KEYS, LiveConfig, LiveKey, is_list, is_live};
 pub use network::{is_loopback, is_wildcard};
 pub use node::{
-    AdminConfig, BrokerConfig, ControllerConfig, GroupConfig, NodeConfig, Setting, Source, ValueType, Voter,
+    AdminConfig, BrokerConfig, ControllerConfig, GroupConfig, InternalTopic, NodeConfig, Setting, Source,
+    TransactionConfig, ValueType, Voter,
 };
 pub use properties::decode;
 pub use sources::{ConfigError, Sources, VARIABLE_PREFIX};

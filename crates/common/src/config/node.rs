@@ -71,6 +71,8 @@ pub struct BrokerConfig {
     pub describe_partition_limit: usize,
     /// `producer.id.expiration.ms`.
     pub producer_id_expiration: Duration,
+    /// `max.producers.per.partition`.
+    pub max_producers: usize,
     /// `auto.create.topics.enable`.
     pub auto_create_topics: bool,
     /// `controlled.shutdown.enable`.
@@ -84,6 +86,31 @@ pub struct BrokerConfig {
     /// `replica.selector.class` asks that consumers read in their own rack.
     pub reads_by_rack: bool,
     pub groups: GroupConfig,
+    pub transactions: TransactionConfig,
+}
+
+#[derive(Clone, Debug)]
+pub struct TransactionConfig {
+    /// `transaction.max.timeout.ms`.
+    pub max_timeout: Duration,
+    /// `transactional.id.expiration.ms`.
+    pub id_expiration: Duration,
+    /// `max.transactional.ids.per.broker`.
+    pub max_ids: usize,
+    /// `max.partitions.per.transaction`.
+    pub max_partitions: usize,
+}
+
+/// As for a node that sets none of the keys.
+impl Default for TransactionConfig {
+    fn default() -> Self {
+        Self {
+            max_timeout: Duration::from_mins(15),
+            id_expiration: Duration::from_hours(7 * 24),
+            max_ids: 1_000_000,
+            max_partitions: 10_000,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -110,6 +137,8 @@ pub struct GroupConfig {
     pub offsets_retention_check_interval: Duration,
     /// `offsets.commit.timeout.ms`.
     pub commit_timeout: Duration,
+    /// `max.groups.per.broker`.
+    pub max_groups: usize,
 }
 
 /// Kafka's defaults.
@@ -127,6 +156,7 @@ impl Default for GroupConfig {
             offsets_retention: Duration::from_hours(7 * 24),
             offsets_retention_check_interval: Duration::from_mins(10),
             commit_timeout: Duration::from_secs(5),
+            max_groups: 1_000_000,
         }
     }
 }
@@ -151,10 +181,27 @@ pub struct ControllerConfig {
     pub unclean_elections: bool,
     /// `leader.imbalance.check.interval.seconds`, unless `auto.leader.rebalance.enable` is false.
     pub leader_rebalance_interval: Option<Duration>,
-    /// `offsets.topic.num.partitions`.
-    pub offsets_topic_partitions: i32,
-    /// `offsets.topic.replication.factor`: what the topic grows to as brokers join.
-    pub offsets_topic_replication_factor: i16,
+    /// `offsets.topic.*`.
+    pub offsets_topic: InternalTopic,
+    /// `transaction.state.log.*`.
+    pub transactions_topic: InternalTopic,
+}
+
+/// How the controller makes a topic that the cluster itself writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct InternalTopic {
+    pub partitions: i32,
+    /// What the topic grows to as brokers join.
+    pub replication_factor: i16,
+    pub min_isr: Option<i16>,
+    pub segment_bytes: u32,
+}
+
+impl InternalTopic {
+    /// As in Kafka, its segments are small. That lets compaction start sooner, and so keeps a coordinator's load short.
+    pub fn new(partitions: i32, replication_factor: i16) -> Self {
+        Self { partitions, replication_factor, min_isr: None, segment_bytes: 100 << 20 }
+    }
 }
 
 #[derive(Clone, Debug)]

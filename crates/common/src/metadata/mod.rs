@@ -22,9 +22,12 @@ pub const FEATURE_LEVEL: u16 = 1;
 /// The internal topic that holds groups and their committed offsets.
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 
+/// The internal topic that holds the state of each transactional id.
+pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
+
 /// Whether the cluster itself writes this topic, so that clients may not.
 pub fn is_internal_topic(name: &str) -> bool {
-    matches!(name, OFFSETS_TOPIC | "__transaction_state")
+    matches!(name, OFFSETS_TOPIC | TRANSACTIONS_TOPIC)
 }
 
 /// Checks a topic's name by Kafka's rules, and says what is wrong with it.

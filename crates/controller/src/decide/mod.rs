@@ -61,8 +61,8 @@ impl Settings {
             min_isr: config.min_isr,
             unclean_elections: config.unclean_elections,
             leader_rebalance_interval: config.leader_rebalance_interval,
-            offsets_topic_partitions: config.offsets_topic_partitions,
-            offsets_topic_replication_factor: config.offsets_topic_replication_factor,
+            offsets_topic_partitions: config.offsets_topic.partitions,
+            offsets_topic_replication_factor: config.offsets_topic.replication_factor,
             voter_count,
         }
     }

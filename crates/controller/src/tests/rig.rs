@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use highwater_common::config::{AdminConfig, ControllerConfig, NodeConfig, Voter};
+use highwater_common::config::{AdminConfig, ControllerConfig, InternalTopic, NodeConfig, Voter};
 use highwater_common::control::{
     CreateTopics, DescribeQuorum, Heartbeat, Layout, NewTopic, QuorumStatus, Register, Registered,
 };
@@ -102,8 +102,8 @@ impl Rig {
             min_isr: None,
             unclean_elections: false,
             leader_rebalance_interval: None,
-            offsets_topic_partitions: 1,
-            offsets_topic_replication_factor: 1,
+            offsets_topic: InternalTopic::new(1, 1),
+            transactions_topic: InternalTopic::new(1, 1),
         };
         NodeConfig {
             id: NodeId(id as i32),

@@ -4,7 +4,8 @@ use bytes::{Bytes, BytesMut};
 use highwater_common::{LeaderEpoch, Offset, ProducerId, Timestamp};
 
 use super::compress::Compressor;
-use super::{BatchHeader, Codec, HEADER_BYTES, Header};
+use super::header::{CONTROL, TRANSACTIONAL};
+use super::{BatchHeader, Codec, HEADER_BYTES, Header, ValidBatch};
 
 /// What makes a batch idempotent: who wrote it, and the sequence number of its first record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +45,18 @@ impl BatchBuilder {
     #[must_use]
     pub fn producer(mut self, producer_id: ProducerId, producer_epoch: i16, base_sequence: i32) -> Self {
         self.header = BatchHeader { producer_id, producer_epoch, base_sequence, ..self.header };
+        self
+    }
+
+    /// Makes the batch part of its producer's transaction.
+    #[must_use]
+    pub fn transactional(mut self) -> Self {
+        self.header.attributes |= TRANSACTIONAL;
+        self
+    }
+
+    pub(super) fn control(mut self) -> Self {
+        self.header.attributes |= CONTROL;
         self
     }
 
@@ -105,6 +118,12 @@ impl BatchBuilder {
         header.size = i32::try_from(bytes.len()).expect("callers keep a batch under 2 GiB") as u32;
         write_header(header, &mut bytes);
         bytes.into()
+    }
+
+    /// For a broker's own batch, which must have a record. It needs no sequence numbers, even in a transaction.
+    pub fn into_valid(self) -> ValidBatch {
+        assert!(!self.is_empty(), "a batch is appended with at least one record");
+        ValidBatch::built(self.finish())
     }
 }
 

@@ -44,8 +44,8 @@ fn rebased(timestamp: Timestamp, base: Timestamp, rest: &[u8]) -> (i64, usize) {
 }
 
 impl Filter {
-    /// Asks `keep` about each record once, in order. If a tombstone stays and the batch has no delete horizon, it gets
-    /// `horizon`. The CRC of `batch` is the caller's to check first, since the new batch gets a good one.
+    /// Asks `keep` about each record once, in order. If a tombstone or a marker stays and the batch has no delete
+    /// horizon, it gets `horizon`. The CRC of `batch` is the caller's to check first, since the new batch gets a good one.
     pub fn apply(
         &mut self,
         batch: Batch<'_>,
@@ -62,7 +62,7 @@ impl Filter {
             if stays {
                 header.record_count += 1;
                 header.max_timestamp = header.max_timestamp.max(record.timestamp);
-                has_tombstone |= record.value.is_none();
+                has_tombstone |= record.value.is_none() || header.is_control();
                 let (_, rest) = around_timestamp(raw);
                 let size = |base| {
                     let (_, length) = rebased(record.timestamp, base, rest);

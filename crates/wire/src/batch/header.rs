@@ -16,8 +16,8 @@ pub(super) const CHECKED_FROM: usize = 21;
 
 pub(super) const CODEC_BITS: i16 = 0b111;
 pub(super) const LOG_APPEND_TIME: i16 = 1 << 3;
-const TRANSACTIONAL: i16 = 1 << 4;
-const CONTROL: i16 = 1 << 5;
+pub(super) const TRANSACTIONAL: i16 = 1 << 4;
+pub(super) const CONTROL: i16 = 1 << 5;
 pub(super) const DELETE_HORIZON: i16 = 1 << 6;
 
 pub(super) const NO_TIMESTAMP: Timestamp = Timestamp(-1);

@@ -10,6 +10,7 @@ mod compress;
 mod decompress;
 mod filter;
 mod header;
+mod marker;
 mod record;
 mod validate;
 
@@ -22,6 +23,7 @@ pub use decompress::{MAX_ZSTD_HISTORY_BYTES, max_decompressed_bytes};
 pub use filter::{Filter, Kept};
 pub use header::{BatchHeader, HEADER_BYTES, sequence_after};
 use highwater_common::{Offset, Timestamp};
+pub use marker::Marker;
 pub use record::{Header, Headers, Record};
 pub use validate::{Invalid, Rules, ValidBatch, validate};
 

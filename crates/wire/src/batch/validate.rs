@@ -118,6 +118,11 @@ pub struct ValidBatch {
 }
 
 impl ValidBatch {
+    pub(super) fn built(bytes: Bytes) -> Self {
+        let header = BatchHeader::parse(&bytes).expect("the batch comes from a builder");
+        Self { header, head: header.to_bytes(), records: bytes.slice(HEADER_BYTES..) }
+    }
+
     pub fn header(&self) -> &BatchHeader {
         &self.header
     }
@@ -215,6 +220,9 @@ fn check_header(header: &BatchHeader, rules: &Rules) -> Result<(), Invalid> {
     }
     if header.is_control() {
         return refuse(ResponseError::InvalidRecord, "clients may not write control batches");
+    }
+    if header.is_transactional() && (!header.is_idempotent() || header.producer_epoch < 0) {
+        return refuse(ResponseError::InvalidRecord, "a transactional batch needs a producer id and an epoch");
     }
     if header.is_idempotent() && base_sequence < 0 {
         return refuse(ResponseError::InvalidRecord, format!("producer {producer_id} sent sequence {base_sequence}"));

@@ -128,3 +128,19 @@ fn sequences_wrap_to_zero() {
     let batch = first(&bytes);
     assert_eq!((batch.header.last_sequence(), batch.header.is_idempotent(), batch.verify_crc()), (0, true, Ok(())));
 }
+
+#[test]
+fn a_marker_is_the_control_record_that_kafka_writes() {
+    for commits in [false, true] {
+        let marker = Marker { producer_id: ProducerId(7), producer_epoch: 3, commits, coordinator_epoch: 258 };
+        let bytes = Bytes::from(marker.batch(Timestamp(1000)).parts().concat());
+        assert_eq!(Marker::of(&batches(&bytes).next().unwrap().unwrap()), Some(marker));
+
+        let [record] = &RecordBatchDecoder::decode(&mut bytes.clone()).unwrap().records[..] else { panic!() };
+        assert!(record.control && record.transactional);
+        assert_eq!((record.producer_id, record.producer_epoch, record.timestamp), (7, 3, 1000));
+        assert_eq!(record.key.as_deref(), Some(&[0, 0, 0, commits.into()][..]));
+        assert_eq!(record.value.as_deref(), Some(&[0, 0, 0, 0, 1, 2][..]));
+    }
+    assert_eq!(Marker::of(&batches(&built(Codec::None, [1])).next().unwrap().unwrap()), None);
+}
