@@ -240,14 +240,19 @@ impl<'a> Model<'a> {
         self.peaks.map(|peak| peak.max(TOP))
     }
 
+    /// How much more of each load would take a broker to the ceilings.
+    pub fn bearable(&self, at: At) -> Loads<f64> {
+        let (ceilings, capacity) = (self.ceilings(), self.snapshot.brokers[at].disk_capacity_bytes);
+        LOADS.map(|load| match self.scales[load].mean {
+            Some(mean) => (ceilings[load] - self.ratio(at, load)) * mean * room(load, capacity),
+            None => f64::INFINITY,
+        })
+    }
+
     /// Whether a broker stays below the ceilings with this much more.
     pub fn can_bear(&self, at: At, more: Loads<f64>) -> bool {
-        let ratio_with = |load: usize| {
-            let mean = self.scales[load].mean? * room(load, self.snapshot.brokers[at].disk_capacity_bytes);
-            Some(self.ratio(at, load) + more[load] / mean)
-        };
-        let ceilings = self.ceilings();
-        LOADS.into_iter().all(|load| more[load] <= 0.0 || ratio_with(load).is_none_or(|it| it <= ceilings[load]))
+        let bearable = self.bearable(at);
+        LOADS.into_iter().all(|load| more[load] <= bearable[load])
     }
 
     /// What of a partition's `weights` a step takes along.

@@ -151,7 +151,7 @@ impl Scale {
 
     /// What a level costs: nothing while it is even, and ever more steeply beyond.
     pub fn cost(&self, level: f64) -> f64 {
-        let excess = (level - TOP).max(self.floor - level).max(0.0);
+        let excess = greater(greater(level - TOP, self.floor - level), 0.0);
         excess * (1.0 + excess)
     }
 
@@ -165,4 +165,13 @@ impl Scale {
             0.0
         }
     }
+}
+
+/// One instruction, where `f64::max` spends several on NaN. The search does little else.
+pub(crate) fn greater(a: f64, b: f64) -> f64 {
+    if a > b { a } else { b }
+}
+
+pub(crate) fn lesser(a: f64, b: f64) -> f64 {
+    if a < b { a } else { b }
 }

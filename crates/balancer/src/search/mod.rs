@@ -3,6 +3,7 @@
 //! Every step lowers the sum of the brokers' costs, and none takes a load above its ceiling. The search ends when a whole round finds
 //! no step. Which steps there are depends on the placement alone, and never on the way to it.
 
+mod destinations;
 mod pairs;
 pub(crate) mod preferred;
 mod singles;
@@ -12,11 +13,17 @@ use crate::model::{At, Model, Step};
 use crate::scale::{LOADS, Loads};
 
 const MAX_ROUNDS: usize = 100;
+/// Exchanges make room for single copies, which are cheaper to find and to make. So those soon get another turn.
+const MAX_EXCHANGE_ROUNDS: usize = 4;
 /// Less is rounding.
 const NO_GAIN: f64 = 1e-9;
 /// A step must gain this share of the load that it moves, unless it makes a broker even. That stops the trading of
 /// load between brokers that are about equally far off.
 const MIN_EFFICIENCY: f64 = 0.1;
+/// A smaller gain is not worth a move, unless it makes a broker even.
+const MIN_GAIN: f64 = 1e-6;
+/// Among brokers that gain alike, the one with the least load gets the step.
+const TILT: f64 = 1e-3;
 
 /// False if it stopped with steps left.
 pub(crate) fn balance(model: &mut Model, may_copy: bool) -> bool {
@@ -26,7 +33,8 @@ pub(crate) fn balance(model: &mut Model, may_copy: bool) -> bool {
         if may_copy {
             let copies = singles::move_replicas(model);
             // An exchange copies twice, so it waits until nothing cheaper is left.
-            steps += if steps + copies > 0 { copies } else { until_none(model, pairs::exchange_replicas) };
+            steps +=
+                if steps + copies > 0 { copies } else { repeat(model, MAX_EXCHANGE_ROUNDS, pairs::exchange_replicas) };
         }
         steps + undo_the_needless(model) == 0
     });
@@ -34,8 +42,12 @@ pub(crate) fn balance(model: &mut Model, may_copy: bool) -> bool {
     is_complete
 }
 
-fn until_none(model: &mut Model, mut round: impl FnMut(&mut Model) -> usize) -> usize {
-    (0..MAX_ROUNDS).map(|_| round(model)).take_while(|steps| *steps > 0).sum()
+fn until_none(model: &mut Model, round: impl FnMut(&mut Model) -> usize) -> usize {
+    repeat(model, MAX_ROUNDS, round)
+}
+
+fn repeat(model: &mut Model, at_most: usize, mut round: impl FnMut(&mut Model) -> usize) -> usize {
+    (0..at_most).map(|_| round(model)).take_while(|steps| *steps > 0).sum()
 }
 
 /// What a change of load does to one broker.
@@ -47,6 +59,7 @@ pub(crate) struct Change {
 }
 
 impl Change {
+    #[inline]
     pub fn of(model: &Model, at: At, more: Loads<f64>) -> Self {
         let (broker, mut change) = (&model.brokers[at], Self::default());
         for load in LOADS.into_iter().filter(|load| more[*load] != 0.0) {
@@ -82,6 +95,10 @@ fn whole(model: &Model, step: Step) -> Loads<f64> {
 /// What a step takes from its source, in levels.
 fn share(model: &Model, step: Step) -> f64 {
     dot(capped(model, step), model.brokers[step.from].per_byte)
+}
+
+fn least_gain(model: &Model, step: Step) -> f64 {
+    (MIN_EFFICIENCY * share(model, step)).max(MIN_GAIN)
 }
 
 fn dot(a: Loads<f64>, b: Loads<f64>) -> f64 {

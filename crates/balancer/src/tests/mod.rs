@@ -3,7 +3,7 @@
 mod check;
 mod files;
 mod forced;
-mod random;
+pub mod random;
 mod stories;
 
 use crate::{BrokerSample, Goal, Options, PartitionSample, Proposal, Snapshot};

@@ -12,7 +12,7 @@ fn skewed(random: &mut impl Rng, tail: f64) -> f64 {
     random.random_range(0.002..1.0f64).powf(-tail)
 }
 
-fn any_cluster(seed: u64) -> Snapshot {
+pub fn any_cluster(seed: u64) -> Snapshot {
     let random = &mut ChaCha8Rng::seed_from_u64(seed);
     let (brokers, racks) = (random.random_range(1..=9), random.random_range(1..=4));
     let mut snapshot = cluster(&String::from_iter((0..brokers).map(|at| (b'a' + at % racks) as char)));
@@ -49,7 +49,7 @@ fn any_cluster(seed: u64) -> Snapshot {
     snapshot
 }
 
-fn seeds() -> std::ops::Range<u64> {
+pub fn seeds() -> std::ops::Range<u64> {
     0..std::env::var("BALANCER_SEEDS").map_or(200, |seeds| seeds.parse().unwrap())
 }
 
