@@ -102,7 +102,9 @@ impl Default for Image {
 
 impl<'de> Deserialize<'de> for Image {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Facts::deserialize(deserializer).map(Self::from)
+        let facts = Facts::deserialize(deserializer)?;
+        facts.check().map_err(serde::de::Error::custom)?;
+        Ok(Self::from(facts))
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! The log holds decisions, not requests. Controllers and brokers replay the same records into the same image.
 
+mod consistency;
 mod image;
 mod partition;
 mod plan;
