@@ -242,7 +242,7 @@ fn controller(values: &Values, listener: Endpoint) -> Result<ControllerConfig, C
         unclean_elections: live(values).topic_defaults.unclean_elections,
         leader_rebalance_interval: values
             .boolean("auto.leader.rebalance.enable")
-            .then(|| Duration::from_secs(values.number("leader.imbalance.check.interval.seconds"))),
+            .then(|| values.time("leader.imbalance.check.interval.seconds", Duration::from_secs)),
         offsets_topic,
         transactions_topic,
     })

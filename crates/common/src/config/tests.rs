@@ -76,6 +76,13 @@ fn every_number_and_boolean_has_an_effect_up_to_its_limits() {
 }
 
 #[test]
+fn the_longest_interval_can_be_added_to_an_instant() {
+    let config = load(&format!("leader.imbalance.check.interval.seconds={}", i64::MAX)).config;
+    let interval = config.controller.unwrap().leader_rebalance_interval.unwrap();
+    assert!(std::time::Instant::now().checked_add(interval).is_some());
+}
+
+#[test]
 fn address_overrides_are_pairs() {
     let overrides = load("peer.address.overrides=a:1 = b:2, [::1]:3=c:4").config.address_overrides;
     let pairs: Vec<_> = overrides.iter().map(|(from, to)| format!("{from} {to}")).collect();

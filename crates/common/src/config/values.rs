@@ -113,10 +113,14 @@ impl Values {
         self.given(name).map(|_| self.number(name))
     }
 
-    /// A negative time is one without limit. That is a century here, so that adding it to an instant cannot overflow.
     pub fn millis(&self, name: &str) -> Duration {
+        self.time(name, Duration::from_millis)
+    }
+
+    /// A negative time is one without limit. That is a century here, so that adding it to an instant cannot overflow.
+    pub fn time(&self, name: &str, unit: fn(u64) -> Duration) -> Duration {
         const CENTURY: Duration = Duration::from_hours(100 * 365 * 24);
-        u64::try_from(self.number::<i64>(name)).map_or(CENTURY, Duration::from_millis).min(CENTURY)
+        u64::try_from(self.number::<i64>(name)).map_or(CENTURY, unit).min(CENTURY)
     }
 
     /// The error for a key whose value, or lack of one, is not accepted.
