@@ -107,6 +107,10 @@ impl<'a> Walk<'a> {
         }
         for _ in 0..self.varint()? {
             let (tag, size) = (self.varint()?, self.varint()?);
+            // A tag has 31 bits. The crate counts a higher one into a message's size, and then does not write it.
+            if i32::try_from(tag).is_err() {
+                return Err(Malformed::Content(format!("no field can have the tag {tag}")));
+            }
             let known = fields.iter().find(|field| field.tag == Some(tag) && field.versions.contains(&self.version));
             let Some(field) = known else {
                 self.count(ELEMENTS_PER_UNKNOWN_TAG)?;

@@ -50,6 +50,18 @@ fn a_tag_cannot_hide_an_array_from_the_guard() {
 }
 
 #[test]
+fn a_tag_has_31_bits() {
+    // All topics, two flags, and one empty tagged field.
+    let decode = |tag: [u8; 5]| {
+        let body = [&[0, 0, 0, 1][..], &tag, &[0]].concat();
+        decode_request::<MetadataRequest>(&head(ApiKey::Metadata, 12), body.into()).map(drop)
+    };
+    assert_eq!(decode([0xff, 0xff, 0xff, 0xff, 7]), Ok(()));
+    let refusal = Malformed::Content("no field can have the tag 2147483648".into());
+    assert_eq!(decode([0x80, 0x80, 0x80, 0x80, 8]), Err(refusal));
+}
+
+#[test]
 fn bytes_after_a_request_are_ignored() {
     let all_topics = Bytes::from_static(&[0, 0, 0, 0, 1, 0, 0]);
     assert_eq!(decode_request::<MetadataRequest>(&head(ApiKey::Metadata, 12), all_topics).unwrap().topics, None);
