@@ -1,6 +1,6 @@
 //! Finds the mistakes that no single value shows: bad settings, and names or nodes that the drill does not have.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use highwater_common::config::{ConfigError, Sources, TopicConfig};
@@ -33,10 +33,9 @@ fn ensure<T>(holds: bool, place: &Spanned<T>, why: impl ToString) -> Result<(), 
 pub fn read(text: &str) -> Result<Script, Mistake> {
     let (mut script, document) = (toml::from_str::<Script>(text)?, DeTable::parse(text)?.into_inner());
     let of_topic = document.get("topic").and_then(|topic| topic.get_ref().get("settings"));
-    script.settings = settings(document.get("settings"), "", node_setting)?;
-    script.topic.settings = settings(of_topic, "", |key, value| {
-        TopicConfig::default().overridden(&[(key.to_owned(), value.to_owned())].into()).map(drop)
-    })?;
+    script.settings = settings(document.get("settings"), node_settings)?;
+    script.topic.settings =
+        settings(of_topic, |all| TopicConfig::default().overridden(&all.iter().cloned().collect()).map(drop))?;
     if script.loads.is_empty() {
         script.loads.push(Default::default());
     }
@@ -127,20 +126,33 @@ fn nodes(script: &Script, mode: Mode) -> Result<(), Mistake> {
     Ok(())
 }
 
-/// Joins the keys of nested tables with dots.
+/// Checks a table's settings together, since one may limit another. An error starts with the key that it blames.
 fn settings(
-    value: Option<&Spanned<DeValue<'_>>>,
-    key: &str,
-    check: fn(&str, &str) -> Result<(), String>,
+    table: Option<&Spanned<DeValue<'_>>>,
+    check: fn(&Settings) -> Result<(), String>,
 ) -> Result<Settings, Mistake> {
-    let Some(value) = value else { return Ok(Settings::new()) };
+    let Some(table) = table else { return Ok(Settings::new()) };
+    let mut placed = BTreeMap::new();
+    flatten(table, "", &mut placed)?;
+    let all = placed.iter().map(|(key, value)| (key.clone(), value.get_ref().clone())).collect();
+    check(&all).map(|()| all).map_err(|why| {
+        let blamed = why.split([' ', '"']).find(|word| !word.is_empty()).and_then(|key| placed.get(key));
+        Mistake { at: blamed.map_or(table.span(), Spanned::span).start, why }
+    })
+}
+
+/// Joins the keys of nested tables with dots.
+fn flatten(
+    value: &Spanned<DeValue<'_>>,
+    key: &str,
+    placed: &mut BTreeMap<String, Spanned<String>>,
+) -> Result<(), Mistake> {
     let mistake = |why: String| Mistake { at: value.span().start, why };
     let text = match value.get_ref() {
         DeValue::Table(table) => {
-            let inner = table.iter().map(|(part, value)| {
-                settings(Some(value), format!("{key}.{}", part.get_ref()).trim_start_matches('.'), check)
+            return table.iter().try_for_each(|(part, value)| {
+                flatten(value, format!("{key}.{}", part.get_ref()).trim_start_matches('.'), placed)
             });
-            return Ok(inner.collect::<Result<Vec<_>, _>>()?.concat());
         }
         _ if key.is_empty() => return Err(mistake("expected a table of settings".into())),
         DeValue::String(text) => text.to_string(),
@@ -148,8 +160,9 @@ fn settings(
         DeValue::Integer(number) => number.to_string(),
         _ => return Err(mistake(format!("expected a string, a whole number, true or false for {key:?}"))),
     };
-    check(key, &text).map_err(mistake)?;
-    Ok(vec![(key.to_owned(), text)])
+    // To TOML, a key is another with quotes than without.
+    let earlier = placed.insert(key.trim().to_owned(), Spanned::new(value.span(), text));
+    ensure(earlier.is_none(), value, format!("{key:?} is set twice"))
 }
 
 /// The keys that place a node, and those that name the listeners which a drill does not have.
@@ -172,11 +185,11 @@ fn try_on_a_node(sources: Sources) -> Result<Vec<String>, ConfigError> {
 }
 
 /// A setting that would only get a warning is a mistake here, since the drill would not test what it says.
-fn node_setting(key: &str, value: &str) -> Result<(), String> {
-    if reserved_keys().any(|reserved| reserved == key.trim()) {
+fn node_settings(all: &Settings) -> Result<(), String> {
+    if let Some(key) = reserved_keys().find(|reserved| all.iter().any(|(key, _)| key == reserved)) {
         return Err(format!("{key} differs from node to node, so the drill sets it"));
     }
-    let warnings = try_on_a_node(Sources::default().with_pairs(&[(key, value)])).map_err(|error| error.to_string())?;
+    let warnings = try_on_a_node(Sources::default().with_pairs(all)).map_err(|error| error.to_string())?;
     warnings.into_iter().next().map_or(Ok(()), Err)
 }
 

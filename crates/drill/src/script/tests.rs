@@ -51,6 +51,10 @@ fn a_mistake_is_an_error_with_its_line() {
         ("[settings]\n'num.partitions' = 'three'", 4, "expected a whole number"),
         ("[settings]\nlog.dirs = 'elsewhere'", 4, "the drill sets it"),
         ("[topic.settings]\nmin.insync.replicas = 0", 4, "min.insync.replicas"),
+        ("[topic.settings]\nmax.compaction.lag.ms = 4\nmin.compaction.lag.ms = 5", 5, "which is 4"),
+        ("[topic.settings]\nflush.ms = 1\nsegmnt.ms = 1", 5, "the nearest is segment.ms"),
+        ("[settings]\ngroup.max.session.timeout.ms = 7000\ngroup.min.session.timeout.ms = 8000", 5, "at most 7000"),
+        ("[settings]\nnum.partitions = 1\n'num.partitions' = 2", 5, "is set twice"),
         ("do = ['heal'", 3, "expected `]`"),
     ];
     for (text, line, words) in after_a_phase {
@@ -67,6 +71,13 @@ fn a_setting_is_the_same_with_and_without_quotes() {
         let script = parse(&format!("\u{feff}[settings]\r\n{line}\r\n{PHASE}")).unwrap();
         assert_eq!(script.settings, [("num.partitions".to_owned(), "10".to_owned())]);
     }
+}
+
+#[test]
+fn a_setting_may_make_room_for_another() {
+    let heartbeat = format!("{PHASE}[settings]\nbroker.heartbeat.interval.ms = 60000\n");
+    assert!(parse(&heartbeat).unwrap_err().contains("broker.session.timeout.ms"));
+    assert_eq!(parse(&format!("{heartbeat}broker.session.timeout.ms = 90000")).unwrap().settings.len(), 2);
 }
 
 #[test]
