@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use highwater_common::{Address, NodeId};
+use highwater_common::{AdminAddress, NodeId};
 use parking_lot::Mutex;
 
 use crate::groups::standings::Standings;
@@ -12,7 +12,7 @@ use crate::history::{GroupRings, Ring};
 pub struct Memory {
     pub(crate) last_lag: crate::balance::LastLag,
     /// The voters' admin listeners, which only an active controller tells.
-    pub(crate) controllers: Mutex<BTreeMap<NodeId, Option<Address>>>,
+    pub(crate) controllers: Mutex<BTreeMap<NodeId, Option<AdminAddress>>>,
     pub(crate) history: Mutex<Ring>,
     pub(crate) group_history: Mutex<GroupRings>,
     pub(crate) standings: tokio::sync::Mutex<Standings>,

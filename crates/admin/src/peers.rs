@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use futures_util::future::join_all;
 use highwater_client as client;
-use highwater_common::{Address, NodeId};
+use highwater_common::{AdminAddress, NodeId};
 use hyper::Method;
 use serde::de::DeserializeOwned;
 
@@ -17,7 +17,7 @@ use crate::{Inspect, groups};
 #[derive(Clone, Debug)]
 pub(crate) struct Peer {
     pub id: NodeId,
-    pub admin: Option<Address>,
+    pub admin: Option<AdminAddress>,
 }
 
 /// The registered brokers, fenced ones too. There are none until this node has metadata.

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 use highwater_common::control::{self, DescribeQuorum, QuorumStatus};
 use highwater_common::metadata::{self, Image};
-use highwater_common::{Address, NodeId};
+use highwater_common::{AdminAddress, NodeId};
 
 use crate::report::*;
 use crate::{AdminClient, AdminError, Inspect};
@@ -89,7 +89,7 @@ pub(crate) async fn cluster(node: &impl Inspect) -> Result<Cluster, String> {
             cluster.controllers.extend(status.voters.iter().map(|voter| Controller {
                 node_id: voter.member.id.0,
                 address: address_of(voter),
-                admin_address: voter.admin.as_ref().map(Address::to_string),
+                admin_address: voter.admin.as_ref().map(AdminAddress::to_string),
             }));
         }
         Err(reason) => {
@@ -114,7 +114,7 @@ pub(crate) fn brokers_of(image: &Image) -> Vec<Broker> {
         fenced: *fenced,
         broker_epoch: Some(epoch.0),
         listeners: registration.endpoints.iter().map(Listener::from).collect(),
-        admin_address: registration.admin.as_ref().map(Address::to_string),
+        admin_address: registration.admin.as_ref().map(AdminAddress::to_string),
         replica_count: image.replica_count_on(registration.id),
         leader_count: leading.get(&registration.id).copied().unwrap_or(0),
     };
@@ -142,8 +142,8 @@ pub(crate) fn counts<'a>(partitions: impl Iterator<Item = &'a metadata::Partitio
     counts
 }
 
-pub(crate) fn client_of(admin: Option<&Address>) -> Result<AdminClient, String> {
-    Ok(AdminClient::new(vec![admin.ok_or("it has no admin listener")?.clone()]))
+pub(crate) fn client_of(admin: Option<&AdminAddress>) -> Result<AdminClient, String> {
+    Ok(AdminClient::new(vec![admin.ok_or("it has no admin listener")?.address.clone()]))
 }
 
 /// Brokers on different machines all register the default address, which is on loopback.

@@ -126,7 +126,7 @@ pub(crate) fn image(admins: [Address; 3]) -> Image {
             rack: None,
             endpoints: vec![],
             inter_broker_listener: String::new(),
-            admin: Some(admin),
+            admin: Some(admin.into()),
             min_isr: None,
             feature_level: 1,
         });

@@ -7,7 +7,7 @@ use std::{io, thread};
 use highwater_common::config::NodeConfig;
 use highwater_common::disk::Disk;
 use highwater_common::events::Timeline;
-use highwater_common::{Address, ClusterId, DirectoryId, MetadataOffset, sealed};
+use highwater_common::{Address, AdminAddress, ClusterId, DirectoryId, MetadataOffset, sealed};
 use highwater_log::{ClosedLog, DirOptions, Fault, LogDir, Scanned};
 use highwater_net::{Bound, ControllerClient};
 use rustix::process::{Resource, getrlimit};
@@ -33,7 +33,7 @@ pub struct Start {
     pub disk: Arc<dyn Disk>,
     pub timeline: Arc<dyn Timeline>,
     /// Where operators reach this node's HTTP API.
-    pub admin: Option<Address>,
+    pub admin: Option<AdminAddress>,
     /// The runtime for heartbeats, which the data plane's load cannot hold up.
     pub control: Handle,
 }

@@ -10,7 +10,7 @@ use highwater_common::config::{BrokerConfig, LiveConfig, NodeConfig};
 use highwater_common::control::LogReport;
 use highwater_common::events::Timeline;
 use highwater_common::metadata::{Endpoint, Image};
-use highwater_common::{Address, BrokerEpoch, ClusterId, DirectoryId, MetadataOffset, NodeId, PartitionId};
+use highwater_common::{AdminAddress, BrokerEpoch, ClusterId, DirectoryId, MetadataOffset, NodeId, PartitionId};
 use highwater_net::ControllerClient;
 use kafka_protocol::ResponseError;
 use parking_lot::{Mutex, RwLock};
@@ -38,7 +38,7 @@ pub struct Node {
     pub config: BrokerConfig,
     /// As advertised, with the ports that were really bound.
     pub endpoints: Vec<Endpoint>,
-    pub admin: Option<Address>,
+    pub admin: Option<AdminAddress>,
     /// For clients' requests. Heartbeats, metadata and ISR changes each take a lane of their own.
     pub controller: ControllerClient,
 

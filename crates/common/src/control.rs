@@ -8,11 +8,14 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::authorize::{Acl, AclFilter};
 use crate::load::BrokerLoad;
 use crate::metadata::{Endpoint, Nodes, Plan, Registration};
+use crate::quota::{Entity, QuotaKind, Rate};
+use crate::users::{Credential, ScramHash};
 use crate::{
-    Address, BrokerEpoch, DirectoryId, EpochEnd, LeaderEpoch, MetadataOffset, NodeId, PartitionEpoch, PartitionId,
-    ProducerId, QuorumId, Timestamp, TopicId,
+    Address, AdminAddress, BrokerEpoch, DirectoryId, EpochEnd, LeaderEpoch, MetadataOffset, NodeId, PartitionEpoch,
+    PartitionId, ProducerId, QuorumId, Timestamp, TopicId,
 };
 
 /// Why the controller will not do something. A refusal is definite: this attempt changed nothing.
@@ -59,6 +62,9 @@ pub enum Reason {
     NoReassignmentInProgress,
     ReassignmentInProgress,
     BrokerIdNotRegistered,
+    ClusterAuthorizationFailed,
+    ResourceNotFound,
+    UnacceptableCredential,
 }
 
 /// An answer, and the metadata offset from which an image shows it.
@@ -263,6 +269,59 @@ pub struct UnregisterBroker {
     pub broker: NodeId,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CreateAcls {
+    pub acls: Vec<Acl>,
+}
+
+/// Each filter is answered with the ACLs that it matched.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeleteAcls {
+    /// As in [`DeleteTopics`].
+    pub request: uuid::Uuid,
+    pub filters: Vec<AclFilter>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AlterUsers {
+    /// As in [`DeleteTopics`].
+    pub request: uuid::Uuid,
+    /// `None` removes the user's credential.
+    pub changes: Vec<(String, ScramHash, Option<Credential>)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AlterQuotas {
+    pub changes: Vec<QuotaChange>,
+    pub validate_only: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct QuotaChange {
+    pub entity: Entity,
+    /// `None` removes the quota.
+    pub rates: Vec<(QuotaKind, Option<Rate>)>,
+}
+
+/// Charges topic changes to a client's quota. The active controller keeps the allowances, in memory, so that a client
+/// has one however many brokers it asks.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ChargeMutations {
+    pub entity: Entity,
+    pub rate: Rate,
+    /// How many partitions each change creates or deletes. `None` is the default for a new topic.
+    pub partitions: Vec<Option<u32>>,
+    /// Whether a change is turned away while the client is in debt.
+    pub is_strict: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Charged {
+    /// The first so many of the changes may go ahead.
+    pub admitted: u32,
+    pub debt_ms: u32,
+}
+
 /// The active controller keeps the latest of each broker, in memory.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReportLoad {
@@ -337,7 +396,7 @@ pub struct QuorumStatus {
 pub struct Voter {
     pub member: QuorumMember,
     pub endpoint: Option<Endpoint>,
-    pub admin: Option<Address>,
+    pub admin: Option<AdminAddress>,
     /// The highest feature level that its release knows, once it has been heard from.
     pub feature_level: Option<u16>,
 }

@@ -184,6 +184,50 @@ impl FromStr for Address {
     }
 }
 
+/// Where a node serves HTTP. It is spelt `HOST:PORT`, or `https://HOST:PORT`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct AdminAddress {
+    pub address: Address,
+    pub tls: bool,
+}
+
+impl AdminAddress {
+    pub fn url(&self) -> String {
+        format!("{}://{}", if self.tls { "https" } else { "http" }, self.address)
+    }
+}
+
+impl From<Address> for AdminAddress {
+    fn from(address: Address) -> Self {
+        Self { address, tls: false }
+    }
+}
+
+impl fmt::Display for AdminAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.tls { f.write_str(&self.url()) } else { self.address.fmt(f) }
+    }
+}
+
+/// With a scheme, the port may be left out.
+impl FromStr for AdminAddress {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, &'static str> {
+        let (scheme, rest) = text.trim().split_once("://").unwrap_or(("", text.trim()));
+        let (scheme, rest) = (scheme.to_ascii_lowercase(), rest.trim_end_matches('/'));
+        let on = |port: u16| rest.parse().or_else(|_| format!("{rest}:{port}").parse()).ok();
+        let address = match scheme.as_str() {
+            "" => rest.parse().ok(),
+            "http" => on(80),
+            "https" => on(443),
+            _ => None,
+        };
+        let address = address.ok_or("expected http://HOST:PORT or https://HOST:PORT")?;
+        Ok(Self { address, tls: scheme == "https" })
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -12,6 +12,8 @@ pub mod identity;
 mod ids;
 pub mod load;
 pub mod metadata;
+pub mod quota;
 pub mod sealed;
+pub mod users;
 
 pub use ids::*;

@@ -7,13 +7,14 @@ use highwater_common::config::{NodeConfig, Voter};
 use highwater_common::disk::{Disk, OsDisk};
 use highwater_common::events::Timeline;
 use highwater_common::metadata::Image;
-use highwater_common::{Address, ClusterId, DirectoryId};
-use highwater_net::Bound;
+use highwater_common::users::{Credentials, FIRST_USERS_FILE, FIRST_USERS_FORMAT};
+use highwater_common::{Address, AdminAddress, ClusterId, DirectoryId};
+use highwater_net::{Bound, TlsError};
 use prometheus::proto::MetricFamily;
 use tokio::sync::{Notify, watch};
 
 use crate::quorum::{self, LocalStatus, Quorum, VoterId};
-use crate::service::Service;
+use crate::service::{Gate, Service};
 
 /// Directives for the process's log filter. openraft narrates every step at `info`, and warns of every heartbeat to a
 /// controller that is down. Whatever of that matters, the controller reports itself.
@@ -31,6 +32,8 @@ pub enum StartError {
     Listen { address: Address, error: io::Error },
     #[error(transparent)]
     Storage(io::Error),
+    #[error(transparent)]
+    Tls(#[from] TlsError),
 }
 
 /// A handle. The controller runs until [`Controller::stop`], a fault, or the end of its runtime.
@@ -50,7 +53,7 @@ impl Controller {
         node: Arc<NodeConfig>,
         cluster: ClusterId,
         directory: DirectoryId,
-        admin: Option<Address>,
+        admin: Option<AdminAddress>,
         timeline: Arc<dyn Timeline>,
     ) -> Result<Self, StartError> {
         Self::start_on(Arc::new(OsDisk), &node, cluster, directory, admin, timeline).await
@@ -62,7 +65,7 @@ impl Controller {
         node: &NodeConfig,
         cluster: ClusterId,
         directory: DirectoryId,
-        admin: Option<Address>,
+        admin: Option<AdminAddress>,
         timeline: Arc<dyn Timeline>,
     ) -> Result<Self, StartError> {
         let config = node.controller.clone().ok_or(StartError::NotAController)?;
@@ -78,6 +81,10 @@ impl Controller {
         for own in listed.iter_mut().filter(|voter| voter.id == node.id && voter.address.port == 0) {
             own.address.port = address.port;
         }
+        let first_users = FIRST_USERS_FORMAT.read(&*disk, &config.metadata_dir.join(FIRST_USERS_FILE));
+        let first_users = first_users.map_err(|error| StartError::Storage(io::Error::other(error)))?;
+        let gate =
+            Gate::new(&config.listener.listener, &node.security, first_users.unwrap_or_default(), timeline.clone())?;
         let options = quorum::Options {
             disk,
             folder: quorum::metadata_folder(&config.metadata_dir),
@@ -92,7 +99,7 @@ impl Controller {
         let listener = bound.listen().map_err(cannot_listen)?;
 
         let (report, fault) = watch::channel(None);
-        let service = Arc::new(Service::new(quorum.clone(), config, node.live.clone()));
+        let service = Arc::new(Service::new(quorum.clone(), config, node.live.clone(), gate));
         let controller =
             Self { address, quorum: quorum.clone(), service: service.clone(), stopping: Arc::default(), fault };
         let stopping = controller.stopping.clone();
@@ -127,6 +134,11 @@ impl Controller {
     /// Reads the committed image. Commits wait meanwhile, so `read` should be brief.
     pub fn with_image<T>(&self, read: impl FnOnce(&Image) -> T) -> T {
         self.quorum.with_image(read)
+    }
+
+    /// What a user's password is checked against. It knows the first users before there is a quorum.
+    pub fn credentials(&self, user: &str) -> Credentials {
+        self.service.gate.credentials(&self.quorum, user)
     }
 
     pub fn status(&self) -> LocalStatus {

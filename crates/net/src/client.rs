@@ -173,6 +173,11 @@ impl ControllerClient {
             troubles.entry(voter.id).or_insert_with(|| describe("no answer yet"));
             let (trouble, hint) = match connection.call_encoded::<C>(request.clone()).await {
                 Ok(Ok(reply)) => return self.confirm(voter, Ok(reply)),
+                // Any controller may say this, active or not.
+                Ok(Err(Declined::Refused(refusal))) if refusal.reason == Reason::ClusterAuthorizationFailed => {
+                    self.route.lock().leave(&voter, None);
+                    return Err(CallError::Refused(refusal));
+                }
                 Ok(Err(Declined::Refused(refusal))) => return self.confirm(voter, Err(CallError::Refused(refusal))),
                 Ok(Err(Declined::NotActive { leader, why })) => {
                     has_met_own = true;

@@ -10,13 +10,15 @@ use std::time::Duration;
 use bytes::Bytes;
 use highwater_common::{Address, codec};
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::Instant;
+use tokio::time::{self, Instant};
 
-use crate::dial;
 use crate::frames::{self, Frames, LinkError, MAX_CALLS_IN_FLIGHT, MAX_FRAME_BYTES, OWN_ID};
 use crate::protocol::{Affiliation, Answer, Call, Request};
+use crate::{dial, diallers, login};
 
 const DIAL_TIMEOUT: Duration = Duration::from_millis(600);
+/// For TLS and SASL together. A frozen controller still has the kernel accept connections for it.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(1);
 /// A call may take long for good reasons, so quiet only prompts a ping. The echo needs no disk and no quorum.
 const PING_AFTER: Duration = Duration::from_millis(200);
 /// Counted from the ping, so that a stall of this process is not held against the peer.
@@ -80,6 +82,22 @@ pub(crate) fn encode(call: impl Into<Request>) -> Bytes {
     codec::encode(&call.into()).into()
 }
 
+async fn open(address: &Address) -> Result<Frames, LinkError> {
+    let socket = match dial(address, DIAL_TIMEOUT).await {
+        Err(error) if error.kind() == io::ErrorKind::TimedOut => return Err(LinkError::Silent),
+        socket => socket?,
+    };
+    let handshake = async {
+        let dialler = &diallers().controllers;
+        let mut stream = if dialler.has_tls() { dialler.secure(socket, &address.host).await? } else { socket.into() };
+        if let Some(login) = dialler.login() {
+            login::log_in(&mut stream, login).await?;
+        }
+        Frames::new(stream).await
+    };
+    time::timeout(HANDSHAKE_TIMEOUT, handshake).await.map_err(|_| LinkError::Silent)?
+}
+
 struct Driver {
     queue: mpsc::Receiver<Outgoing>,
     /// A call stays here after its caller has given up, so that short deadlines do not hide a silent peer.
@@ -89,10 +107,7 @@ struct Driver {
 
 impl Driver {
     async fn run(&mut self, address: &Address, greeting: &Affiliation) -> Result<(), LinkError> {
-        let mut frames = match dial(address, DIAL_TIMEOUT).await {
-            Err(error) if error.kind() == io::ErrorKind::TimedOut => return Err(LinkError::Silent),
-            stream => Frames::new(stream?)?,
-        };
+        let mut frames = Box::pin(open(address)).await?;
         frames.push(OWN_ID, &codec::encode(greeting));
         let mut alarm = Instant::now() + PING_AFTER;
         let mut pinged = false;

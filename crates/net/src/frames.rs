@@ -7,14 +7,18 @@
 //!
 //! Call id 0 is the connection's own: the dialler's first frame is its greeting, and an empty one is a ping or its echo.
 
+use std::future::poll_fn;
 use std::io;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use socket2::{SockRef, TcpKeepalive};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{self, Instant};
+
+use crate::{Stream, login};
 
 const MAGIC: &[u8; 4] = b"HWCP";
 const VERSION: u16 = 1;
@@ -56,11 +60,26 @@ pub enum LinkError {
     Stalled,
     #[error("it sent a malformed message: {0}")]
     Malformed(String),
+    #[error("the login failed: {0}")]
+    Login(String),
+    #[error("{0}")]
+    Tls(String),
+}
+
+impl LinkError {
+    /// For a peer that begins with these bytes, and not with the preamble.
+    pub(crate) fn of_stranger(start: &[u8]) -> Self {
+        match start {
+            [0x15 | 0x16, 3, ..] => Self::Tls("it speaks TLS, and this end does not".into()),
+            _ if start.starts_with(&login::PREAMBLE[..3]) => Self::Login("it has SASL, and this end does not".into()),
+            _ => Self::Stranger,
+        }
+    }
 }
 
 impl From<io::Error> for LinkError {
     fn from(error: io::Error) -> Self {
-        Self::Io(error.to_string())
+        if crate::is_tls_refusal(&error) { Self::Tls(error.to_string()) } else { Self::Io(error.to_string()) }
     }
 }
 
@@ -71,9 +90,11 @@ pub(crate) struct Frame {
 }
 
 pub(crate) struct Frames {
-    stream: TcpStream,
+    stream: Stream,
     inbox: BytesMut,
     outbox: BytesMut,
+    /// Whether TLS may hold back some of what has left `outbox`.
+    unflushed: bool,
     preamble_read: bool,
     /// When the first byte of the incomplete frame in `inbox` came.
     reading_since: Instant,
@@ -83,18 +104,17 @@ pub(crate) struct Frames {
 }
 
 impl Frames {
-    pub fn new(stream: TcpStream) -> Result<Self, LinkError> {
-        SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
-        let mut outbox = BytesMut::from(&MAGIC[..]);
-        outbox.put_u16(VERSION);
+    pub async fn new(mut stream: Stream) -> Result<Self, LinkError> {
+        SockRef::from(stream.socket()).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
         // Sent before anything is read, so that a peer of another version learns ours even as we hang up.
-        let sent = SockRef::from(&stream).send(&outbox)?;
-        outbox.advance(sent);
+        stream.write_all(&[&MAGIC[..], &VERSION.to_be_bytes()].concat()).await?;
+        stream.flush().await?;
         let now = Instant::now();
         Ok(Self {
             stream,
             inbox: BytesMut::new(),
-            outbox,
+            outbox: BytesMut::new(),
+            unflushed: false,
             preamble_read: false,
             reading_since: now,
             writing_since: now,
@@ -121,7 +141,7 @@ impl Frames {
     pub fn pop(&mut self, limit: usize) -> Result<Option<Frame>, LinkError> {
         if !self.preamble_read {
             if !self.inbox.iter().zip(MAGIC).all(|(found, expected)| found == expected) {
-                return Err(LinkError::Stranger);
+                return Err(LinkError::of_stranger(&self.inbox));
             }
             if self.inbox.len() < PREAMBLE_BYTES {
                 return Ok(None);
@@ -154,28 +174,46 @@ impl Frames {
     ///
     /// Tells whether the peer showed life: it sent something, or it is draining more than the kernel buffers for it.
     pub async fn exchange(&mut self, read: bool) -> Result<bool, LinkError> {
-        let (was_empty, writing) = (self.inbox.is_empty(), !self.outbox.is_empty());
-        let waits = [(read && !was_empty).then_some(self.reading_since), writing.then_some(self.writing_since)];
+        let (reading, writing) = (read && !self.inbox.is_empty(), !self.outbox.is_empty() || self.unflushed);
+        let waits = [reading.then_some(self.reading_since), writing.then_some(self.writing_since)];
         let stalled_at = waits.into_iter().flatten().min().map(|since| since + self.stall_limit);
-        self.inbox.reserve(READ_BYTES);
-        let (mut reader, mut writer) = self.stream.split();
+        let step = poll_fn(|context| match self.poll_write(context) {
+            Poll::Pending if read => self.poll_read(context),
+            written => written,
+        });
         tokio::select! {
             biased;
-            written = writer.write_buf(&mut self.outbox), if writing => {
-                if written? > READ_BYTES && self.outbox.is_empty() {
-                    self.outbox = BytesMut::new();
-                }
-                self.writing_since = Instant::now();
-                Ok(!self.outbox.is_empty())
-            }
-            count = reader.read_buf(&mut self.inbox), if read => {
-                if was_empty {
-                    self.reading_since = Instant::now();
-                }
-                if count? == 0 { Err(LinkError::Closed) } else { Ok(true) }
-            }
+            alive = step => alive,
             () = sleep_until(stalled_at) => Err(LinkError::Stalled),
         }
+    }
+
+    fn poll_write(&mut self, context: &mut Context<'_>) -> Poll<Result<bool, LinkError>> {
+        if !self.outbox.is_empty() {
+            let written = ready!(Pin::new(&mut self.stream).poll_write(context, &self.outbox))?;
+            self.outbox.advance(written);
+            if written > READ_BYTES && self.outbox.is_empty() {
+                self.outbox = BytesMut::new();
+            }
+            self.unflushed = matches!(self.stream, Stream::Tls(_));
+        } else if self.unflushed {
+            ready!(Pin::new(&mut self.stream).poll_flush(context))?;
+            self.unflushed = false;
+        } else {
+            return Poll::Pending;
+        }
+        self.writing_since = Instant::now();
+        Poll::Ready(Ok(!self.outbox.is_empty()))
+    }
+
+    fn poll_read(&mut self, context: &mut Context<'_>) -> Poll<Result<bool, LinkError>> {
+        let was_empty = self.inbox.is_empty();
+        self.inbox.reserve(READ_BYTES);
+        let count = ready!(pin!(self.stream.read_buf(&mut self.inbox)).poll(context))?;
+        if was_empty {
+            self.reading_since = Instant::now();
+        }
+        Poll::Ready(if count == 0 { Err(LinkError::Closed) } else { Ok(true) })
     }
 }
 

@@ -1,11 +1,13 @@
 //! What the frames of the controller listener hold. These types are sent: see [`codec`] before changing one.
 
 use bytes::Bytes;
+use highwater_common::authorize::Acl;
 use highwater_common::control::{
-    AddVoter, AllocateProducerIds, AlterIsr, AlterSettings, CancelPlan, ClusterLoad, CreatePartitions, CreateTopics,
-    CreatedTopic, Decided, DeleteTopics, DeletedTopic, DescribeLoad, DescribeQuorum, ElectLeaders, ElectionResult,
-    Heartbeat, ListPredecessors, ProducerIdBlock, QuorumStatus, Reassign, Refusal, Register, Registered, RemoveVoter,
-    ReportLoad, StartPlan, UnregisterBroker, VoterChange,
+    AddVoter, AllocateProducerIds, AlterIsr, AlterQuotas, AlterSettings, AlterUsers, CancelPlan, ChargeMutations,
+    Charged, ClusterLoad, CreateAcls, CreatePartitions, CreateTopics, CreatedTopic, Decided, DeleteAcls, DeleteTopics,
+    DeletedTopic, DescribeLoad, DescribeQuorum, ElectLeaders, ElectionResult, Heartbeat, ListPredecessors,
+    ProducerIdBlock, QuorumStatus, Reassign, Refusal, Register, Registered, RemoveVoter, ReportLoad, StartPlan,
+    UnregisterBroker, VoterChange,
 };
 use highwater_common::metadata::Commit;
 use highwater_common::{Address, ClusterId, DirectoryId, MetadataOffset, NodeId, QuorumId, codec, sealed};
@@ -55,6 +57,14 @@ macro_rules! calls {
             $($name($name),)*
         }
 
+        impl Request {
+            pub fn name(&self) -> &'static str {
+                match self {
+                    $(Self::$name(_) => stringify!($name),)*
+                }
+            }
+        }
+
         $(
             impl From<$name> for Request {
                 fn from(call: $name) -> Self {
@@ -92,6 +102,11 @@ calls! {
     DescribeLoad -> ClusterLoad;
     StartPlan -> Decided<()>;
     CancelPlan -> Decided<()>;
+    CreateAcls -> Decided<Vec<Result<(), Refusal>>>;
+    DeleteAcls -> Decided<Vec<Result<Vec<Acl>, Refusal>>>;
+    AlterUsers -> Decided<Vec<Result<(), Refusal>>>;
+    AlterQuotas -> Decided<Vec<Result<(), Refusal>>>;
+    ChargeMutations -> Charged;
 }
 
 /// The body of a frame from a controller.

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use highwater_common::codec;
-use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time;
 
-use crate::frames::{Frames, LinkError, MAX_CALLS_IN_FLIGHT, MAX_FRAME_BYTES, OWN_ID};
+use crate::Stream;
+use crate::frames::{Frames, LinkError, MAX_CALLS_IN_FLIGHT, OWN_ID};
 use crate::protocol::{Affiliation, MAX_REQUEST_BYTES, Request, Response};
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
@@ -16,29 +16,30 @@ const MAX_GREETING_BYTES: usize = 256;
 /// Serves a connection until it ends, and says why it did.
 ///
 /// `answer` is called in the order of the requests, with the peer's greeting. Its futures run side by side, and are
-/// dropped if the connection ends first.
-pub async fn serve<F>(stream: TcpStream, answer: impl FnMut(&Affiliation, Request) -> F) -> LinkError
+/// dropped if the connection ends first. A frame larger than `frame_limit` ends the connection.
+pub async fn serve<F>(stream: Stream, frame_limit: usize, answer: impl FnMut(&Affiliation, Request) -> F) -> LinkError
 where
     F: Future<Output = Response> + Send + 'static,
 {
-    let Err(error) = run(stream, answer).await;
+    let Err(error) = run(stream, frame_limit, answer).await;
     error
 }
 
 async fn run<F>(
-    stream: TcpStream,
+    stream: Stream,
+    frame_limit: usize,
     mut answer: impl FnMut(&Affiliation, Request) -> F,
 ) -> Result<std::convert::Infallible, LinkError>
 where
     F: Future<Output = Response> + Send + 'static,
 {
-    let mut frames = Frames::new(stream)?;
+    let mut frames = Frames::new(stream).await?;
     let greeting = time::timeout(GREETING_TIMEOUT, greeting(&mut frames)).await.map_err(|_| LinkError::Silent)??;
     let mut answering = JoinSet::new();
     loop {
         // One more than a dialler ever has in flight, so that its pings are still read.
         let has_room = answering.len() <= MAX_CALLS_IN_FLIGHT && !frames.is_backlogged();
-        if has_room && let Some(frame) = frames.pop(MAX_FRAME_BYTES)? {
+        if has_room && let Some(frame) = frames.pop(frame_limit)? {
             if frame.id == OWN_ID {
                 frames.push(OWN_ID, &[]);
             } else {

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use highwater_common::config::{ControllerConfig, NodeConfig};
+use highwater_common::config::{ControllerConfig, InternalTopic, NodeConfig};
 use highwater_common::control::{
     AlterIsr, CreateTopics, DeleteTopics, ElectLeaders, Election, Layout, NewTopic, Reassign, TopicRef,
 };
@@ -68,8 +68,8 @@ fn settings(plan: &Plan) -> Settings {
         session_timeout: plan.session_timeout,
         min_isr: Some(plan.min_isr),
         leader_rebalance_interval: plan.rebalance_interval,
-        offsets_topic_partitions: 1,
-        offsets_topic_replication_factor: plan.replication_factor,
+        offsets_topic: InternalTopic::new(1, plan.replication_factor),
+        transactions_topic: InternalTopic::new(1, plan.replication_factor),
         ..DEFAULTS.clone()
     };
     Settings::new(&config, 1)

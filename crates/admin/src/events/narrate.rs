@@ -99,6 +99,7 @@ impl<'a> Story<'a> {
                 self.seen.is_registered.insert(*broker, false);
                 self.of_broker(Severity::Info, *broker, format!("unregistered broker {broker}"), None);
             }
+            Record::ChangeAccess(_) => {}
             Record::CordonBroker { broker, cordoned } => {
                 let what = format!("{} broker {broker}", if *cordoned { "cordoned" } else { "uncordoned" });
                 self.of_broker(Severity::Info, *broker, what, None);

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 use highwater_client as client;
 use highwater_common::metadata::{Image, OFFSETS_TOPIC};
-use highwater_common::{Address, NodeId, Timestamp, TopicId};
+use highwater_common::{AdminAddress, NodeId, Timestamp, TopicId};
 use highwater_coordinator::{GroupInsight, MemberInsight, OffsetInsight, partition_for};
 use tokio::sync::Semaphore;
 
@@ -87,7 +87,7 @@ pub(crate) fn coordinator_of(node: &impl Inspect, id: &str) -> Result<NodeId, Ad
     found?.ok_or_else(|| no_such_group(id))?.ok_or_else(offline)
 }
 
-fn admin_of(node: &impl Inspect, broker: NodeId) -> Result<Option<Address>, String> {
+fn admin_of(node: &impl Inspect, broker: NodeId) -> Result<Option<AdminAddress>, String> {
     node.with_image(|image| image.broker(broker)?.registration.admin.clone())
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use highwater_common::{Address, NodeId, Offset, PartitionId};
+use highwater_common::{AdminAddress, NodeId, Offset, PartitionId};
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 
@@ -48,7 +48,7 @@ pub(crate) async fn checksum(
 
 pub(super) struct Peer<'a, I> {
     pub id: NodeId,
-    pub admin: Option<Address>,
+    pub admin: Option<AdminAddress>,
     /// The node that verifies.
     pub own: &'a Arc<I>,
     pub is_own: bool,

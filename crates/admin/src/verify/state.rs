@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use highwater_client::Commits;
 use highwater_common::metadata::{self, Image, Nodes};
-use highwater_common::{Address, NodeId, PartitionId};
+use highwater_common::{AdminAddress, NodeId, PartitionId};
 
 use crate::report::*;
 
@@ -119,7 +119,7 @@ fn registration(broker: &metadata::Broker, said: &Holdings) -> Option<Disagreeme
         differences
             .push(format!("lacks the listener {}://{}, which is registered", endpoint.listener, endpoint.address));
     }
-    if said.node.admin_address != registered.admin.as_ref().map(Address::to_string) {
+    if said.node.admin_address != registered.admin.as_ref().map(AdminAddress::to_string) {
         differences.push("advertises another admin listener than is registered".into());
     }
     let detail = format!("broker {} {}", registered.id, differences.join("; it "));

@@ -37,7 +37,7 @@ pub fn handle(call: &Call<'_>, request: DescribeTopicPartitionsRequest) -> Descr
             response.next_cursor = cursor(0);
             break;
         }
-        let answer = named(name).with_topic_authorized_operations(call.operations(true, Resource::Topic));
+        let answer = named(name).with_topic_authorized_operations(call.operations(true, Resource::Topic(name)));
         let Some(topic) = image.topic_named(name) else {
             let is_valid = check_topic_name(name).is_ok();
             let error =

@@ -85,7 +85,8 @@ pub async fn describe(call: &Call<'_>, request: DescribeGroupsRequest) -> Descri
     let responses = ask_each(call, request.groups.into_iter().map(Request::DescribeGroups)).await;
     let groups = responses.into_iter().map(unwrap!(DescribeGroups)).map(|group| {
         let asked = request.include_authorized_operations && group.error_code == 0;
-        group.with_authorized_operations(call.operations(asked, Resource::Group))
+        let operations = call.operations(asked, Resource::Group(&group.group_id));
+        group.with_authorized_operations(operations)
     });
     DescribeGroupsResponse::default().with_groups(groups.collect())
 }
@@ -97,7 +98,8 @@ pub async fn consumer_describe(
     let responses = ask_each(call, request.group_ids.into_iter().map(Request::ConsumerGroupDescribe)).await;
     let groups = responses.into_iter().map(unwrap!(ConsumerGroupDescribe)).map(|group| {
         let asked = request.include_authorized_operations && group.error_code == 0;
-        group.with_authorized_operations(call.operations(asked, Resource::Group))
+        let operations = call.operations(asked, Resource::Group(&group.group_id));
+        group.with_authorized_operations(operations)
     });
     ConsumerGroupDescribeResponse::default().with_groups(groups.collect())
 }

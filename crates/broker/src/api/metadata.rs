@@ -44,8 +44,10 @@ pub async fn handle(call: &Call<'_>, request: MetadataRequest) -> MetadataRespon
     call.node.catch_up(known, Instant::now() + ROLES_WAIT).await;
 
     let image = call.node.image.read();
-    let operations = call.operations(request.include_topic_authorized_operations, Resource::Topic);
-    let describe = |topic| describe_topic(call, &image, topic).with_topic_authorized_operations(operations);
+    let describe = |topic: &Topic| {
+        let operations = call.operations(request.include_topic_authorized_operations, Resource::Topic(&topic.name));
+        describe_topic(call, &image, topic).with_topic_authorized_operations(operations)
+    };
     let topics = match asked {
         None => image.topics().map(describe).collect(),
         // A topic is described once however often it is named, so that a small request cannot ask for a huge reply.

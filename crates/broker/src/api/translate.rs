@@ -110,6 +110,9 @@ impl From<Refusal> for Failure {
             Reason::NoReassignmentInProgress => ResponseError::NoReassignmentInProgress,
             Reason::ReassignmentInProgress => ResponseError::ReassignmentInProgress,
             Reason::BrokerIdNotRegistered => ResponseError::BrokerIdNotRegistered,
+            Reason::ClusterAuthorizationFailed => ResponseError::ClusterAuthorizationFailed,
+            Reason::ResourceNotFound => ResponseError::ResourceNotFound,
+            Reason::UnacceptableCredential => ResponseError::UnacceptableCredential,
             Reason::ElectionNotNeeded => ResponseError::ElectionNotNeeded,
             Reason::PreferredLeaderNotAvailable => ResponseError::PreferredLeaderNotAvailable,
             Reason::EligibleLeadersNotAvailable => ResponseError::EligibleLeadersNotAvailable,
@@ -186,7 +189,7 @@ impl Call<'_> {
 
     /// The caller's authorised operations as a bit field, if it `asked`.
     pub fn operations(&self, asked: bool, resource: Resource) -> i32 {
-        let operations = self.caller.principal.operations_on(resource);
+        let operations = resource.operations();
         if asked { operations.iter().fold(0, |bits, &operation| bits | 1 << operation as i32) } else { i32::MIN }
     }
 }

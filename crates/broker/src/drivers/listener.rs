@@ -31,7 +31,7 @@ pub async fn run(node: Arc<Node>, name: Arc<str>, socket: TcpListener) {
         }
         was_full = is_full;
         if !is_full {
-            let caller = Caller { principal: Principal::Anonymous, peer, listener: name.clone() };
+            let caller = Caller { principal: Principal::anonymous(), peer, listener: name.clone() };
             connections.spawn(connection::serve(node.clone(), stream, caller));
         }
     }

@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use super::keys::Role;
 use super::network::{self, Roles};
+use super::security::security;
 use super::values::Values;
 use super::{
     BrokerConfig, ConfigError, ControllerConfig, GroupConfig, InternalTopic, LIVE_KEYS, LiveConfig, NodeConfig,
     SYNONYMS, Sources, TOPIC_KEYS, TransactionConfig,
 };
 use crate::metadata::Endpoint;
-use crate::{Address, NodeId};
+use crate::{Address, AdminAddress, NodeId};
 
 /// A configuration, and what its operator should hear about it.
 #[derive(Clone, Debug)]
@@ -49,7 +50,11 @@ impl NodeConfig {
     }
 
     /// Where others reach the admin listener, once it is bound to `port`.
-    pub fn advertised_admin(&self, port: u16) -> Address {
+    pub fn advertised_admin(&self, port: u16) -> AdminAddress {
+        AdminAddress { address: self.admin_host_and(port), tls: self.security.admin.tls.is_some() }
+    }
+
+    fn admin_host_and(&self, port: u16) -> Address {
         if let Some(given) = &self.admin.advertised {
             return Address { host: given.host.clone(), port: if given.port == 0 { port } else { given.port } };
         }
@@ -78,7 +83,8 @@ fn node(values: &mut Values, roles: Roles) -> Result<NodeConfig, ConfigError> {
     let listeners = network::listeners(values, roles)?;
     let voters = network::voters(values, id, listeners.controller.as_ref().map(|endpoint| &endpoint.address))?;
     let admin = network::admin(values, &listeners)?;
-    let broker = roles.broker.then(|| broker(values, listeners.broker)).transpose()?;
+    let broker = roles.broker.then(|| broker(values, listeners.broker.clone())).transpose()?;
+    let security = security(values, &listeners, &admin)?;
     let controller = listeners.controller.map(|listener| controller(values, listener)).transpose()?;
     if roles.broker && roles.controller {
         ordered(values, "broker.heartbeat.interval.ms", "broker.session.timeout.ms", 1)?;
@@ -90,6 +96,7 @@ fn node(values: &mut Values, roles: Roles) -> Result<NodeConfig, ConfigError> {
         broker,
         controller,
         admin,
+        security,
         address_overrides,
         disk_faults: values.boolean("drill.disk.faults"),
         live: live(values),

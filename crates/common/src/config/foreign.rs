@@ -21,16 +21,15 @@ const CLASSES: &[(Treatment, &str)] = &[
          log.index.size.max.bytes metric.reporters metrics.* kafka.metrics.* auto.include.jmx.reporter
          controller.performance.* log.segment.delete.delay.ms log.initial.task.delay.ms",
     ),
-    (Treatment::Refused("TLS"), "ssl.* ssl.keystore.location ssl.truststore.location"),
+    (Treatment::NoEffect("ssl.enabled.protocols chooses the versions"), "ssl.protocol"),
+    (Treatment::Refused("a kind of TLS"), "ssl.*"),
     (
-        Treatment::Refused("authentication"),
-        "sasl.* sasl.enabled.mechanisms security.inter.broker.protocol security.providers principal.builder.class
-         delegation.token.* connections.max.reauth.ms",
+        Treatment::Refused("a kind of authentication"),
+        "sasl.* security.providers principal.builder.class delegation.token.*",
     ),
     (
-        Treatment::Refused("authorization"),
-        "authorizer.* authorizer.class.name super.users allow.everyone.if.no.acl.found create.topic.policy.class.name
-         alter.config.policy.class.name",
+        Treatment::Refused("a kind of authorization"),
+        "authorizer.* create.topic.policy.class.name alter.config.policy.class.name",
     ),
     (Treatment::Refused("reading secrets through providers"), "config.providers config.providers.*"),
     (Treatment::Refused("tiered storage"), "remote.log.storage.system.enable"),
@@ -59,9 +58,8 @@ const CLASSES: &[(Treatment, &str)] = &[
         "share.* group.share.* group.streams.* errors.deadletterqueue.*",
     ),
     (
-        Treatment::NoEffect("clients' quotas and connection limits are not implemented"),
-        "max.connections max.connections.per.ip max.connections.per.ip.overrides max.connection.creation.rate
-         client.quota.callback.class *quota.window.num *quota.window.size.seconds",
+        Treatment::NoEffect("quotas are token buckets, set for users, client ids and addresses"),
+        "client.quota.callback.class *quota.window.num *quota.window.size.seconds max.connection.creation.rate",
     ),
     (
         Treatment::NoEffect("tiered storage is not implemented"),
@@ -79,7 +77,7 @@ const CLASSES: &[(Treatment, &str)] = &[
         "leader.imbalance.per.broker.percentage controlled.shutdown.max.retries controlled.shutdown.retry.backoff.ms
          unclean.leader.election.interval.ms
          cordoned.log.dirs log.dir.failure.timeout.ms early.start.listeners initial.broker.registration.timeout.ms
-         server.max.startup.time.ms connection.failed.authentication.delay.ms socket.connection.setup.*
+         server.max.startup.time.ms socket.connection.setup.*
          request.timeout.ms replica.fetch.backoff.ms replica.fetch.min.bytes
          replica.socket.timeout.ms max.decompressed.message.bytes producer.id.expiration.check.interval.ms
          group.consumer.min.* group.consumer.max.session.timeout.ms group.consumer.max.heartbeat.interval.ms
@@ -93,10 +91,9 @@ const CLASSES: &[(Treatment, &str)] = &[
 
 /// Values that ask for what Highwater does anyway.
 const ALREADY_SO: &[(&str, &str)] = &[
-    ("security.inter.broker.protocol", "PLAINTEXT"),
-    ("ssl.client.auth", "none"),
-    ("connections.max.reauth.ms", "0"),
-    ("allow.everyone.if.no.acl.found", "true"),
+    ("principal.builder.class", "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder"),
+    ("ssl.keymanager.algorithm", "SunX509"),
+    ("ssl.trustmanager.algorithm", "PKIX"),
     ("log.cleaner.enable", "true"),
     ("remote.log.storage.system.enable", "false"),
 ];
@@ -106,6 +103,7 @@ pub(super) fn treatment(key: &str) -> Option<Treatment> {
     if let Some(mut rest) = key.strip_prefix("listener.name.") {
         while let Some((_, tail)) = rest.split_once('.') {
             match class_of(tail) {
+                None if tail == "max.connections" => return Some(Treatment::NoEffect("the limit is the broker's")),
                 Some(treatment) => return Some(treatment),
                 None => rest = tail,
             }

@@ -31,6 +31,8 @@ pub(super) enum Form {
     /// Text and lists are checked where they are taken apart.
     Text,
     List,
+    /// Text that is never shown.
+    Secret,
     /// The default of a topic's setting.
     Topic(&'static TopicKey),
     Live(&'static LiveKey),
@@ -43,7 +45,7 @@ impl Form {
         let (least, most) = match self {
             Self::Boolean if text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false") => return Ok(()),
             Self::Boolean => return Err("true or false".into()),
-            Self::Text | Self::List => return Ok(()),
+            Self::Text | Self::List | Self::Secret => return Ok(()),
             Self::Topic(key) => return key.set_default(&mut TopicConfig::default(), text),
             Self::Synonym(key) => return key.millis(text).map(drop),
             Self::Live(key) => return key.set(&mut LiveConfig::default(), text),
@@ -63,6 +65,7 @@ impl Form {
             Self::Long(_) => ValueType::Long,
             Self::Text => ValueType::String,
             Self::List => ValueType::List,
+            Self::Secret => ValueType::Password,
             Self::Topic(key) => key.value_type,
             Self::Live(key) => key.value_type,
             Self::Synonym(key) => key.value_type,
@@ -95,11 +98,24 @@ pub(super) fn all() -> impl Iterator<Item = Key> {
         default: key.default,
         doc: key.doc,
     });
-    NODE_KEYS.iter().copied().chain(topic_defaults).chain(live).chain(synonyms)
+    NODE_KEYS.iter().chain(SECURITY_KEYS).copied().chain(topic_defaults).chain(live).chain(synonyms)
 }
 
 pub(super) fn find(name: &str) -> Option<Key> {
     all().find(|key| key.name == name)
+}
+
+impl Key {
+    /// Whether it is about TLS, SASL, authorization or the audit log.
+    pub fn guards(&self) -> bool {
+        SECURITY_KEYS.iter().any(|key| key.name == self.name)
+    }
+}
+
+/// Whether the value of a setting, with a listener's prefix or without, must never be shown.
+pub fn is_secret(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    SECURITY_KEYS.iter().any(|key| matches!(key.form, Form::Secret) && name.ends_with(key.name))
 }
 
 /// A row is `name: role, form, default, meaning;` with `_` for no default.
@@ -131,8 +147,8 @@ const NODE_KEYS: &[Key] = keys! {
         "Where clients are told to connect, if not at listeners. An empty host is this machine's name.";
     "listener.security.protocol.map": Any, List,
         "PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT,SASL_SSL:SASL_SSL",
-        "Each listener's protocol, as NAME:PROTOCOL. A listener in use must be PLAINTEXT.";
-    "inter.broker.listener.name": Broker, Text, _, "The listener that followers fetch from. Unset, it is PLAINTEXT.";
+        "Each listener's protocol, as NAME:PROTOCOL.";
+    "inter.broker.listener.name": Any, Text, _, "The listener that followers fetch from. Unset, it is PLAINTEXT.";
     "log.dirs": Any, List, _, "The folders that hold the node's data, best one on each disk. Unset, it is log.dir.";
     "log.dir": Any, List, "/tmp/kafka-logs", "The folder that holds the node's data, where log.dirs is unset.";
     "metadata.log.dir": Controller, Text, _, "The folder that holds the metadata log. Unset, it is the first of log.dirs.";
@@ -173,8 +189,8 @@ const NODE_KEYS: &[Key] = keys! {
     "max.incremental.fetch.session.cache.slots": Broker, Int(0), "1000", "The most fetch sessions that a broker keeps.";
     "socket.request.max.bytes": Broker, Int(1), "104857600", "The largest request.";
     "queued.max.request.bytes": Broker, Long(-1), "268435456",
-        "What clients' requests may hold in memory together. -1 is the default; it is never less than one largest \
-         request.";
+        "What clients' requests may hold in memory while they are read. -1 is the default; it is never less than one \
+         largest request.";
     "connections.max.idle.ms": Broker, Long(-1), "600000", "How long a connection may be idle. -1 is without limit.";
     "max.request.partition.size.limit": Broker, Int(1), "2000",
         "The most partitions in one DescribeTopicPartitions reply.";
@@ -215,4 +231,48 @@ const NODE_KEYS: &[Key] = keys! {
     "offsets.topic.num.partitions": Controller, Int(1), "50", "The partitions that __consumer_offsets is created with.";
     "offsets.topic.replication.factor": Controller, Short(1), "3",
         "The replicas that __consumer_offsets grows to as brokers join.";
+};
+
+const SECURITY_KEYS: &[Key] = keys! {
+    "ssl.keystore.location": Any, Text, _, "A PEM file with the node's private key and its certificates.";
+    "ssl.keystore.key": Any, Secret, _, "The private key itself, in PEM.";
+    "ssl.keystore.certificate.chain": Any, Secret, _, "The certificates themselves, in PEM, the node's own first.";
+    "ssl.key.location": Any, Text, _, "A PEM file with the private key alone.";
+    "ssl.certificate.location": Any, Text, _, "A PEM file with the certificates alone.";
+    "ssl.key.password": Any, Secret, _, "The password of a private key in encrypted PKCS #8.";
+    "ssl.keystore.type": Any, Text, "PEM", "Not consulted: a file is PEM, or the error says how to convert it.";
+    "ssl.keystore.password": Any, Secret, _, "Not consulted: only a Java key store has one.";
+    "ssl.truststore.location": Any, Text, _,
+        "A PEM file with the authorities that the node trusts. Unset, it dials by those of the system.";
+    "ssl.truststore.certificates": Any, Secret, _, "The authorities' certificates themselves, in PEM.";
+    "ssl.ca.location": Any, Text, _, "Another name for ssl.truststore.location.";
+    "ssl.truststore.type": Any, Text, "PEM", "Not consulted: a file is PEM, or the error says how to convert it.";
+    "ssl.truststore.password": Any, Secret, _, "Not consulted: only a Java trust store has one.";
+    "ssl.client.auth": Any, Text, "none", "Whether a client's certificate is none, requested or required.";
+    "ssl.enabled.protocols": Any, List, "TLSv1.2,TLSv1.3", "The versions of TLS. Older ones are never spoken.";
+    "ssl.cipher.suites": Any, List, _, "The cipher suites, by their IANA names. Unset, it is all that rustls has.";
+    "ssl.endpoint.identification.algorithm": Any, Text, "https",
+        "With no value, a node takes another's certificate whichever host it names.";
+    "ssl.principal.mapping.rules": Any, Text, "DEFAULT",
+        "What makes a user's name of a certificate's subject: RULE:PATTERN/REPLACEMENT/[L or U], or DEFAULT.";
+    "sasl.enabled.mechanisms": Any, List, "SCRAM-SHA-256,SCRAM-SHA-512", "Some of PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512.";
+    "sasl.jaas.config": Any, Secret, _, "The node's own username and password, and user_NAME for each user of PLAIN.";
+    "sasl.mechanism.inter.broker.protocol": Any, Text, _, "How a node logs in at brokers.";
+    "sasl.mechanism.controller.protocol": Any, Text, _, "How a node logs in at controllers.";
+    "sasl.server.max.receive.size": Broker, Int(1024), "16384", "The largest request before authentication.";
+    "security.inter.broker.protocol": Any, Text, _, "Stands in for inter.broker.listener.name, if that is a protocol's name.";
+    "connections.max.reauth.ms": Any, Text, "0", "How long a SASL session lasts until it is renewed. 0 is without limit.";
+    "connection.failed.authentication.delay.ms": Any, Int(0), "100", "How long a failed login waits for its answer.";
+    "authorizer.class.name": Any, Text, _,
+        "org.apache.kafka.metadata.authorizer.StandardAuthorizer has the node enforce the ACLs.";
+    "super.users": Any, Text, _, "Who may do everything, as User:NAME, separated by semicolons.";
+    "allow.everyone.if.no.acl.found": Any, Boolean, "false", "Whether a resource that has no ACL is open to everyone.";
+    "admin.security.protocol": Any, Text, _,
+        "PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL. Unset, admin.listener has TLS if another listener has, and a \
+         login if another authenticates.";
+    "admin.allow.remote.changes": Any, Boolean, "false",
+        "Whether admin.listener makes changes for callers beyond loopback who have not logged in.";
+    "admin.metrics.token": Any, Secret, _, "A bearer token that opens /metrics, which it also closes to the anonymous.";
+    "audit.log.file": Any, Text, _, "Where changes and refusals are written. Unset, it is audit.log in the first folder.";
+    "audit.log.max.bytes": Any, Long(4096), "16777216", "The size at which the audit log is rotated. Four older files stay.";
 };

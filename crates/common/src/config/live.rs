@@ -3,6 +3,7 @@
 //! The metadata holds the changes, for all brokers or for one. They lie over the node's own configuration.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use super::keys::Role;
@@ -25,6 +26,22 @@ pub struct LiveConfig {
     pub load_window: Duration,
     pub max_partition_series: usize,
     pub balance: BalanceConfig,
+    pub connections: ConnectionLimits,
+    pub max_topics: usize,
+    pub max_partitions: usize,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ConnectionLimits {
+    pub total: usize,
+    pub per_address: usize,
+    pub overrides: BTreeMap<IpAddr, usize>,
+}
+
+impl ConnectionLimits {
+    pub fn of(&self, address: IpAddr) -> usize {
+        self.overrides.get(&address).copied().unwrap_or(self.per_address)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -80,6 +97,10 @@ pub const LIVE_KEYS: &[LiveKey] = live_keys! {
     "balance.throttle.bytes.per.second": Controller, Long, "52428800",
         "What a broker sends, and what it receives, for the copies of a plan that names no rate. -1 is without limit.",
         |config, text| rate(text).map(|value| config.balance.bytes_per_second = value);
+    "cluster.max.partitions": Controller, Int, "2000000", "The most partitions in the cluster, not counting replicas.",
+        |config, text| number(text, 1..=2_000_000).map(|value| config.max_partitions = value);
+    "cluster.max.topics": Controller, Int, "1000000", "The most topics in the cluster.",
+        |config, text| number(text, 1..=2_000_000).map(|value| config.max_topics = value);
     "follower.replication.throttled.rate": Broker, Long, "9223372036854775807",
         "The bytes a second that the broker fetches for throttled replicas.",
         |config, text| rate(text).map(|value| config.follower_throttle = value);
@@ -106,6 +127,13 @@ pub const LIVE_KEYS: &[LiveKey] = live_keys! {
     "log.scrub.bytes.per.second": Broker, Long, "4194304",
         "How fast stored records are read back and checked. 0 switches that off.",
         |config, text| number(text, 0..=i64::MAX as u64).map(|value| config.scrub_bytes_per_second = value);
+    "max.connections": Broker, Int, "2147483647",
+        "The most connections to a broker. It is never more than 30% of the limit on open files.",
+        |config, text| number(text, 0..=MAX_INT).map(|value| config.connections.total = value as usize);
+    "max.connections.per.ip": Broker, Int, "2147483647", "The most connections to a broker from one address.",
+        |config, text| number(text, 0..=MAX_INT).map(|value| config.connections.per_address = value as usize);
+    "max.connections.per.ip.overrides": Broker, String, "", "Addresses with a limit of their own, as IP:COUNT,IP:COUNT.",
+        |config, text| by_address(text).map(|value| config.connections.overrides = value);
     "metrics.max.partitions": Any, Int, "2000",
         "The most partitions that a node has series for, the busiest first. Topics' and brokers' series cover all.",
         |config, text| number(text, 0..=MAX_INT).map(|value| config.max_partition_series = value as usize);
@@ -126,6 +154,16 @@ fn rate(text: &str) -> Result<Option<u64>, String> {
         Ok(rate @ 0..) => Ok(Some(rate as u64)),
         _ => Err("a whole number of bytes a second, or -1".into()),
     }
+}
+
+fn by_address(text: &str) -> Result<BTreeMap<IpAddr, usize>, String> {
+    let pair = |item: &str| {
+        let (address, count) = item.rsplit_once(':')?;
+        let address: IpAddr = address.trim().trim_matches(['[', ']']).parse().ok()?;
+        Some((address.to_canonical(), count.trim().parse().ok()?))
+    };
+    let pairs = text.split(',').filter(|item| !item.trim().is_empty()).map(pair).collect::<Option<_>>();
+    pairs.ok_or_else(|| "IP:COUNT for each address, separated by commas; a host's name will not do".into())
 }
 
 fn hours(text: &str) -> Result<u32, String> {
@@ -186,6 +224,9 @@ impl Default for LiveConfig {
             load_window: Duration::ZERO,
             max_partition_series: 0,
             balance,
+            connections: ConnectionLimits::default(),
+            max_topics: 0,
+            max_partitions: 0,
         };
         LIVE_KEYS.iter().for_each(|key| key.set(&mut config, key.default).expect("a default has its key's form"));
         config

@@ -10,6 +10,7 @@ mod live;
 mod network;
 mod node;
 mod properties;
+pub mod security;
 mod setter;
 mod sources;
 mod synonyms;
@@ -19,13 +20,15 @@ mod topic;
 mod values;
 
 pub use build::Loaded;
-pub use live::{AutomaticBalance, BalanceConfig, LIVE_KEYS, LiveConfig, LiveKey, is_list, is_live};
+pub use keys::is_secret;
+pub use live::{AutomaticBalance, BalanceConfig, ConnectionLimits, LIVE_KEYS, LiveConfig, LiveKey, is_list, is_live};
 pub use network::{is_loopback, is_wildcard};
 pub use node::{
     AdminConfig, BrokerConfig, ControllerConfig, GroupConfig, InternalTopic, NodeConfig, Setting, Source,
     TransactionConfig, ValueType, Voter,
 };
 pub use properties::decode;
+pub use security::SecurityConfig;
 pub use sources::{ConfigError, Sources, VARIABLE_PREFIX};
 pub use synonyms::{SYNONYMS, Synonym};
 pub use topic::{Compression, TOPIC_KEYS, Throttled, TopicConfig, TopicKey};

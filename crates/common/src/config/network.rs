@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use super::security::{Protocol, inter_broker_name};
 use super::values::Values;
 use super::{AdminConfig, ConfigError, Voter};
 use crate::metadata::Endpoint;
@@ -29,6 +30,10 @@ pub(super) struct Roles {
 pub(super) struct Listeners {
     pub broker: Vec<Endpoint>,
     pub controller: Option<Endpoint>,
+    /// The name of the listener at which this node dials controllers.
+    pub controller_name: String,
+    /// Of every listener that is named, also of other nodes'.
+    pub protocols: BTreeMap<String, Protocol>,
 }
 
 /// Whether `host` stands for every interface, so that nobody can connect to it.
@@ -88,7 +93,7 @@ pub(super) fn listeners(values: &Values, roles: Roles) -> Result<Listeners, Conf
             return Err(values.expected(LISTENERS, format!("a port for each listener, and {port} comes twice")));
         }
     }
-    check_protocols(values, all.iter().map(|endpoint| &endpoint.listener).chain([name]), &names)?;
+    let protocols = protocols(values, all.iter().map(|endpoint| &endpoint.listener).chain([name]), &names)?;
     let (mut controller, broker): (Vec<_>, Vec<_>) = all.into_iter().partition(|it| names.contains(&it.listener));
     let accepted = if roles.controller && controller.len() != 1 {
         format!("exactly one listener that {CONTROLLER_NAMES} names, such as {name}://:9093")
@@ -99,44 +104,36 @@ pub(super) fn listeners(values: &Values, roles: Roles) -> Result<Listeners, Conf
     } else if !roles.broker && !broker.is_empty() {
         format!("only the listener that {CONTROLLER_NAMES} names, since process.roles lacks broker")
     } else {
-        return Ok(Listeners { broker, controller: controller.pop() });
+        return Ok(Listeners { broker, controller: controller.pop(), controller_name: name.clone(), protocols });
     };
     Err(values.expected(LISTENERS, accepted))
 }
 
-fn check_protocols<'a>(
+fn protocols<'a>(
     values: &Values,
     in_use: impl Iterator<Item = &'a String>,
     controller_names: &[String],
-) -> Result<(), ConfigError> {
+) -> Result<BTreeMap<String, Protocol>, ConfigError> {
     let mut protocols = BTreeMap::new();
     for item in values.list(PROTOCOLS) {
-        let item = item.to_ascii_uppercase();
         let (name, protocol) = item.split_once(':').unwrap_or_default();
-        let known = ["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"].into_iter().find(|it| *it == protocol.trim());
-        if known.is_none_or(|protocol| protocols.insert(name.trim().to_owned(), protocol).is_some()) {
-            let accepted = "NAME:PROTOCOL once for each listener, with PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL";
+        let name = name.trim().to_ascii_uppercase();
+        if Protocol::named(protocol).is_none_or(|protocol| protocols.insert(name, protocol).is_some()) {
+            let accepted = format!("NAME:PROTOCOL once for each listener, with {}", Protocol::NAMES);
             return Err(values.expected(PROTOCOLS, accepted));
         }
     }
-    let mapped = values.given(PROTOCOLS).is_some();
+    let in_use = Vec::from_iter(in_use);
+    // As in Kafka, an unmapped controller listener is plaintext only among listeners that all are.
+    let is_open = in_use.iter().all(|name| protocols.get(*name).is_none_or(|it| *it == Protocol::default()));
     for name in in_use {
-        match protocols.get(name) {
-            Some(&"PLAINTEXT") => {}
-            None if !mapped && controller_names.contains(name) => {}
-            None => {
-                return Err(values.expected(PROTOCOLS, format!("an entry for every listener: add {name}:PLAINTEXT")));
-            }
-            Some(protocol) => {
-                let accepted = format!(
-                    "PLAINTEXT listeners only: {name} uses {protocol}, which Highwater does not implement, and a \
-                     security setting is never ignored"
-                );
-                return Err(values.expected(if mapped { PROTOCOLS } else { LISTENERS }, accepted));
-            }
+        if is_open && values.given(PROTOCOLS).is_none() && controller_names.contains(name) {
+            protocols.entry(name.clone()).or_default();
+        } else if !protocols.contains_key(name) {
+            return Err(values.expected(PROTOCOLS, format!("an entry for every listener: add {name}:PLAINTEXT")));
         }
     }
-    Ok(())
+    Ok(protocols)
 }
 
 /// One advertised address for each of a broker's listeners, in their order.
@@ -165,7 +162,7 @@ pub(super) fn advertised(values: &Values, listeners: &[Endpoint]) -> Result<Vec<
 
 pub(super) fn inter_broker_listener(values: &Values, listeners: &[Endpoint]) -> Result<String, ConfigError> {
     const KEY: &str = "inter.broker.listener.name";
-    let name = values.given(KEY).unwrap_or("PLAINTEXT").to_ascii_uppercase();
+    let name = inter_broker_name(values)?.unwrap_or("PLAINTEXT".into());
     let names: Vec<_> = listeners.iter().map(|endpoint| endpoint.listener.as_str()).collect();
     if !names.contains(&name.as_str()) {
         return Err(values.expected(KEY, format!("one of the broker's listeners: {}", names.join(", "))));

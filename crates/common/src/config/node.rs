@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::LiveConfig;
+use super::{LiveConfig, SecurityConfig};
 use crate::metadata::Endpoint;
 use crate::{Address, NodeId};
 
@@ -17,6 +17,7 @@ pub struct NodeConfig {
     /// Present if `process.roles` has `controller`.
     pub controller: Option<ControllerConfig>,
     pub admin: AdminConfig,
+    pub security: SecurityConfig,
     /// `peer.address.overrides`: an address of another node, and what to dial instead.
     pub address_overrides: Vec<(Address, Address)>,
     /// `drill.disk.faults`.
@@ -244,4 +245,5 @@ pub enum ValueType {
     Long = 5,
     Double = 6,
     List = 7,
+    Password = 9,
 }

@@ -9,6 +9,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::properties;
+use super::values::shown_key;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
@@ -28,10 +29,17 @@ pub struct Sources {
     pub(super) warnings: Vec<String>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(super) struct Given {
     pub value: String,
     pub origin: Origin,
+}
+
+/// Without the value, which may be a secret.
+impl fmt::Debug for Given {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.origin, f)
+    }
 }
 
 /// Prints as the start of a message.
@@ -41,6 +49,17 @@ pub(super) enum Origin {
     Variable(String),
     Override,
     Program,
+}
+
+impl Origin {
+    /// Of two spellings of one key, that of the higher rank counts.
+    pub fn rank(&self) -> u8 {
+        match self {
+            Self::Line(..) | Self::Program => 0,
+            Self::Variable(_) => 1,
+            Self::Override => 2,
+        }
+    }
 }
 
 impl fmt::Display for Origin {
@@ -80,7 +99,7 @@ impl Sources {
             if let Some(Given { value: earlier, origin: Origin::Line(_, first) }) = sources.given.get(&key)
                 && earlier != value.trim()
             {
-                let (place, key) = (at(line), key.escape_debug());
+                let (place, key) = (at(line), shown_key(&key));
                 sources.warnings.push(format!("{place}{key} is also set on line {first}; this later value counts"));
             }
             sources.set(&key, &value, at(line));
@@ -106,7 +125,9 @@ impl Sources {
         for (name, value) in variables {
             let name = name.to_string_lossy();
             let Some(rest) = name.strip_prefix(VARIABLE_PREFIX) else { continue };
-            if matches!(rest, "BIN" | "LOG" | "LOG_FORMAT") || is_service_link(rest, &value.to_string_lossy()) {
+            if matches!(rest, "BIN" | "LOG" | "LOG_FORMAT" | "COMMAND_CONFIG")
+                || is_service_link(rest, &value.to_string_lossy())
+            {
                 continue;
             }
             let origin = Origin::Variable(name.to_string());
@@ -119,6 +140,14 @@ impl Sources {
     /// Takes a key out, and says whether it was set.
     pub fn remove(&mut self, key: &str) -> bool {
         self.given.remove(key).is_some()
+    }
+
+    /// Takes out whatever is about TLS, SASL or authorization, and says whether there was any.
+    pub fn remove_security(&mut self) -> bool {
+        const WORDS: [&str; 6] = ["ssl", "sasl", "security", "authorizer", "super", "acl"];
+        let before = self.given.len();
+        self.given.retain(|key, _| !key.split('.').any(|word| WORDS.contains(&word)));
+        self.given.len() < before
     }
 
     /// Every setting that counts, by key.

@@ -15,13 +15,13 @@ listeners=PLAINTEXT://localhost:9092,CONTROLLER://localhost:9093
 ";
 
 /// The settings of [`COMBINED`], then `more` from line 6 on.
-fn file(more: &str) -> Sources {
+pub(super) fn file(more: &str) -> Sources {
     let mut sources = Sources::from_text(Path::new("s.properties"), &format!("{COMBINED}{more}")).unwrap();
     sources.warnings.clear();
     sources
 }
 
-fn load(more: &str) -> Loaded {
+pub(super) fn load(more: &str) -> Loaded {
     file(more).load().unwrap()
 }
 
@@ -30,7 +30,7 @@ fn broker(more: &str) -> BrokerConfig {
 }
 
 #[track_caller]
-fn refused(more: &str, words: &str) {
+pub(super) fn refused(more: &str, words: &str) {
     let error = file(more).load().expect_err(more).to_string();
     assert!(error.contains(words), "{more}: {error}");
 }
@@ -64,7 +64,7 @@ fn every_number_and_boolean_has_an_effect_up_to_its_limits() {
             Form::Int(least) => vec![least.to_string(), (i32::MAX - 1).to_string()],
             Form::Long(least) => vec![least.to_string(), i64::MAX.to_string()],
             Form::Topic(_) | Form::Live(_) | Form::Synonym(_) => {
-                ["2000000", "True", "5", "0.1", "compact", "zstd", "LogAppendTime", "all", "1-2"]
+                ["2000000", "True", "5", "0.1", "compact", "zstd", "LogAppendTime", "all", "1-2", "::1:3"]
                     .map(str::to_owned)
                     .into()
             }
@@ -172,9 +172,9 @@ fn an_unknown_key_warns_with_the_nearest_known_one() {
 
 #[test]
 fn tuning_is_ignored_in_one_line_and_harmless_keys_warn() {
-    let loaded = load("num.io.threads=8\nsocket.send.buffer.bytes=1\nmax.connections=5\nlog.cleaner.enable=true");
+    let loaded = load("num.io.threads=8\nsocket.send.buffer.bytes=1\ntelemetry.max.bytes=5\nlog.cleaner.enable=true");
     assert_eq!(loaded.notes, ["ignoring JVM and thread tuning: num.io.threads, socket.send.buffer.bytes"]);
-    assert!(matches!(&loaded.warnings[..], [only] if only.contains("max.connections has no effect")));
+    assert!(matches!(&loaded.warnings[..], [only] if only.contains("telemetry.max.bytes has no effect")));
 }
 
 #[test]
@@ -220,14 +220,11 @@ fn log_dirs_are_separate_folders_and_the_first_holds_the_metadata() {
 #[test]
 fn security_and_durability_settings_stop_the_start_without_showing_secrets() {
     for line in [
-        "ssl.keystore.password=hunter2",
-        "SSL.Keystore.Password=hunter2",
-        "listener.name.internal.plain.sasl.jaas.config=hunter2",
+        "ssl.engine.factory.class=hunter2",
+        "SASL.Kerberos.Service.Name=hunter2",
+        "listener.name.internal.plain.sasl.server.callback.handler.class=hunter2",
         "authorizer.class.name=org.example.Authorizer",
-        "security.inter.broker.protocol=SSL",
         "log.cleaner.enable=false",
-        "listeners=SSL://:9092,CONTROLLER://:9093",
-        "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:SASL_SSL",
     ] {
         let error = file(line).load().expect_err(line).to_string();
         assert!(error.starts_with("s.properties:6: ") && error.contains("does not implement"), "{error}");

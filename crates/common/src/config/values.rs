@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::foreign::{self, Treatment};
 use super::keys::{self, Form, Key};
+use super::security::{SecuritySettings, is_security_key};
 use super::sources::{Given, Origin};
 use super::{ConfigError, Setting, Source, Sources, TOPIC_KEYS};
 
@@ -17,15 +18,25 @@ pub(super) struct Values {
     pub warnings: Vec<String>,
     /// The keys that tune what Highwater does not have.
     pub tuning: Vec<String>,
+    /// Those of the keys that a listener can have its own of, with a listener's prefix and without.
+    pub security: SecuritySettings,
 }
 
 impl Values {
     pub fn sort(sources: Sources) -> Result<Self, ConfigError> {
         let Sources { given, file, warnings } = sources;
-        let mut values = Self { given: BTreeMap::new(), file, warnings, tuning: Vec::new() };
+        let mut values =
+            Self { given: BTreeMap::new(), file, warnings, tuning: Vec::new(), security: SecuritySettings::default() };
         for (name, given) in given {
-            match keys::find(&name) {
+            let lower = name.to_ascii_lowercase();
+            let tails = lower.match_indices('.').map(|(at, _)| &lower[at + 1..]);
+            let tails = tails.filter(|_| lower.starts_with("listener.name."));
+            let security_key = [lower.as_str()].into_iter().chain(tails).find(|key| is_security_key(key));
+            security_key.iter().for_each(|key| values.security.insert(&name, key, given.clone()));
+            // A security setting is never passed over for its letter case.
+            match keys::find(&name).or(keys::find(&lower).filter(keys::Key::guards)) {
                 Some(key) => values.accept(key, given)?,
+                None if security_key.is_some() => {}
                 None => values.set_aside(&name, &given)?,
             }
         }
@@ -44,6 +55,7 @@ impl Values {
     /// Names a habit from other formats that a value shows.
     fn slip(&self, name: &str) -> Option<&'static str> {
         match self.given(name)? {
+            _ if matches!(key(name).form, Form::Secret) => None,
             value if value.starts_with(['"', '\'']) => Some("quotes are part of a value"),
             value if value.contains(" #") || value.contains("\t#") => Some("only a whole line can be a comment"),
             _ => None,
@@ -52,7 +64,7 @@ impl Values {
 
     /// Never prints the value, which may be a secret.
     fn set_aside(&mut self, name: &str, Given { value, origin }: &Given) -> Result<(), ConfigError> {
-        let (lower, shown) = (name.to_ascii_lowercase(), name.escape_debug());
+        let (lower, shown) = (name.to_ascii_lowercase(), shown_key(name));
         if let Some(right) = TOPIC_KEYS.iter().find(|key| key.name == name).and_then(|key| key.node_key) {
             let message = format!("{origin}{shown} is a topic's setting, and has no effect here; write {right}");
             // A durability setting is never ignored.
@@ -126,6 +138,7 @@ impl Values {
     /// The error for a key whose value, or lack of one, is not accepted.
     pub fn expected(&self, name: &str, accepted: impl Display) -> ConfigError {
         let state = match (self.given.get(name), key(name).default) {
+            (Some(_), _) if matches!(key(name).form, Form::Secret) => "not valid".into(),
             (Some(given), _) => format!("{:?}", given.value),
             (None, Some(default)) => format!("{default:?} by default"),
             (None, None) => self.misspelling_of(name).map_or("not set".into(), |hint| format!("not set ({hint})")),
@@ -165,10 +178,12 @@ impl Values {
     pub fn settings(&self) -> Vec<Setting> {
         let setting = |key: Key| Setting {
             key: key.name,
-            value: self.given(key.name).or(key.default).map(|text| match key.form {
-                Form::Boolean => text.to_ascii_lowercase(),
-                Form::List => self.list(key.name).join(","),
-                _ => text.to_owned(),
+            value: self.given(key.name).or(key.default).filter(|_| !matches!(key.form, Form::Secret)).map(|text| {
+                match key.form {
+                    Form::Boolean => text.to_ascii_lowercase(),
+                    Form::List => self.list(key.name).join(","),
+                    _ => text.to_owned(),
+                }
             }),
             default: key.default,
             source: if self.given(key.name).is_some() { Source::Node } else { Source::Default },
@@ -183,6 +198,13 @@ impl Values {
 
 fn key(name: &str) -> Key {
     keys::find(name).unwrap_or_else(|| panic!("{name} is in the table of keys"))
+}
+
+/// A line of a key or a password reads as a setting's name once the backslash before it is forgotten.
+pub(super) fn shown_key(name: &str) -> String {
+    const MAX_WORD_BYTES: usize = 20;
+    let is_word = |word: &str| word.len() <= MAX_WORD_BYTES && !word.contains(['+', '/', '"', ';']);
+    if name.split(['.', '_', '-']).all(is_word) { name.escape_debug().to_string() } else { "this line's key".into() }
 }
 
 pub(super) fn nearest(name: &str, known: impl Iterator<Item = &'static str>) -> &'static str {

@@ -1,7 +1,10 @@
 //! What has happened in a cluster, as an operator is told of it. Whoever keeps the events is behind [`Timeline`].
 
+mod audit;
+
 use serde::{Deserialize, Serialize};
 
+pub use self::audit::{Audit, Outcome};
 use crate::metadata::{Commit, Image};
 use crate::{NodeId, Timestamp};
 
@@ -63,6 +66,9 @@ pub trait Timeline: Send + Sync {
     fn announce(&self, image: &Image, commit: &Commit) {
         self.observe(image, commit);
     }
+
+    /// Takes a line for the audit log.
+    fn audit(&self, _line: Audit) {}
 }
 
 /// A timeline that keeps nothing.

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Cause, Commit, FEATURE_LEVEL, MoveState, Nodes, Partition, Plan, PlanEnd, Record, Registration, Skip};
+use super::{
+    Access, Cause, Commit, FEATURE_LEVEL, MoveState, Nodes, Partition, Plan, PlanEnd, Record, Registration, Skip,
+};
 use crate::config::LiveConfig;
 use crate::{BrokerEpoch, MetadataOffset, NodeId, PartitionId, ProducerId, TopicId};
 
@@ -66,6 +68,7 @@ pub(super) struct Facts {
     pub departed: BTreeMap<PartitionId, Nodes>,
     pub plan: Option<(Arc<Plan>, Option<PlanEnd>)>,
     pub move_states: Vec<MoveState>,
+    access: Access,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -95,6 +98,7 @@ impl Default for Image {
             departed: BTreeMap::new(),
             plan: None,
             move_states: Vec::new(),
+            access: Access::default(),
         };
         Self { facts, tables: Tables::default() }
     }
@@ -266,6 +270,10 @@ impl Image {
         &self.facts.move_states
     }
 
+    pub fn access(&self) -> &Access {
+        &self.facts.access
+    }
+
     pub fn apply_commit(&mut self, commit: &Commit) {
         commit.records.iter().for_each(|record| self.apply(record));
         self.advance_to(commit.offset);
@@ -375,6 +383,7 @@ impl Image {
                 open.for_each(|state| *state = MoveState::Skipped(Skip::Cancelled));
             }
             Record::AdvancePlan { index, state } => facts.move_states[*index as usize] = *state,
+            Record::ChangeAccess(change) => facts.access.apply(change),
         }
     }
 }

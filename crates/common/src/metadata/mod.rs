@@ -2,6 +2,7 @@
 //!
 //! The log holds decisions, not requests. Controllers and brokers replay the same records into the same image.
 
+mod access;
 mod consistency;
 mod image;
 mod partition;
@@ -9,6 +10,7 @@ mod plan;
 mod record;
 mod recovery;
 
+pub use access::{Access, AccessChange};
 pub use image::{Broker, Image, Topic};
 pub use partition::{Nodes, Partition, Reassignment};
 pub use plan::{Move, MoveState, Plan, PlanEnd, Purpose, Skip};

@@ -5,10 +5,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{MoveState, Partition, Plan, PlanEnd};
+use super::{AccessChange, MoveState, Partition, Plan, PlanEnd};
 use crate::{
-    Address, BrokerEpoch, DirectoryId, IncarnationId, MetadataOffset, NodeId, Offset, PartitionId, ProducerId,
-    Timestamp, TopicId,
+    Address, AdminAddress, BrokerEpoch, DirectoryId, IncarnationId, MetadataOffset, NodeId, Offset, PartitionId,
+    ProducerId, Timestamp, TopicId,
 };
 
 /// Records that were committed together, and take effect together.
@@ -100,6 +100,7 @@ pub enum Record {
         index: u32,
         state: MoveState,
     },
+    ChangeAccess(Box<AccessChange>),
 }
 
 /// What a broker says of itself when it registers.
@@ -113,7 +114,7 @@ pub struct Registration {
     pub endpoints: Vec<Endpoint>,
     /// Which of `endpoints` other brokers fetch from, and controllers probe.
     pub inter_broker_listener: String,
-    pub admin: Option<Address>,
+    pub admin: Option<AdminAddress>,
     /// `min.insync.replicas`, if the broker's configuration sets it.
     pub min_isr: Option<u16>,
     /// The highest feature level that it knows.

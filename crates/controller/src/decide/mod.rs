@@ -3,6 +3,7 @@
 //! A request or the time goes in, and records come out. Committing them, and holding each answer back until they are
 //! committed, is the driver's job. Nothing here does I/O or reads a clock.
 
+mod access;
 mod answered;
 pub mod automatic;
 mod best_log;
@@ -21,7 +22,8 @@ mod topics;
 
 use std::time::{Duration, Instant};
 
-use highwater_common::config::ControllerConfig;
+use highwater_common::authorize::Acl;
+use highwater_common::config::{ControllerConfig, LiveConfig};
 use highwater_common::control::DeletedTopic;
 use highwater_common::metadata::{Cause, FEATURE_LEVEL, Image, Record};
 use highwater_common::{NodeId, PartitionId};
@@ -36,7 +38,7 @@ use self::placement::Load;
 use self::plans::Delays;
 use self::settings::MIN_ISR;
 use self::topics::Lookalikes;
-pub use self::topics::{MAX_PARTITIONS_IN_CLUSTER, MAX_PARTITIONS_IN_REQUEST, MAX_PARTITIONS_IN_TOPIC};
+pub use self::topics::{MAX_PARTITIONS_IN_REQUEST, MAX_PARTITIONS_IN_TOPIC};
 
 /// The part of a controller's configuration that decisions depend on.
 #[derive(Clone, Debug)]
@@ -81,7 +83,10 @@ pub struct Decider {
     load: Load,
     lookalikes: Lookalikes,
     deletions: Answered<DeletedTopic>,
+    acl_deletions: Answered<Vec<Acl>>,
     changes: Answered<()>,
+    /// As the node was started.
+    live: LiveConfig,
     /// The offsets topic is short of replicas, and a move or a plan was in the way.
     offsets_growth_waits: bool,
     last_rebalance: Instant,
@@ -98,7 +103,9 @@ impl Decider {
             load: Load::of(&image),
             lookalikes: Lookalikes::of(&image),
             deletions: Answered::new(),
+            acl_deletions: Answered::new(),
             changes: Answered::new(),
+            live: LiveConfig::default(),
             offsets_growth_waits: false,
             last_rebalance: now,
             delays: Delays::default(),
@@ -113,6 +120,11 @@ impl Decider {
         decider.update_default_min_isr();
         decider.provide_offsets_topic();
         decider
+    }
+
+    /// Takes the node's own values of the settings that can also be set for the whole cluster.
+    pub fn with_live(self, live: LiveConfig) -> Self {
+        Self { live, ..self }
     }
 
     pub fn image(&self) -> &Image {

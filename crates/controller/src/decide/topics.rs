@@ -17,7 +17,6 @@ use super::placement::{open_brokers, place};
 pub const MAX_PARTITIONS_IN_TOPIC: usize = 100_000;
 /// A request commits as one entry, which this keeps to a few megabytes.
 pub const MAX_PARTITIONS_IN_REQUEST: usize = 200_000;
-pub const MAX_PARTITIONS_IN_CLUSTER: usize = 2_000_000;
 
 /// The name of the controller's folder, which shares a parent with the partitions' folders.
 const METADATA_FOLDER: &str = "__cluster_metadata";
@@ -58,6 +57,13 @@ pub(super) fn occurrences<T: Ord>(items: impl Iterator<Item = T>) -> BTreeMap<T,
     counts
 }
 
+/// The cluster's partitions before a request.
+#[derive(Clone, Copy)]
+struct Room {
+    used: usize,
+    limit: usize,
+}
+
 fn summary(partitions: usize, first: &Partition) -> CreatedTopic {
     let replication_factor = first.replicas.len() as i16;
     CreatedTopic { partitions: partitions as i32, replication_factor, min_isr: first.min_isr }
@@ -67,8 +73,8 @@ impl Decider {
     /// Answers each topic, in order.
     pub fn create_topics(&mut self, request: &CreateTopics) -> Vec<Result<CreatedTopic, Refusal>> {
         let named = occurrences(request.topics.iter().map(|topic| &topic.name));
-        let existing = self.image.partition_count();
-        let mut planned = 0;
+        let (room, most_topics) = (self.partition_room(), self.image.live_config(&self.live, None).max_topics);
+        let (mut planned, mut topics) = (0, self.image.topic_count());
         let create = |new: &NewTopic| {
             if named[&new.name] > 1 {
                 return refuse(Reason::InvalidRequest, "the request names this topic more than once");
@@ -78,19 +84,25 @@ impl Decider {
             }
             self.check_identity(new)?;
             self.check_topic_settings(&new.name, &new.settings)?;
+            if topics >= most_topics && !is_internal_topic(&new.name) {
+                return refuse(
+                    Reason::PolicyViolation,
+                    format!("the cluster has {topics} topics, and cluster.max.topics is {most_topics}"),
+                );
+            }
             let replicas = match &new.layout {
                 Layout::Placed { partitions, replication_factor } => {
                     let partitions = partitions.unwrap_or(self.settings.default_partitions);
-                    let partitions = check_partition_count(partitions.into(), 0, planned, existing)?;
+                    let partitions = check_partition_count(partitions.into(), 0, planned, room)?;
                     let factor = self.replication_factor(*replication_factor)?;
                     place(&self.image, &self.load, &[], partitions, factor, &mut self.random)
                 }
                 Layout::Assigned(assignments) => {
-                    check_partition_count(assignments.len() as i64, 0, planned, existing)?;
+                    check_partition_count(assignments.len() as i64, 0, planned, room)?;
                     self.check_assignments(assignments)?
                 }
             };
-            planned += replicas.len();
+            (planned, topics) = (planned + replicas.len(), topics + 1);
 
             let settings = new.settings.iter().map(|(key, text)| (key.clone(), text.trim().to_owned())).collect();
             let created = summary(replicas.len(), &first_state(&self.image, &settings, replicas[0].clone()));
@@ -100,6 +112,10 @@ impl Decider {
             Ok(created)
         };
         request.topics.iter().map(create).collect()
+    }
+
+    fn partition_room(&self) -> Room {
+        Room { used: self.image.partition_count(), limit: self.image.live_config(&self.live, None).max_partitions }
     }
 
     /// Answers each topic, in order.
@@ -129,13 +145,13 @@ impl Decider {
             return answers;
         }
         let named = occurrences(request.topics.iter().map(|more| &more.topic));
-        let existing = self.image.partition_count();
+        let room = self.partition_room();
         let mut planned = 0;
         let grow = |more: &MorePartitions| {
             if named[&more.topic] > 1 {
                 return refuse(Reason::InvalidRequest, "the request names this topic more than once");
             }
-            let (topic, partitions) = self.further_partitions(more, planned, existing)?;
+            let (topic, partitions) = self.further_partitions(more, planned, room)?;
             planned += partitions.len();
             if !request.validate_only {
                 self.emit(Record::AddPartitions { topic, partitions });
@@ -150,7 +166,7 @@ impl Decider {
         &mut self,
         more: &MorePartitions,
         planned: usize,
-        existing: usize,
+        room: Room,
     ) -> Result<(TopicId, Vec<Partition>), Refusal> {
         let MorePartitions { topic: name, count, assignments } = more;
         let topic = named_topic(&self.image, name)?;
@@ -167,7 +183,7 @@ impl Decider {
             let message = format!("topic '{name}' has {present} partitions, and cannot go down to {count}");
             return refuse(Reason::InvalidPartitions, message);
         }
-        let added = check_partition_count(added, present, planned, existing)?;
+        let added = check_partition_count(added, present, planned, room)?;
         let factor = topic.partitions[0].target().len();
         let replicas = match assignments {
             None => {
@@ -314,7 +330,7 @@ pub(super) fn named_topic<'a>(image: &'a Image, name: &str) -> Result<&'a Topic,
 }
 
 /// The topic has `present` partitions, `planned` come before these in the request, and the cluster had `existing`.
-fn check_partition_count(count: i64, present: usize, planned: usize, existing: usize) -> Result<usize, Refusal> {
+fn check_partition_count(count: i64, present: usize, planned: usize, room: Room) -> Result<usize, Refusal> {
     if count <= 0 {
         let message = format!("the number of partitions is {count}; expected 1 or more, or -1 for the default");
         return refuse(Reason::InvalidPartitions, message);
@@ -323,7 +339,7 @@ fn check_partition_count(count: i64, present: usize, planned: usize, existing: u
     for (whole, total, limit) in [
         ("a topic", present + count, MAX_PARTITIONS_IN_TOPIC),
         ("one request", planned + count, MAX_PARTITIONS_IN_REQUEST),
-        ("a cluster", existing + planned + count, MAX_PARTITIONS_IN_CLUSTER),
+        ("by cluster.max.partitions, the cluster", room.used + planned + count, room.limit),
     ] {
         if total > limit {
             let message = format!("{whole} may have at most {limit} partitions, and this would make {total}");

@@ -9,7 +9,7 @@ use futures_util::{Stream, TryStreamExt};
 use highwater_common::MetadataOffset;
 use highwater_common::disk::Disk;
 use highwater_common::events::Timeline;
-use highwater_common::metadata::Image;
+use highwater_common::metadata::{Access, Image, Record};
 use highwater_net::protocol::SNAPSHOT_FORMAT;
 use openraft::RaftSnapshotBuilder;
 use openraft::storage::{EntryResponder, RaftStateMachine};
@@ -37,6 +37,8 @@ pub(super) struct Machine {
     /// The image's offset.
     pub offset: watch::Sender<MetadataOffset>,
     pub snapshots: Snapshots,
+    /// A copy of that part of the image, for the listener, which must not wait while a large commit is applied.
+    pub access: RwLock<Access>,
     bytes_since_snapshot: AtomicU64,
     timeline: Arc<dyn Timeline>,
     metrics: Arc<Metrics>,
@@ -53,8 +55,17 @@ impl Machine {
         image.check_feature_level().map_err(io::Error::other)?;
         let checkpoint = snapshots.current().map(|file| file.checkpoint).unwrap_or_default();
         let offset = watch::Sender::new(image.offset());
+        let access = RwLock::new(image.access().clone());
         let applied = RwLock::new((checkpoint, image));
-        Ok(Arc::new(Self { applied, offset, snapshots, bytes_since_snapshot: AtomicU64::new(0), timeline, metrics }))
+        Ok(Arc::new(Self {
+            applied,
+            access,
+            offset,
+            snapshots,
+            bytes_since_snapshot: AtomicU64::new(0),
+            timeline,
+            metrics,
+        }))
     }
 
     pub fn with_image<T>(&self, read: impl FnOnce(&Image) -> T) -> T {
@@ -77,6 +88,11 @@ impl Machine {
         }
         let records = commit.map(|commit| commit.records).unwrap_or_default();
         let offset = MetadataOffset(entry.position.index);
+        for record in &records {
+            if let Record::ChangeAccess(change) = record {
+                self.access.write().apply(change);
+            }
+        }
         {
             let (checkpoint, image) = &mut *self.applied.write();
             records.iter().for_each(|record| image.apply(record));
@@ -103,6 +119,7 @@ impl Machine {
         };
         self.snapshots.save(checkpoint.clone(), &sealed)?;
         let (offset, is_known) = (image.offset(), image.check_feature_level());
+        *self.access.write() = image.access().clone();
         // The old image is freed after the lock is.
         let _old = std::mem::replace(&mut *self.applied.write(), (checkpoint, image));
         is_known.map_err(io::Error::other)?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
-use highwater_common::{Address, NodeId};
+use highwater_common::{AdminAddress, NodeId};
 use serde::{Deserialize, Serialize};
 
 use super::founding::{Charter, Standing};
@@ -32,7 +32,7 @@ pub(super) struct Report {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Sender {
     pub voter: VoterId,
-    pub admin: Option<Address>,
+    pub admin: Option<AdminAddress>,
     /// The highest that its release knows.
     pub feature_level: u16,
 }

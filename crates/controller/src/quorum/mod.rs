@@ -37,7 +37,7 @@ use highwater_common::config::Voter;
 use highwater_common::disk::Disk;
 use highwater_common::events::Timeline;
 use highwater_common::metadata::{FEATURE_LEVEL, Image};
-use highwater_common::{Address, ClusterId, MetadataOffset, QuorumId};
+use highwater_common::{AdminAddress, ClusterId, MetadataOffset, QuorumId};
 use highwater_net::protocol::{Affiliation, FetchSnapshot, Fetched};
 use openraft::ReadPolicy;
 use openraft::errors::{ClientWriteError, RaftError};
@@ -79,7 +79,7 @@ pub struct Options {
     pub folder: PathBuf,
     pub cluster: ClusterId,
     pub me: VoterId,
-    pub admin: Option<Address>,
+    pub admin: Option<AdminAddress>,
     /// `controller.quorum.voters`.
     pub listed: Vec<Voter>,
     pub snapshot_after_bytes: u64,
@@ -181,6 +181,11 @@ impl Quorum {
     /// Reads the committed image. It may block while a large commit is applied.
     pub fn with_image<T>(&self, read: impl FnOnce(&Image) -> T) -> T {
         self.machine.with_image(read)
+    }
+
+    /// The committed users and ACLs. It never waits for long.
+    pub fn access(&self) -> impl std::ops::Deref<Target = highwater_common::metadata::Access> {
+        self.machine.access.read()
     }
 
     /// The committed image's offset.

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use highwater_common::config::Voter;
 use highwater_common::events::{Severity, Timeline};
-use highwater_common::{Address, NodeId, QuorumId, Timestamp, codec};
+use highwater_common::{Address, AdminAddress, NodeId, QuorumId, Timestamp, codec};
 use highwater_net::Connection;
 use highwater_net::protocol::{Affiliation, Declined, PeerMessage};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
@@ -49,7 +49,7 @@ pub(super) struct Peers {
 
 #[derive(Clone, Default)]
 pub(super) struct Known {
-    pub admin: Option<Address>,
+    pub admin: Option<AdminAddress>,
     pub last_contact: Option<Timestamp>,
     pub last_caught_up: Option<Timestamp>,
     pub feature_level: Option<u16>,

@@ -10,6 +10,7 @@ use std::{io, thread};
 use highwater_common::config::{ControllerConfig, LiveConfig};
 use highwater_common::control::QuorumMember;
 use highwater_common::metadata::Image;
+use highwater_common::users::Users;
 use highwater_common::{BrokerEpoch, MetadataOffset, NodeId, Timestamp};
 use highwater_net::protocol::{FetchMetadata, Response};
 use parking_lot::Mutex;
@@ -19,6 +20,7 @@ use tokio::time::{self, MissedTickBehavior};
 
 use super::desk::{Desk, Event, Job, Proposal};
 use super::loads::Loads;
+use super::mutations::Mutations;
 use super::probe::Probes;
 use crate::decide::{Decider, Settings};
 use crate::quorum::{Deposed, Quorum};
@@ -33,6 +35,7 @@ pub struct Active {
     events: mpsc::Sender<Event>,
     observers: Mutex<BTreeMap<NodeId, QuorumMember>>,
     pub loads: Arc<Loads>,
+    pub mutations: Mutex<Mutations>,
 }
 
 impl Active {
@@ -41,20 +44,28 @@ impl Active {
         quorum: &Arc<Quorum>,
         config: &ControllerConfig,
         live: &LiveConfig,
+        first_users: Users,
         term: u64,
     ) -> io::Result<(Self, impl Future<Output = io::Result<Deposed>>)> {
         let (events, inbox) = mpsc::channel(MAX_QUEUED_EVENTS);
         let (outbox, proposals) = mpsc::channel(1);
-        let settings = Settings::new(config, quorum.voter_count());
+        let (settings, started) = (Settings::new(config, quorum.voter_count()), live.clone());
         let (source, probes) = (quorum.clone(), Probes::new(Handle::current(), events.clone()));
         thread::Builder::new().name("decider".into()).spawn(move || {
             let decider = Decider::new(source.with_image(Image::clone), settings, rand::random(), Instant::now());
             drop(source);
+            let mut decider = decider.with_live(started);
+            decider.add_first_users(&first_users);
             Desk::new(decider, term, outbox, probes).run(inbox);
         })?;
 
         let loads = Arc::new(Loads::new(live.clone()));
-        let active = Self { events: events.clone(), observers: Mutex::default(), loads: loads.clone() };
+        let active = Self {
+            events: events.clone(),
+            observers: Mutex::default(),
+            loads: loads.clone(),
+            mutations: Mutex::default(),
+        };
         let mut spell = Spell { events, proposals };
         Ok((active, async move {
             let Spell { events, proposals } = &mut spell;

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use highwater_common::control::{
-    AllocateProducerIds, AlterIsr, AlterSettings, CancelPlan, CreatePartitions, CreateTopics, Decided, DeleteTopics,
-    ElectLeaders, Heartbeat, Reassign, Refusal, Register, Registered, ReportLoad, StartPlan, UnregisterBroker,
+    AllocateProducerIds, AlterIsr, AlterQuotas, AlterSettings, AlterUsers, CancelPlan, CreateAcls, CreatePartitions,
+    CreateTopics, Decided, DeleteAcls, DeleteTopics, ElectLeaders, Heartbeat, Reassign, Refusal, Register, Registered,
+    ReportLoad, StartPlan, UnregisterBroker,
 };
 use highwater_common::{BrokerEpoch, MetadataOffset, NodeId, QuorumId, Timestamp};
 use highwater_net::Call;
@@ -54,7 +55,10 @@ enum Kind {
     /// Urgent, and answered at once if it is accepted and decides nothing.
     Heartbeat,
     Urgent,
-    /// Waits for all that is urgent, and for room in the next entry.
+    /// Waits for all that is urgent, and for room in the next entry. It is what an operator needs in an emergency:
+    /// to move a leader, or to rein in a client.
+    Pressing,
+    /// Waits for all that is pressing too.
     Deferrable,
 }
 
@@ -89,7 +93,23 @@ impl Job {
 
     pub fn elect_leaders(request: ElectLeaders) -> Self {
         let decide = |decider: &mut Decider, request: &_| Ok(decider.elect_leaders(Instant::now(), request));
-        Self::new(Kind::Deferrable, request, decide, decided)
+        Self::new(Kind::Pressing, request, decide, decided)
+    }
+
+    pub fn create_acls(request: CreateAcls) -> Self {
+        Self::new(Kind::Pressing, request, |decider, request| Ok(decider.create_acls(request)), decided)
+    }
+
+    pub fn delete_acls(request: DeleteAcls) -> Self {
+        Self::new(Kind::Pressing, request, |decider, request| Ok(decider.delete_acls(request)), decided)
+    }
+
+    pub fn alter_users(request: AlterUsers) -> Self {
+        Self::new(Kind::Pressing, request, |decider, request| Ok(decider.alter_users(request)), decided)
+    }
+
+    pub fn alter_quotas(request: AlterQuotas) -> Self {
+        Self::new(Kind::Pressing, request, |decider, request| Ok(decider.alter_quotas(request)), decided)
     }
 
     pub fn alter_settings(request: AlterSettings) -> Self {
@@ -160,14 +180,15 @@ pub struct Desk {
     decider: Decider,
     term: u64,
     batches: Batches<(Outcome, Reply)>,
-    deferred: VecDeque<(Job, Reply)>,
+    /// The pressing, and then the deferrable.
+    deferred: [VecDeque<(Job, Reply)>; 2],
     outbox: mpsc::Sender<Proposal>,
     probes: Probes,
 }
 
 impl Desk {
     pub fn new(decider: Decider, term: u64, outbox: mpsc::Sender<Proposal>, probes: Probes) -> Self {
-        Self { decider, term, batches: Batches::new(), deferred: VecDeque::new(), outbox, probes }
+        Self { decider, term, batches: Batches::new(), deferred: Default::default(), outbox, probes }
     }
 
     /// Runs until the outbox is closed. Whoever still waits then finds their reply dropped.
@@ -181,7 +202,7 @@ impl Desk {
             // Ticks, refused dials and the decider's own start leave their records to here.
             self.batches.add(self.decider.take_records());
             self.propose();
-            let can_go_on = !self.deferred.is_empty() && self.batches.has_room();
+            let can_go_on = self.deferred.iter().any(|queue| !queue.is_empty()) && self.batches.has_room();
             if !can_go_on || !inbox.is_empty() {
                 inbox.blocking_recv_many(&mut events, MAX_EVENTS_AT_ONCE);
             }
@@ -189,7 +210,7 @@ impl Desk {
             events.sort_by_key(|event| matches!(event, Event::Tick));
             events.drain(..).for_each(|event| self.handle(event));
             if self.batches.has_room()
-                && let Some((job, reply)) = self.deferred.pop_front()
+                && let Some((job, reply)) = self.deferred.iter_mut().find_map(VecDeque::pop_front)
                 && !reply.is_closed()
             {
                 self.decide(job, reply);
@@ -199,10 +220,13 @@ impl Desk {
 
     fn handle(&mut self, event: Event) {
         match event {
-            Event::Request(job, reply) if job.kind != Kind::Deferrable => self.decide(job, reply),
-            Event::Request(job, reply) if self.deferred.len() < MAX_DEFERRED => self.deferred.push_back((job, reply)),
-            Event::Request(_, reply) => {
-                let why = format!("{MAX_DEFERRED} topic changes are waiting already");
+            Event::Request(job, reply) if matches!(job.kind, Kind::Heartbeat | Kind::Urgent) => self.decide(job, reply),
+            Event::Request(job, reply) => {
+                let queue = &mut self.deferred[usize::from(job.kind == Kind::Deferrable)];
+                if queue.len() < MAX_DEFERRED {
+                    return queue.push_back((job, reply));
+                }
+                let why = format!("{MAX_DEFERRED} changes are waiting already");
                 let _ = reply.send(Response::declined(Declined::NotActive { leader: None, why }));
             }
             Event::Tick => {

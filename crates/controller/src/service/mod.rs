@@ -5,7 +5,9 @@
 mod active;
 mod batches;
 mod desk;
+mod gate;
 mod loads;
+mod mutations;
 mod probe;
 
 use std::convert::Infallible;
@@ -16,7 +18,8 @@ use std::time::{Duration, Instant};
 
 use highwater_common::config::{ControllerConfig, LiveConfig};
 use highwater_common::control::{
-    AddVoter, DescribeLoad, DescribeQuorum, ListPredecessors, QuorumMember, Reason, Refusal, RemoveVoter, VoterChange,
+    AddVoter, ChargeMutations, DescribeLoad, DescribeQuorum, ListPredecessors, QuorumMember, Reason, Refusal,
+    RemoveVoter, VoterChange,
 };
 use highwater_net::LinkError;
 use highwater_net::protocol::{
@@ -28,6 +31,7 @@ use tokio::task::JoinSet;
 use tokio::time;
 
 use self::active::Active;
+pub use self::gate::Gate;
 use crate::quorum::{Obstacle, Quorum, Role, blocking};
 
 const MAX_CONNECTIONS: usize = 8192;
@@ -43,20 +47,22 @@ pub struct Service {
     config: ControllerConfig,
     /// As the node was started.
     live: LiveConfig,
+    pub gate: Gate,
     active: Mutex<Option<Arc<Active>>>,
     last_complaint: Mutex<Option<Instant>>,
 }
 
 impl Service {
-    pub fn new(quorum: Arc<Quorum>, config: ControllerConfig, live: LiveConfig) -> Self {
-        Self { quorum, config, live, active: Mutex::default(), last_complaint: Mutex::default() }
+    pub fn new(quorum: Arc<Quorum>, config: ControllerConfig, live: LiveConfig, gate: Gate) -> Self {
+        Self { quorum, config, live, gate, active: Mutex::default(), last_complaint: Mutex::default() }
     }
 
     /// Returns only with a fault.
     pub async fn decide_when_elected(&self) -> io::Result<Infallible> {
         loop {
             let term = self.quorum.elected().await;
-            let (active, reign) = Active::begin(&self.quorum, &self.config, &self.live, term)?;
+            let (active, reign) =
+                Active::begin(&self.quorum, &self.config, &self.live, self.gate.first_users.clone(), term)?;
             *self.active.lock() = Some(Arc::new(active));
             let ended = reign.await;
             *self.active.lock() = None;
@@ -85,11 +91,16 @@ impl Service {
         }
     }
 
-    async fn serve(self: Arc<Self>, stream: TcpStream, peer: SocketAddr) {
+    async fn serve(self: Arc<Self>, socket: TcpStream, peer: SocketAddr) {
+        let (stream, visitor) = match Box::pin(self.gate.let_in(&self.quorum, socket, peer.ip())).await {
+            Ok(admitted) => admitted,
+            Err(error) => return self.complain(peer, &error),
+        };
         let mut beating = None;
-        let ending = highwater_net::serve(stream, |greeting, request| {
+        let ending = highwater_net::serve(stream, visitor.frame_limit(), |greeting, request| {
             // Checked for every request: the quorum may have been founded since the greeting.
-            let admitted = self.admit(greeting, &request);
+            let admitted =
+                self.gate.check(&self.quorum, &visitor, &request).and_then(|()| self.admit(greeting, &request));
             if let (Request::Heartbeat(heartbeat), Ok(())) = (&request, &admitted) {
                 beating = Some((heartbeat.broker, heartbeat.epoch));
             }
@@ -103,10 +114,7 @@ impl Service {
                 response.unwrap_or_else(Response::declined)
             }
         });
-        match ending.await {
-            LinkError::Closed | LinkError::Io(_) => {}
-            error => self.complain(peer, &error),
-        }
+        self.complain(peer, &ending.await);
         if let (Some((broker, epoch)), Ok(active)) = (beating, self.active()) {
             active.suspect(broker, epoch).await;
         }
@@ -132,7 +140,8 @@ impl Service {
 
     fn complain(&self, peer: SocketAddr, error: &LinkError) {
         let mut last = self.last_complaint.lock();
-        if last.is_none_or(|last| last.elapsed() > COMPLAINT_INTERVAL) {
+        let is_news = !matches!(error, LinkError::Closed | LinkError::Io(_));
+        if is_news && last.is_none_or(|last| last.elapsed() > COMPLAINT_INTERVAL) {
             *last = Some(Instant::now());
             tracing::warn!("closed a connection from {peer} to the controller listener: {error}");
         }
@@ -188,6 +197,14 @@ impl Service {
             Request::CreatePartitions(request) => self.decide(desk::Job::create_partitions(request)).await?,
             Request::Reassign(request) => self.decide(desk::Job::reassign(request)).await?,
             Request::UnregisterBroker(request) => self.decide(desk::Job::unregister_broker(request)).await?,
+            Request::CreateAcls(request) => self.decide(desk::Job::create_acls(request)).await?,
+            Request::DeleteAcls(request) => self.decide(desk::Job::delete_acls(request)).await?,
+            Request::AlterUsers(request) => self.decide(desk::Job::alter_users(request)).await?,
+            Request::AlterQuotas(request) => self.decide(desk::Job::alter_quotas(request)).await?,
+            Request::ChargeMutations(request) => {
+                let (active, default) = (self.active()?, self.config.default_partitions.unsigned_abs());
+                Response::to::<ChargeMutations>(&Ok(active.mutations.lock().charge(Instant::now(), request, default)))
+            }
         })
     }
 

@@ -51,7 +51,7 @@ async fn a_quorum_is_founded_in_any_start_order_but_only_by_all_its_voters() {
             assert_eq!(status.voters[id].member.directory, Some(node.directory));
         }
         let deadline = patiently();
-        while !rig.describe().await.voters.into_iter().enumerate().all(|(id, v)| v.admin == Some(admin_of(id))) {
+        while !rig.describe().await.voters.into_iter().enumerate().all(|(id, v)| v.admin == Some(admin_of(id).into())) {
             assert!(Instant::now() < deadline);
         }
     });

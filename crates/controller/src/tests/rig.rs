@@ -114,6 +114,7 @@ impl Rig {
             address_overrides: Vec::new(),
             disk_faults: false,
             live: Default::default(),
+            security: Default::default(),
             settings: Vec::new(),
         }
     }
@@ -125,8 +126,9 @@ impl Rig {
         let (config, cluster, node) = (self.config(id), self.cluster, &mut self.nodes[id]);
         let (disk, directory) = (std::sync::Arc::new(node.disk.clone()), node.directory);
         let timeline = std::sync::Arc::new(highwater_common::events::Unrecorded);
-        let start =
-            async move { Controller::start_on(disk, &config, cluster, directory, Some(admin_of(id)), timeline).await };
+        let start = async move {
+            Controller::start_on(disk, &config, cluster, directory, Some(admin_of(id).into()), timeline).await
+        };
         node.running = Some(Running { controller: handle.spawn(start).await.unwrap()?, runtime: handle, _alive });
         Ok(())
     }

@@ -41,6 +41,7 @@ impl Node {
     pub async fn start(mut config: NodeConfig, storage: Storage) -> Result<Self> {
         raise_open_file_limit();
         highwater_net::override_addresses(config.address_overrides.clone());
+        highwater_net::dial_as(&config.security.dialling)?;
         let storage: &Storage = Box::leak(Box::new(storage));
         let cluster = storage.data().cluster;
         let bound = bind_admin(&config.admin)?;
@@ -85,7 +86,7 @@ impl Node {
     }
 
     pub fn admin_address(&self) -> Option<Address> {
-        self.view.admin.clone()
+        self.view.admin.clone().map(|admin| admin.address)
     }
 
     /// The broker's first listener, as advertised.

@@ -11,7 +11,7 @@ use highwater_broker::{Broker, Checksum, DamageStatus, FolderStatus, Holdings, R
 use highwater_common::config::{NodeConfig, Voter};
 use highwater_common::load::BrokerLoad;
 use highwater_common::metadata::{Endpoint, Image};
-use highwater_common::{Address, ClusterId, MetadataOffset, Offset, PartitionId, Timestamp, TopicId};
+use highwater_common::{AdminAddress, ClusterId, MetadataOffset, Offset, PartitionId, Timestamp, TopicId};
 use highwater_controller::{Controller, Role};
 use highwater_coordinator::GroupInsight;
 use highwater_net::ControllerClient;
@@ -29,7 +29,7 @@ pub struct View {
     pub events: Arc<Events>,
     cluster: ClusterId,
     pub started_at: Timestamp,
-    pub admin: Option<Address>,
+    pub admin: Option<AdminAddress>,
     pub controller: OnceLock<Controller>,
     /// With the port that a sole controller was given.
     pub voters: OnceLock<Vec<Voter>>,
@@ -37,7 +37,7 @@ pub struct View {
 }
 
 impl View {
-    pub fn new(config: NodeConfig, cluster: ClusterId, admin: Option<Address>, events: Arc<Events>) -> Self {
+    pub fn new(config: NodeConfig, cluster: ClusterId, admin: Option<AdminAddress>, events: Arc<Events>) -> Self {
         let (memory, controller, voters, broker) = Default::default();
         Self { config, memory, events, cluster, started_at: Timestamp::now(), admin, controller, voters, broker }
     }
@@ -89,7 +89,7 @@ impl fmt::Display for View {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (version, id, roles) = (env!("CARGO_PKG_VERSION"), self.config.id, self.roles().join(" and "));
         let listeners = self.endpoints().into_iter().map(|it| format!("{}://{}", it.listener, it.address));
-        let listeners = output::list(listeners.chain(self.admin.iter().map(|admin| format!("http://{admin}"))));
+        let listeners = output::list(listeners.chain(self.admin.iter().map(AdminAddress::url)));
         write!(f, "Highwater {version}: node {id}, {roles} of cluster {}, at {listeners}", self.cluster)
     }
 }
@@ -138,7 +138,7 @@ impl Inspect for View {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             started_at_ms: self.started_at.0,
             listeners: self.endpoints().iter().map(Listener::from).collect(),
-            admin_address: self.admin.as_ref().map(Address::to_string),
+            admin_address: self.admin.as_ref().map(AdminAddress::to_string),
             ready: self.readiness().into(),
             in_sync: self.in_sync().into(),
         }
@@ -242,7 +242,13 @@ impl Inspect for View {
     fn host_names(&self) -> Vec<String> {
         let advertised = self.config.broker.iter().flat_map(|it| &it.advertised).map(|it| &it.address);
         let as_voter = self.config.voters.iter().filter(|it| it.id == self.config.id).map(|it| &it.address);
-        let own = self.admin.iter().chain([&self.config.admin.listener]).chain(advertised).chain(as_voter);
+        let own = self
+            .admin
+            .iter()
+            .map(|it| &it.address)
+            .chain([&self.config.admin.listener])
+            .chain(advertised)
+            .chain(as_voter);
         own.map(|address| &address.host).chain(&self.config.admin.allowed_hosts).cloned().collect()
     }
 

@@ -196,6 +196,7 @@ impl Lines {
             Record::CordonBroker { broker, cordoned } => {
                 ("cordon_broker", json!({ "node_id": broker, "cordoned": cordoned }))
             }
+            Record::ChangeAccess(change) => ("change_access", json!({ "change": change.to_string() })),
             Record::StartPlan { plan } => return self.plan("start_plan", plan),
             Record::EndPlan { end } => ("end_plan", ended(*end)),
             Record::AdvancePlan { index, state } => ("advance_plan", json!({ "move": index, "state": state })),

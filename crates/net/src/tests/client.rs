@@ -27,7 +27,9 @@ where
         loop {
             let (stream, answer) = (accept(&listener).await.0, answer.clone());
             count.fetch_add(1, SeqCst);
-            tokio::spawn(serve(stream, move |greeting, request| answer(*greeting, request)));
+            tokio::spawn(serve(stream.into(), crate::MAX_FRAME_BYTES, move |greeting, request| {
+                answer(*greeting, request)
+            }));
         }
     });
     (address, connections)

@@ -4,12 +4,15 @@
 use std::fmt::Debug;
 
 use bytes::Bytes;
+use highwater_common::authorize::{Acl, AclFilter, Operation, Pattern, PatternFilter, Permission, ResourceType};
 use highwater_common::control::*;
 use highwater_common::load::{BrokerLoad, CopyProgress, Health, PartitionLoad, Weight};
 use highwater_common::metadata::{
-    Cause, Commit, Endpoint, Image, Move, MoveState, Partition, Plan, PlanEnd, Purpose, Reassignment, Record,
-    Registration, Skip,
+    AccessChange, Cause, Commit, Endpoint, Image, Move, MoveState, Partition, Plan, PlanEnd, Purpose, Reassignment,
+    Record, Registration, Skip,
 };
+use highwater_common::quota::{Entity, QuotaKind};
+use highwater_common::users::{Credential, ScramHash};
 use highwater_common::*;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -135,6 +138,57 @@ fn records() -> Vec<Record> {
         Record::AdvancePlan { index: 0, state: MoveState::Done },
         Record::EndPlan { end: PlanEnd { at: Timestamp(12), cancelled: true } },
     ]
+    .into_iter()
+    .chain(access_changes().map(|change| Record::ChangeAccess(Box::new(change))))
+    .collect()
+}
+
+fn acl(name: &str) -> Acl {
+    Acl {
+        resource_type: ResourceType::Topic,
+        pattern: Pattern::Prefixed,
+        name: name.into(),
+        principal: "User:u".into(),
+        host: "*".into(),
+        operation: Operation::Write,
+        permission: Permission::Allow,
+    }
+}
+
+fn credential() -> Credential {
+    Credential { iterations: 4096, salt: vec![1], stored_key: vec![2], server_key: vec![3] }
+}
+
+fn entity() -> Entity {
+    Entity::of([("user", Some("u")), ("client-id", None)]).unwrap()
+}
+
+fn access_changes() -> [AccessChange; 4] {
+    [
+        AccessChange::AddAcl(acl("a")),
+        AccessChange::RemoveAcl(acl("b")),
+        AccessChange::SetCredential { user: "u".into(), hash: ScramHash::Sha512, credential: Some(credential()) },
+        AccessChange::SetQuota { entity: entity(), kind: QuotaKind::FetchBytes, rate: 1.5.try_into().ok() },
+    ]
+}
+
+fn list_access(listing: &mut Listing) {
+    let (request, visible_at, rate) = (id::<TopicId>('R').0, MetadataOffset(9), 1.5.try_into().unwrap());
+    let done = Decided { value: vec![Ok(())], visible_at };
+    listing.value("Acl.parts", (ResourceType::ALL.to_vec(), Operation::ALL.to_vec(), Permission::ALL.to_vec()));
+    listing.call("CreateAcls", CreateAcls { acls: vec![acl("a")] }, done.clone());
+    let filters = vec![acl("a").into(), AclFilter { pattern: PatternFilter::Applying, ..AclFilter::default() }];
+    listing.call(
+        "DeleteAcls",
+        DeleteAcls { request, filters },
+        Decided { value: vec![Ok(vec![acl("a")])], visible_at },
+    );
+    let changes = vec![("u".into(), ScramHash::Sha256, Some(credential()))];
+    listing.call("AlterUsers", AlterUsers { request, changes }, done.clone());
+    let changes = vec![QuotaChange { entity: entity(), rates: QuotaKind::ALL.map(|kind| (kind, Some(rate))).into() }];
+    listing.call("AlterQuotas", AlterQuotas { changes, validate_only: true }, done);
+    let charge = ChargeMutations { entity: entity(), rate, partitions: vec![Some(2), None], is_strict: true };
+    listing.call("ChargeMutations", charge, Charged { admitted: 1, debt_ms: 2 });
 }
 
 /// It has no catch-all, so a new variant does not compile until it is here, and in `records`.
@@ -157,6 +211,7 @@ fn name_of(record: &Record) -> &'static str {
         Record::StartPlan { .. } => "Record.StartPlan",
         Record::EndPlan { .. } => "Record.EndPlan",
         Record::AdvancePlan { .. } => "Record.AdvancePlan",
+        Record::ChangeAccess(_) => "Record.ChangeAccess",
     }
 }
 
@@ -309,7 +364,7 @@ fn list_reads(listing: &mut Listing) {
     let voters = vec![Voter {
         member: member.clone(),
         endpoint: Some(endpoint()),
-        admin: Some(address()),
+        admin: Some("https://admin:9644".parse().unwrap()),
         feature_level: Some(1),
     }];
     let status =
@@ -359,6 +414,9 @@ fn list_declines(listing: &mut Listing) {
         NoReassignmentInProgress,
         ReassignmentInProgress,
         BrokerIdNotRegistered,
+        ClusterAuthorizationFailed,
+        ResourceNotFound,
+        UnacceptableCredential,
     ];
     listing.value("Reason", reasons);
     for (name, declined) in [
@@ -385,7 +443,7 @@ async fn opening() -> Vec<u8> {
 async fn the_formats_are_as_they_were() {
     let mut listing = Listing::default();
     listing.bytes("opening", &opening().await);
-    for list in [list_metadata, list_decisions, list_administration, list_reads, list_declines] {
+    for list in [list_metadata, list_decisions, list_administration, list_reads, list_declines, list_access] {
         list(&mut listing);
     }
     let found = listing.0.join("\n") + "\n";

@@ -29,7 +29,7 @@ async fn pair() -> (TcpStream, TcpStream) {
 /// Why the listener hangs up on a peer that sends `bytes` and stays.
 async fn ending_after(bytes: &[u8]) -> LinkError {
     let (mut dialled, accepted) = pair().await;
-    let ending = serve(accepted, |_, _| std::future::pending::<Response>());
+    let ending = serve(accepted.into(), MAX_FRAME_BYTES, |_, _| std::future::pending::<Response>());
     tokio::join!(ending, dialled.write_all(bytes)).0
 }
 
@@ -74,7 +74,7 @@ async fn a_malformed_request_ends_the_connection() {
 async fn a_half_sent_frame_times_out() {
     let (mut dialled, accepted) = pair().await;
     dialled.write_all(&[&b"HWCP\0\x01"[..], &frame(1, b"whole")[..10]].concat()).await.unwrap();
-    let mut frames = Frames::new(accepted).unwrap();
+    let mut frames = Frames::new(accepted.into()).await.unwrap();
     frames.stall_limit = Duration::from_millis(20);
     let ending = loop {
         assert_eq!(frames.pop(MAX_FRAME_BYTES), Ok(None));

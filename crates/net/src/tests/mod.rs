@@ -3,6 +3,7 @@
 mod client;
 mod golden;
 mod listener;
+mod secured;
 
 use std::time::{Duration, Instant};
 

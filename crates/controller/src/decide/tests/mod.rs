@@ -1,5 +1,6 @@
 //! Stories told to a decider, and the cluster that they share.
 
+mod access;
 mod brokers;
 mod chosen_elections;
 mod elections;

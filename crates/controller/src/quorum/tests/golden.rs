@@ -25,7 +25,7 @@ fn the_formats_are_as_they_were() {
         voters: [(voter(1), address.clone())].into(),
         predecessors: vec![QuorumId(Uuid::from_u128(8))],
     };
-    let from = Sender { voter: voter(1), admin: Some(address), feature_level: 1 };
+    let from = Sender { voter: voter(1), admin: Some(address.into()), feature_level: 1 };
     let committed = Position { term: 3, index: 5 };
     let backup = Backup {
         cluster: ClusterId(Uuid::from_u128(6)),

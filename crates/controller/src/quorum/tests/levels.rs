@@ -39,7 +39,8 @@ async fn a_controller_below_the_clusters_level_is_not_added() {
     tokio::spawn(async move {
         let old = Report { voter: voter(2), listed: [].into(), standing: Standing::Blank, feature_level: 0 };
         let answer = |_: &_, _| std::future::ready(Response::to::<PeerMessage>(&Ok(codec::encode(&old).into())));
-        highwater_net::serve(highwater_net::accept(&listener).await.0, answer).await
+        highwater_net::serve(highwater_net::accept(&listener).await.0.into(), highwater_net::MAX_FRAME_BYTES, answer)
+            .await
     });
     let folder = tempfile::tempdir().unwrap();
     let quorum = sole_voter(folder.path()).unwrap();

@@ -1,0 +1,128 @@
+//! Who gets into the controller listener, and what they may ask.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use highwater_common::authorize::{Operation, Policy, Principal, Resource};
+use highwater_common::config::security::{ListenerSecurity, SecurityConfig};
+use highwater_common::control::{Reason, Refusal};
+use highwater_common::events::{Audit, Outcome, Timeline};
+use highwater_common::users::{Credentials, Users};
+use highwater_net::protocol::{Answer, Declined, Request};
+use highwater_net::{Acceptor, Census, LinkError, MAX_FRAME_BYTES, Seat, Stream, TlsError};
+use tokio::net::TcpStream;
+
+use crate::quorum::Quorum;
+
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(5);
+/// Guests are those that have not shown a cluster identity, or not yet. They cannot take the nodes' room.
+const MAX_GUESTS: usize = 2048;
+const MAX_GUESTS_FROM_ONE_ADDRESS: usize = 256;
+const MAX_GUEST_FRAME_BYTES: usize = 16 << 10;
+
+pub struct Gate {
+    listener: String,
+    security: ListenerSecurity,
+    acceptor: Acceptor,
+    policy: Policy,
+    pub first_users: Users,
+    guests: Census,
+    timeline: Arc<dyn Timeline>,
+}
+
+pub struct Visitor {
+    principal: Principal,
+    host: IpAddr,
+    /// Whether the principal is a user in the metadata, who may be deleted.
+    is_stored: bool,
+    guest: Option<Seat>,
+}
+
+impl Visitor {
+    pub fn frame_limit(&self) -> usize {
+        if self.guest.is_some() { MAX_GUEST_FRAME_BYTES } else { MAX_FRAME_BYTES }
+    }
+}
+
+impl Gate {
+    pub fn new(
+        listener: &str,
+        config: &SecurityConfig,
+        first_users: Users,
+        timeline: Arc<dyn Timeline>,
+    ) -> Result<Self, TlsError> {
+        let security = config.listeners.get(listener).cloned().unwrap_or_default();
+        let (acceptor, policy) = (Acceptor::new(listener, &security)?, config.policy.clone());
+        Ok(Self {
+            listener: listener.into(),
+            security,
+            acceptor,
+            policy,
+            first_users,
+            guests: Census::default(),
+            timeline,
+        })
+    }
+
+    /// The first users stand in until the metadata has users, since founding the quorum takes a login already.
+    pub fn credentials(&self, quorum: &Quorum, user: &str) -> Credentials {
+        let access = quorum.access();
+        (if access.has_had_users { &access.users } else { &self.first_users }).get(user).cloned().unwrap_or_default()
+    }
+
+    pub async fn let_in(
+        &self,
+        quorum: &Quorum,
+        socket: TcpStream,
+        host: IpAddr,
+    ) -> Result<(Stream, Visitor), LinkError> {
+        let too_many = |_| LinkError::Login("too many connections have not shown a cluster identity".into());
+        let seat = self.guests.admit(host, MAX_GUESTS, MAX_GUESTS_FROM_ONE_ADDRESS).map_err(too_many)?;
+        let log_in = async {
+            let (mut stream, certified) = self.acceptor.accept(socket).await?;
+            let identity =
+                highwater_net::authenticate(&mut stream, &self.security, |user| self.credentials(quorum, user));
+            let identity = identity.await?;
+            let is_stored = identity.as_ref().is_some_and(|it| it.is_stored);
+            let principal = identity.map(|it| it.principal).or(certified).unwrap_or_else(Principal::anonymous);
+            Ok((stream, Visitor { principal, host, is_stored, guest: None }))
+        };
+        let outcome = tokio::time::timeout(LOGIN_TIMEOUT, log_in).await.unwrap_or(Err(LinkError::Silent));
+        if let Err(why @ (LinkError::Login(_) | LinkError::Tls(_))) = &outcome {
+            self.timeline.audit(Audit::failed_login(host, &self.listener, why));
+        }
+        let (stream, mut visitor) = outcome?;
+        visitor.guest = (!self.allows(quorum, &visitor, Operation::ClusterAction)).then_some(seat);
+        Ok((stream, visitor))
+    }
+
+    pub fn check(&self, quorum: &Quorum, visitor: &Visitor, request: &Request) -> Answer<()> {
+        // Brokers and admin listeners ask all of it for their callers, whom they have checked themselves.
+        let (usual, alternative) = (
+            Operation::ClusterAction,
+            match request {
+                Request::DescribeQuorum(_) | Request::ListPredecessors(_) => Operation::Describe,
+                _ => Operation::ClusterAction,
+            },
+        );
+        let Visitor { principal, host, is_stored, .. } = visitor;
+        let detail = if *is_stored && self.credentials(quorum, principal.name()).is_empty() {
+            format!("{principal} has been deleted")
+        } else if [usual, alternative].into_iter().any(|operation| self.allows(quorum, visitor, operation)) {
+            return Ok(());
+        } else {
+            format!(
+                "{principal} may not {alternative} the cluster; a node's own user belongs in the controllers' super.users"
+            )
+        };
+        let refusal = Refusal::new(Reason::ClusterAuthorizationFailed, detail.clone());
+        let (principal, listener, action) = (Some(principal.to_string()), self.listener.clone(), request.name().into());
+        self.timeline.audit(Audit { principal, host: *host, listener, action, outcome: Outcome::Refused, detail });
+        Err(Declined::Refused(refusal))
+    }
+
+    fn allows(&self, quorum: &Quorum, visitor: &Visitor, operation: Operation) -> bool {
+        self.policy.allows(&quorum.access().acls, &visitor.principal, visitor.host, operation, Resource::Cluster)
+    }
+}
