@@ -6,10 +6,10 @@ import shutil
 import socket
 import tempfile
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -52,18 +52,37 @@ class Topology:
         return Topology(("controller",) * controllers + ("broker",) * brokers)
 
 
+@dataclass(frozen=True)
+class Access:
+    """How nodes are reached. Unless told otherwise, in plain text and by anyone."""
+
+    # Each listener's security protocol. The harness itself uses the first, which has no TLS.
+    listeners: Mapping[str, str] = field(default_factory=lambda: {"PLAINTEXT": "PLAINTEXT"})
+    controller_protocol: str = "PLAINTEXT"
+    format_arguments: tuple[str, ...] = ()
+    log_in: Callable[[Connection], object] = lambda _: None
+
+
+OPEN = Access()
+
+
 class Node:
-    def __init__(self, product: Product, node_id: int, roles: str, folder: Path) -> None:
+    def __init__(
+        self, product: Product, node_id: int, roles: str, folder: Path, access: Access
+    ) -> None:
         self.id = node_id
         self.roles = roles
-        self.port = free_port()
+        self.ports = {name: free_port() for name in access.listeners}
+        self.port = next(iter(self.ports.values()))
         self.controller_port = free_port()
         self.admin_port = free_port()
         self.rack = f"rack-{node_id}"
         self.folder = folder
         self.config = folder / "server.properties"
         self.data = folder / "data"
+        self.log = folder / "server.log"
         self._product = product
+        self._access = access
         self._process: Process | None = None
 
     @property
@@ -82,7 +101,7 @@ class Node:
 
     def configure(self, shared: Settings) -> None:
         listeners = {
-            "broker": f"PLAINTEXT://{self.address}",
+            "broker": ",".join(f"{name}://{HOST}:{port}" for name, port in self.ports.items()),
             "controller": f"CONTROLLER://{HOST}:{self.controller_port}",
         }
         own: dict[str, str | int] = {
@@ -98,9 +117,14 @@ class Node:
         self.folder.mkdir()
         self.config.write_text("".join(f"{k}={v}\n" for k, v in {**own, **shared}.items()))
 
+    def reconfigure(self, settings: Settings) -> None:
+        """These count from the next start on."""
+        held = dict(line.split("=", 1) for line in self.config.read_text().splitlines())
+        self.config.write_text("".join(f"{k}={v}\n" for k, v in {**held, **settings}.items()))
+
     def start(self) -> None:
         command = self._product.server_command(self.config)
-        self._process = Process(command, self.folder / "server.log")
+        self._process = Process(command, self.log)
 
     def kill(self) -> None:
         """kill -9. The node keeps its folder and its ports, and `start` brings it back."""
@@ -109,7 +133,9 @@ class Node:
             self._process = None
 
     def connect(self) -> Connection:
-        return Connection(self.port)
+        connection = Connection(self.port)
+        self._access.log_in(connection)
+        return connection
 
     def call(self, api: str, version: int, /, **fields: Any) -> Message:
         """One request on a connection of its own."""
@@ -118,13 +144,14 @@ class Node:
 
 
 class Cluster:
-    def __init__(self, product: Product, topology: Topology, folder: Path) -> None:
+    def __init__(self, product: Product, topology: Topology, folder: Path, access: Access) -> None:
         # The fixed first byte keeps the id from starting with a dash, like an option.
         self.id = base64.urlsafe_b64encode(b"h" + uuid.uuid4().bytes[1:]).decode().rstrip("=")
         self.product = product
+        self.access = access
         self.folder = folder
         self.nodes = {
-            node_id: Node(product, node_id, roles, folder / f"node-{node_id}")
+            node_id: Node(product, node_id, roles, folder / f"node-{node_id}", access)
             for node_id, roles in enumerate(topology.roles, start=1)
         }
         self.brokers = [node for node in self.nodes.values() if "broker" in node.roles]
@@ -144,16 +171,20 @@ class Cluster:
 
     def format(self, settings: Settings) -> None:
         voters = (f"{node.id}@{HOST}:{node.controller_port}" for node in self.controllers)
+        protocols = {"CONTROLLER": self.access.controller_protocol, **self.access.listeners}
         shared: Settings = {
             "controller.quorum.voters": ",".join(voters),
             "controller.listener.names": "CONTROLLER",
-            "listener.security.protocol.map": "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT",
+            "listener.security.protocol.map": ",".join(map(":".join, protocols.items())),
             "offsets.topic.replication.factor": min(3, len(self.brokers)),
             **settings,
         }
         for node in self.nodes.values():
             node.configure(shared)
-        commands = [self.product.format_command(n.config, self.id) for n in self.nodes.values()]
+        commands = [
+            [*self.product.format_command(node.config, self.id), *self.access.format_arguments]
+            for node in self.nodes.values()
+        ]
         with ThreadPoolExecutor() as pool:
             list(pool.map(output_of, commands))
 
@@ -183,11 +214,14 @@ class Cluster:
 
 
 @contextmanager
-def formatted(product: Product, topology: Topology, settings: Settings) -> Iterator[Cluster]:
+def formatted(
+    product: Product, topology: Topology, settings: Settings, access: Access = OPEN
+) -> Iterator[Cluster]:
     """A cluster that is ready to start. Leaving kills it, and removes its data but not its logs."""
     runs = OUTSIDE / "runs"
     runs.mkdir(parents=True, exist_ok=True)
-    cluster = Cluster(product, topology, Path(tempfile.mkdtemp("", f"{product.name}-", runs)))
+    folder = Path(tempfile.mkdtemp("", f"{product.name}-", runs))
+    cluster = Cluster(product, topology, folder, access)
     try:
         cluster.format(settings)
         yield cluster
@@ -199,7 +233,9 @@ def formatted(product: Product, topology: Topology, settings: Settings) -> Itera
 
 
 @contextmanager
-def running(product: Product, topology: Topology, settings: Settings) -> Iterator[Cluster]:
-    with formatted(product, topology, settings) as cluster:
+def running(
+    product: Product, topology: Topology, settings: Settings, access: Access = OPEN
+) -> Iterator[Cluster]:
+    with formatted(product, topology, settings, access) as cluster:
         cluster.start()
         yield cluster

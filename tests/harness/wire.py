@@ -8,17 +8,21 @@ milliseconds.
 import dataclasses
 import io
 import socket
+import ssl
 import struct
 import typing
 from collections.abc import Iterator, Mapping
 from datetime import timedelta
 from functools import cache
+from types import MappingProxyType
 from typing import Any
 
 from kio.index import load_entity_schema, load_response_from_request
+from kio.schema.describe_transactions.v0.response import TransactionState
 from kio.schema.index import schema_name_map
 from kio.serial import entity_reader, entity_writer
 from kio.static.constants import EntityType
+from kio.static.primitive import i64
 
 from harness.wait import DEADLINE_SECONDS
 
@@ -28,21 +32,25 @@ CLIENT_ID = "harness"
 # A decoded message. Its class depends on the version, which is only known at run time.
 Message = Any
 
+# It is -1 outside a transaction, which `kio` refuses as a time. So it is read as milliseconds.
+_start_time = TransactionState.__dataclass_fields__["transaction_start_time"]
+_start_time.type, _start_time.metadata = i64, MappingProxyType({"kafka_type": "int64"})
+
 
 def request_schema(api: str, version: int) -> Any:
     return load_entity_schema(api, version, EntityType.request)
 
 
-def _nested_schema(annotation: Any) -> Any:
+def nested_schema(annotation: Any) -> Any:
     if dataclasses.is_dataclass(annotation):
         return annotation
-    return next(filter(None, map(_nested_schema, typing.get_args(annotation))), None)
+    return next(filter(None, map(nested_schema, typing.get_args(annotation))), None)
 
 
 def _field_names(schema: Any) -> Iterator[str]:
     for field in dataclasses.fields(schema):
         yield field.name
-        if nested := _nested_schema(field.type):
+        if nested := nested_schema(field.type):
             yield from _field_names(nested)
 
 
@@ -58,7 +66,7 @@ def _build(api: str, schema: Any, values: Mapping[str, Any]) -> Message:
 
     def convert(field: dataclasses.Field[Any], value: Any) -> Any:
         if isinstance(value, dict):
-            return _build(api, _nested_schema(field.type), value)
+            return _build(api, nested_schema(field.type), value)
         if isinstance(value, list):
             return tuple(convert(field, item) for item in value)
         if field.metadata.get("kafka_type", "").startswith("timedelta"):
@@ -69,14 +77,16 @@ def _build(api: str, schema: Any, values: Mapping[str, Any]) -> Message:
     return schema(**{field.name: convert(field, values[field.name]) for field in given})
 
 
-def encode(api: str, version: int, correlation_id: int, /, **fields: Any) -> bytes:
+def encode(
+    api: str, version: int, correlation_id: int, client_id: str = CLIENT_ID, /, **fields: Any
+) -> bytes:
     """A request's header and body, without the size prefix."""
     schema = request_schema(api, version)
     header = schema.__header_schema__(
         request_api_key=schema.__api_key__,
         request_api_version=version,
         correlation_id=correlation_id,
-        client_id=CLIENT_ID,
+        client_id=client_id,
     )
     buffer = io.BytesIO()
     entity_writer(type(header))(buffer, header)
@@ -110,9 +120,14 @@ class Pending:
 
 
 class Connection:
-    def __init__(self, port: int) -> None:
-        self.socket = socket.create_connection((HOST, port), DEADLINE_SECONDS)
+    def __init__(self, port: int, tls: ssl.SSLContext | None = None, source: str = "") -> None:
+        """`source` is another loopback address to come from."""
+        bound = (source, 0) if source else None
+        self.socket = socket.create_connection((HOST, port), DEADLINE_SECONDS, bound)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_hostname=HOST)
+        self.client_id = CLIENT_ID
         self._sent = 0
 
     def __enter__(self) -> "Connection":
@@ -126,7 +141,7 @@ class Connection:
 
     def send(self, api: str, version: int, /, **fields: Any) -> Pending:
         self._sent += 1
-        self.socket.sendall(framed(encode(api, version, self._sent, **fields)))
+        self.socket.sendall(framed(encode(api, version, self._sent, self.client_id, **fields)))
         return Pending(api, version, self._sent)
 
     def receive(self, pending: Pending) -> Message:

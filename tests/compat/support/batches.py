@@ -26,7 +26,10 @@ def now_ms() -> int:
 
 
 def varint(value: int) -> bytes:
-    rest = (value << 1) ^ (value >> 63)
+    return unsigned_varint((value << 1) ^ (value >> 63))
+
+
+def unsigned_varint(rest: int) -> bytes:
     encoded = bytearray()
     while rest > 0x7F:
         encoded.append(rest & 0x7F | 0x80)
