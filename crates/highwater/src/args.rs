@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use highwater_common::metadata::check_topic_name;
+use highwater_common::users::check_user_name;
 
 /// Wrong usage that the parser cannot see. The process exits with 2.
 #[derive(Debug, thiserror::Error)]
@@ -16,6 +17,10 @@ pub fn key_value(text: &str) -> Result<(String, String), &'static str> {
 
 pub fn topic_name(text: &str) -> Result<String, String> {
     check_topic_name(text).map(|()| text.to_owned())
+}
+
+pub fn user_name(text: &str) -> Result<String, String> {
+    check_user_name(text).map(|()| text.to_owned())
 }
 
 pub fn group_id(text: &str) -> Result<String, &'static str> {

@@ -5,13 +5,14 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow};
 use clap::Args;
 use highwater_common::ClusterId;
-use highwater_common::config::{Loaded, NodeConfig, Sources};
+use highwater_common::config::{Loaded, NodeConfig, Sources, is_secret};
 use highwater_common::identity::{Folder, Storage, StorageError};
 use serde_json::json;
 
 use crate::args;
+use crate::first_users::{self, FirstUsers};
 use crate::node::Node;
-use crate::output::Output;
+use crate::output::{self, Output};
 use crate::signals::StopSignals;
 
 #[derive(Args)]
@@ -34,6 +35,8 @@ pub struct Format {
     /// Succeed if a folder is already formatted for this cluster and node, and leave it as it is
     #[arg(long)]
     ignore_formatted: bool,
+    #[command(flatten)]
+    users: FirstUsers,
 }
 
 #[derive(Args)]
@@ -55,22 +58,30 @@ impl ConfigArgs {
         load(Sources::from_file(&self.config)?.with_environment(std::env::vars_os())?.with_overrides(&self.overrides))
     }
 
-    /// These arguments as a shell takes them.
+    /// These arguments as a shell takes them, but for secrets.
     fn spelt(&self) -> String {
         let quote = |word: String| {
             let plain = word.chars().all(|c| c.is_alphanumeric() || "-_./:=,@".contains(c));
             if plain { word } else { format!("'{}'", word.replace('\'', r"'\''")) }
         };
-        let overrides =
-            self.overrides.iter().map(|(key, value)| format!(" --override {}", quote(format!("{key}={value}"))));
+        let overrides = self.overrides.iter().map(|(key, value)| {
+            format!(" --override {}", quote(format!("{key}={}", if is_secret(key) { "..." } else { value })))
+        });
         format!("--config {}{}", quote(self.config.display().to_string()), overrides.collect::<String>())
     }
 }
 
 impl Format {
     pub fn run(self, out: Output) -> Result<()> {
-        let config = self.config.load()?;
+        let (config, users) = (self.config.load()?, self.users.read()?);
         let storage = Storage::format(&config, self.cluster_id, self.ignore_formatted)?;
+        let mut first_users = Vec::new();
+        match &config.controller {
+            _ if users.is_empty() => {}
+            None => output::say("Only a controller keeps first users: give them when you format each controller."),
+            Some(_) if first_users::write(&storage, &users)? => first_users.extend(users.keys()),
+            Some(_) => output::say("The first users stay as they are. `highwater user set` changes a password."),
+        }
         let (cluster, node) = (self.cluster_id.to_string(), config.id);
         let entry = |Folder { path, identity, is_new, .. }: &Folder| {
             let directory = identity.directory.to_string();
@@ -81,8 +92,11 @@ impl Format {
             false => format!("{} is already formatted for node {node} of cluster {cluster}.", folder.path.display()),
         };
         let folders: Vec<_> = storage.folders().iter().map(entry).collect();
-        out.show(&json!({ "cluster_id": cluster, "node_id": node, "directories": folders }), |_| {
-            storage.folders().iter().map(line).collect::<Vec<_>>().join("\n")
+        let result =
+            json!({ "cluster_id": cluster, "node_id": node, "directories": folders, "first_users": first_users });
+        out.show(&result, |_| {
+            let users = first_users.iter().map(|name| format!("User {name:?} is among the cluster's first users."));
+            storage.folders().iter().map(line).chain(users).collect::<Vec<_>>().join("\n")
         })
     }
 }

@@ -7,8 +7,9 @@ mod os;
 mod sim;
 
 use std::fmt::Debug;
-use std::io::{self, IoSlice};
+use std::io::{self, IoSlice, Write};
 use std::os::fd::BorrowedFd;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -78,6 +79,19 @@ pub fn replace_durably(disk: &dyn Disk, path: &Path, contents: &[u8]) -> io::Res
     file.sync()?;
     disk.rename(partial.as_ref(), path)?;
     disk.sync_folder(parent(path))
+}
+
+/// The same on the real disk, for a secret: at no moment can anyone but the file's owner read it.
+pub fn replace_privately(path: &Path, contents: &[u8]) -> io::Result<()> {
+    let mut partial = path.as_os_str().to_owned();
+    partial.push(PARTIAL_SUFFIX);
+    // One that was left behind would keep its mode. If it cannot be removed, the next line says why.
+    let _ = std::fs::remove_file(&partial);
+    let mut file = std::fs::File::options().write(true).create_new(true).mode(0o600).open(&partial)?;
+    file.write_all(contents)?;
+    file.sync_all()?;
+    OsDisk.rename(partial.as_ref(), path)?;
+    OsDisk.sync_folder(parent(path))
 }
 
 pub fn read_whole(disk: &dyn Disk, path: &Path) -> io::Result<Vec<u8>> {

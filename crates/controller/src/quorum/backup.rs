@@ -47,9 +47,9 @@ impl Backup {
         Ok(Self { cluster, quorum: status.quorum, predecessors, taken_at, image })
     }
 
-    /// The file is whole or absent, whenever the machine stops.
+    /// The file is whole or absent, whenever the machine stops. Only its owner can read it: it holds the users' keys.
     pub fn write(&self, path: &Path) -> io::Result<()> {
-        BACKUP_FORMAT.write(&OsDisk, path, self)
+        highwater_common::disk::replace_privately(path, &BACKUP_FORMAT.seal(self))
     }
 
     pub fn read(path: &Path) -> io::Result<Self> {
