@@ -17,6 +17,7 @@ from bench import (
     produce_consume,
     rolling_restart,
     startup,
+    transactions,
 )
 from bench.plan import SMOKE, Plan
 from bench.report import Report
@@ -27,6 +28,7 @@ WORKLOADS = {
     "produce-consume": produce_consume.run,
     "startup": startup.run,
     "groups": groups.run,
+    "transactions": transactions.run,
     "failover": failover.run,
     "outage": outage.run,
     "rolling-restart": rolling_restart.run,

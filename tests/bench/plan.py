@@ -31,6 +31,8 @@ class Plan:
     # Records a second. Each of the two loads beside it writes ten times as many.
     paced_rate: int = 2000
     paced_seconds: float = 10.0
+    transactors: int = 32
+    transaction_seconds: float = 3.0
 
 
 SMOKE = Plan(
@@ -46,4 +48,6 @@ SMOKE = Plan(
     restart_bytes=(10**6, 10**7),
     paced_rate=200,
     paced_seconds=3.0,
+    transactors=4,
+    transaction_seconds=0.5,
 )

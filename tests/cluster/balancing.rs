@@ -43,11 +43,13 @@ async fn start(shape: Shape, nodes: i32) -> Scene {
         scene.wait_ready(NodeId(node)).await.unwrap();
     }
     // A plan refuses to move a partition that is being given its replicas.
-    until("the offsets topic has grown", async || {
-        let topic = scene.admin().topic("__consumer_offsets", deadline()).await.map_err(|it| it.to_string())?;
-        if topic.partitions[0].isr.len() == 3 { Ok(()) } else { Err(format!("{topic:?}")) }
-    })
-    .await;
+    for name in ["__consumer_offsets", "__transaction_state"] {
+        until("the internal topic has grown", async || {
+            let topic = scene.admin().topic(name, deadline()).await.map_err(|it| it.to_string())?;
+            if topic.partitions[0].isr.len() == 3 { Ok(()) } else { Err(format!("{topic:?}")) }
+        })
+        .await;
+    }
     scene
 }
 

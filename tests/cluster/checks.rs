@@ -126,7 +126,7 @@ async fn the_data_plane_is_judged_by_asking_the_brokers_while_the_quorum_fails()
     let (text, json) = tokio::join!(run(&scene, leader, "cluster health"), run(&scene, third, "cluster health --json"));
     let (offline, stalled) = (format!("leader {follower} does not serve"), format!("until broker {follower} leaves"));
     text.says(1, &["Data plane: down", "not fenced yet", &offline, &stalled]);
-    let counts = json!({"total": 6, "offline": 2, "under_replicated": 6, "under_min_isr": 0});
+    let counts = json!({"total": 9, "offline": 3, "under_replicated": 9, "under_min_isr": 0});
     assert_eq!(json.says(1, &[]).json()["data_plane"]["partitions"], counts);
 
     let waiting = start(&scene, leader, "cluster health --wait --timeout 1m");

@@ -69,7 +69,8 @@ async fn every_node_can_be_restarted_in_turn_under_load() {
     let ledger = load.stop().await;
     assert_eq!(ledger.first_error, None);
     scene.assert_intact(&ledger).await;
-    assert!(scene.controllers().iter().all(|&controller| !scene.log(controller).contains("unclean")));
+    let log = |controller| scene.log(controller).replace("unclean.leader.election.enable", "");
+    assert!(scene.controllers().iter().all(|&controller| !log(controller).contains("unclean")));
 }
 
 #[tokio::test]

@@ -122,7 +122,7 @@ async fn the_figures_match_a_known_workload_and_every_series_is_documented() {
         ("highwater_group_commits_total", &group, 1.0),
         ("highwater_group_rebalances_total", &group, 1.0),
         ("kafka_controller_kafkacontroller_activecontrollercount", "", 1.0),
-        ("kafka_controller_kafkacontroller_globalpartitioncount", "", 6.0),
+        ("kafka_controller_kafkacontroller_globalpartitioncount", "", 9.0),
         ("highwater_quorum_voter_lag_entries", "", 0.0),
     ];
     // The second time, the first scrape's own look at the records has happened.

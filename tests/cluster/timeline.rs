@@ -4,7 +4,7 @@ use std::process::Command;
 
 use highwater_admin::events::{EventFilter, EventPage, EventReport};
 use highwater_common::NodeId;
-use highwater_common::metadata::OFFSETS_TOPIC;
+use highwater_common::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use highwater_drill::launcher::{Child, Shape};
 use serde_json::Value;
 
@@ -41,15 +41,17 @@ async fn events_are_told_once_with_their_causes_and_outlast_the_quorum_and_every
     let scene = Scene::new(Shape::Split { controllers: 3, brokers: 3 }, 6, &settings).await;
     let (active, [victim, witness, _]) = (scene.active_controller().await, scene.brokers().try_into().unwrap());
 
-    until("the offsets topic has its replicas", async || {
-        let topic = scene.admin().topic(OFFSETS_TOPIC, deadline()).await.map_err(|error| error.to_string())?;
-        topic.partitions.iter().all(|it| it.isr.len() == 3).then_some(()).ok_or(format!("{topic:?}"))
-    })
-    .await;
+    for name in [OFFSETS_TOPIC, TRANSACTIONS_TOPIC] {
+        until("the internal topic has its replicas", async || {
+            let topic = scene.admin().topic(name, deadline()).await.map_err(|error| error.to_string())?;
+            topic.partitions.iter().all(|it| it.isr.len() == 3).then_some(()).ok_or(format!("{topic:?}"))
+        })
+        .await;
+    }
 
     scene.kill(victim);
     let left = told(&scene, witness, &format!("{victim} left the ISR")).await;
-    assert_eq!(left.what, format!("broker {victim} left the ISR of 9 partitions of 2 topics"));
+    assert_eq!(left.what, format!("broker {victim} left the ISR of 12 partitions of 3 topics"));
     assert!(left.cause.as_ref().is_some_and(|cause| cause.starts_with(&format!("broker {victim} "))));
     let fenced = told(&scene, witness, &format!("fenced broker {victim}")).await;
     assert_eq!((&fenced.cause, fenced.at_ms, fenced.severity.as_str()), (&left.cause, left.at_ms, "warning"));

@@ -23,8 +23,10 @@ SETTINGS: Settings = {
     "log.retention.check.interval.ms": 200,
     "log.cleaner.backoff.ms": 200,
     "log.cleaner.dedupe.buffer.size": 4 << 20,
-    # The rest keep groups quick.
+    # The rest keep groups and transactions quick.
     "offsets.topic.num.partitions": 3,
+    "transaction.state.log.num.partitions": 3,
+    "transaction.abort.timed.out.transaction.cleanup.interval.ms": 200,
     "group.initial.rebalance.delay.ms": 0,
     "group.min.session.timeout.ms": 1000,
     "group.consumer.min.session.timeout.ms": 5000,

@@ -16,6 +16,7 @@ use tracing::warn;
 use crate::folders::Folder;
 use crate::hosted::Hosted;
 use crate::node::Node;
+use crate::partition::WriteError;
 
 /// Clients retry, so a fault that passes is logged no more often than this.
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
@@ -72,6 +73,14 @@ impl Node {
             }
             // Only a follower truncates, so leadership has moved.
             ReadError::Truncated | ReadError::WouldWait => ResponseError::NotLeaderOrFollower,
+        }
+    }
+
+    /// The error for the client, and its explanation if it has one.
+    pub fn write_failed(&self, error: WriteError) -> (ResponseError, String) {
+        match error {
+            WriteError::Refused(error, message) => (error, message.unwrap_or_default()),
+            WriteError::Fault(fault) => (self.disk_failed(&fault), fault.to_string()),
         }
     }
 

@@ -1,8 +1,8 @@
 //! The data plane: stores, replicates and serves records.
 //!
 //! `core` decides, `partition` applies its decisions to a log, and `hosted` shares that between tasks. `connection`,
-//! `api` and `fetch` serve the Kafka protocol, `groups` runs the group coordinator, and `drivers` are the tasks that
-//! talk to the controller and to other brokers. It knows the controller only as messages.
+//! `api` and `fetch` serve the Kafka protocol, `shards` runs the coordinators of `groups` and `transactions`, and
+//! `drivers` are the tasks that talk to the controller and to other brokers. It knows the controller only as messages.
 //!
 //! This crate is internal and offers no stable Rust API.
 
@@ -22,8 +22,10 @@ mod measure;
 mod node;
 pub mod partition;
 mod progress;
+mod shards;
 mod status;
 mod throttles;
+mod transactions;
 
 pub use audit::Checksum;
 pub use faults::DamageStatus;

@@ -80,7 +80,11 @@ impl Broker {
         let pinned = membership::pinned_quorum(&config.log_dirs)?;
         let files = FileBudget::within(getrlimit(Resource::Nofile).current);
         let max_open_files = files.segments.div_ceil(config.log_dirs.len());
-        let options = DirOptions { max_open_files, producer_id_expiration: config.producer_id_expiration };
+        let options = DirOptions {
+            max_open_files,
+            producer_id_expiration: config.producer_id_expiration,
+            max_producers: config.max_producers,
+        };
         let folders = config.log_dirs.iter().zip(directories).map(|(path, directory)| Folder::new(path, directory));
         let folders = Folders::new(folders.map(Arc::new).collect());
         let scan = |folder: &Arc<Folder>| {
@@ -120,7 +124,9 @@ impl Broker {
             fetch_sessions: SessionCache::new(config.fetch_session_slots),
             producer_ids: Default::default(),
             auto_creation: Default::default(),
-            shards: Default::default(),
+            groups: Default::default(),
+            transactions: Default::default(),
+            peers: Default::default(),
             timeline,
             node_config,
             config,
@@ -179,7 +185,8 @@ impl Broker {
         }
         tasks.others.shutdown().await;
         node.fetchers.stop();
-        node.shards.stop();
+        node.groups.stop();
+        node.transactions.stop();
         let (Some(epoch), None) = (*node.acting_as.lock(), &*node.failure.borrow()) else { return Ok(()) };
         block_in_place(|| {
             let working = Vec::from_iter(node.folders.iter().filter_map(|folder| Some((folder, folder.working()?))));

@@ -23,11 +23,13 @@ use crate::drivers::{Fetchers, ProducerIds};
 use crate::faults::Troubles;
 use crate::fetch::SessionCache;
 use crate::folders::{Folder, Folders};
-use crate::groups::Shards;
+use crate::groups::Groups;
 use crate::hosted::{Chores, Hosted};
 use crate::measure::Meters;
 use crate::progress::Progress;
+use crate::shards::Shards;
 use crate::throttles::Throttles;
+use crate::transactions::{Peers, Transactions};
 
 pub struct Node {
     pub id: NodeId,
@@ -78,7 +80,9 @@ pub struct Node {
     pub fetch_sessions: SessionCache,
     pub producer_ids: ProducerIds,
     pub auto_creation: AutoCreation,
-    pub shards: Shards,
+    pub groups: Shards<Groups>,
+    pub transactions: Shards<Transactions>,
+    pub peers: Peers,
     pub timeline: Arc<dyn Timeline>,
 }
 

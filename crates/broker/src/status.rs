@@ -16,6 +16,7 @@ use highwater_coordinator::GroupInsight;
 use highwater_net::ControllerClient;
 use kafka_protocol::ResponseError;
 
+use crate::groups::Message;
 use crate::hosted::Hosted;
 use crate::node::Phase;
 use crate::{Broker, DamageStatus, FolderStatus};
@@ -174,6 +175,7 @@ impl Broker {
     /// A group that this broker coordinates, or `None` if there is no such group. The error is the one that a client
     /// would get, such as NOT_COORDINATOR.
     pub async fn group(&self, id: &str) -> Result<Option<GroupInsight>, ResponseError> {
-        self.node.shards.of_group(&self.node, id)?.inspect(id).await
+        let door = self.node.groups.of(&self.node, id)?;
+        door.ask(|answer| Message::Inspect(id.to_owned(), answer)).await.answer().await
     }
 }

@@ -4,9 +4,9 @@ use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use highwater_common::Timestamp;
 use highwater_common::config::GroupConfig;
 use highwater_common::metadata::Image;
+use highwater_common::{ProducerId, Timestamp};
 use kafka_protocol::protocol::StrBytes;
 use rand::Rng;
 use rand_chacha::ChaCha8Rng;
@@ -27,6 +27,13 @@ pub type WriteId = u64;
 pub struct Now {
     pub instant: Instant,
     pub wall: Timestamp,
+}
+
+/// One incarnation of a transactional producer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Producer {
+    pub id: ProducerId,
+    pub epoch: i16,
 }
 
 #[derive(Clone, Debug)]
@@ -50,15 +57,17 @@ impl Caller {
 pub struct Effects {
     /// Keys and values to append as one batch; a missing value is a tombstone. Unless empty, they are the next write.
     pub records: Vec<(Bytes, Option<Bytes>)>,
+    /// Those of a [`Request::TxnOffsetCommit`](crate::Request::TxnOffsetCommit) belong in its producer's transaction.
+    pub transaction: Option<Producer>,
     pub replies: Vec<Reply>,
     /// The rebalances that have ended.
     pub rebalances: Vec<Rebalanced>,
 }
 
 #[derive(Debug)]
-pub struct Reply {
+pub struct Reply<R = Response> {
     pub ticket: Ticket,
-    pub response: Response,
+    pub response: R,
     /// The write that must be committed before this is sent.
     pub after: WriteId,
 }

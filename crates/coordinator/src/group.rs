@@ -1,7 +1,7 @@
 //! One group: its offsets, and its members under one protocol or the other. Routes each request to them.
 
-use highwater_common::Timestamp;
 use highwater_common::metadata::Image;
+use highwater_common::{ProducerId, Timestamp};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
 use kafka_protocol::messages::leave_group_request::MemberIdentity;
@@ -81,8 +81,12 @@ impl Group {
                 return Ok(());
             }
             (Request::LeaveGroup(request), _) => Response::LeaveGroup(self.leave(cx, request, version)),
-            (Request::OffsetCommit(request), _) => self.commit(cx, request, version),
-            (Request::OffsetFetch(request), _) => Response::OffsetFetch(self.fetch(cx, request)?.with_group_id(id)),
+            (Request::OffsetCommit(request), _) => self.commit(cx, request, version, None),
+            (Request::TxnOffsetCommit(producer, request), _) => self.commit(cx, request, version, Some(producer.id)),
+            (Request::OffsetFetch(asked) | Request::StableOffsetFetch(asked), _) => {
+                let only_stable = matches!(request, Request::StableOffsetFetch(_));
+                Response::OffsetFetch(self.fetch(cx, asked, only_stable)?.with_group_id(id))
+            }
             (Request::OffsetDelete(request), _) => Response::OffsetDelete(self.delete_offsets(cx, request)?),
             (Request::DeleteGroups(_), _) => {
                 self.delete(cx)?;
@@ -190,16 +194,36 @@ impl Group {
         LeaveGroupResponse::default().with_members(members.collect())
     }
 
-    fn commit(&mut self, cx: &mut Context, request: &OffsetCommitRequest, version: i16) -> Response {
+    fn commit(
+        &mut self,
+        cx: &mut Context,
+        request: &OffsetCommitRequest,
+        version: i16,
+        transaction: Option<ProducerId>,
+    ) -> Response {
+        let (generation, member, instance) =
+            (request.generation_id_or_member_epoch, &request.member_id, request.group_instance_id.as_ref());
         let allowed = match &mut self.membership {
-            Membership::Absent if request.generation_id_or_member_epoch < 0 => Ok(()),
+            Membership::Absent if generation < 0 => Ok(()),
+            // Before KIP-447 a producer does not say whose offsets it commits, and only its own epoch fences it.
+            _ if transaction.is_some() && generation < 0 && member.is_empty() && instance.is_none() => Ok(()),
+            Membership::Classic(group) if transaction.is_some() && !(generation < 0 && group.is_empty()) => {
+                group.hear_from(cx, member, instance, generation)
+            }
+            Membership::Consumer(group) if transaction.is_some() && !(generation < 0 && group.is_empty()) => {
+                // Producers do not know the consumer protocol's error.
+                let is_stale = |error| error == ResponseError::StaleMemberEpoch;
+                group
+                    .check_epoch(member, generation)
+                    .map_err(|it| if is_stale(it) { ResponseError::IllegalGeneration } else { it })
+            }
             Membership::Absent if version >= 9 => Err(ResponseError::GroupIdNotFound),
             Membership::Absent => Err(ResponseError::IllegalGeneration),
             Membership::Classic(group) => group.check_commit(cx, request),
             Membership::Consumer(group) => group.check_commit(request, version),
         };
         let written = cx.output.bytes;
-        let response = self.offsets.commit(cx, request, allowed);
+        let response = self.offsets.commit(cx, request, allowed, transaction);
         cx.history.commits += u64::from(cx.output.bytes > written);
         if !self.exists() && !self.offsets.is_empty() {
             self.membership = Membership::Classic(Box::default());
@@ -207,14 +231,23 @@ impl Group {
         Response::OffsetCommit(response)
     }
 
-    fn fetch(&self, cx: &Context, request: &OffsetFetchRequestGroup) -> Outcome<OffsetFetchResponseGroup> {
+    fn fetch(
+        &self,
+        cx: &Context,
+        request: &OffsetFetchRequestGroup,
+        only_stable: bool,
+    ) -> Outcome<OffsetFetchResponseGroup> {
         let member_id = request.member_id.clone().unwrap_or_default();
         if let Membership::Consumer(group) = &self.membership
             && (!member_id.is_empty() || request.member_epoch >= 0)
         {
             group.check_epoch(&member_id, request.member_epoch)?;
         }
-        Ok(OffsetFetchResponseGroup::default().with_topics(self.offsets.fetch(cx.image, request.topics.as_deref())))
+        Ok(OffsetFetchResponseGroup::default().with_topics(self.offsets.fetch(
+            cx.image,
+            request.topics.as_deref(),
+            only_stable,
+        )))
     }
 
     fn delete_offsets(&mut self, cx: &mut Context, request: &OffsetDeleteRequest) -> Outcome<OffsetDeleteResponse> {
@@ -237,7 +270,7 @@ impl Group {
         if self.has_members() {
             return Err(ResponseError::NonEmptyGroup);
         }
-        self.offsets.sweep(cx, |_| true);
+        self.offsets.erase_all(cx);
         self.replace_membership(cx, Membership::Absent);
         Ok(())
     }

@@ -2,10 +2,10 @@
 //!
 //! Together these keep a batch of records under 64 MiB, for any group that reads fewer than 400,000 topics.
 
+use std::time::Duration;
+
 /// An id, a name or a piece of metadata. Older message versions and the records' keys cannot carry more.
 pub const MAX_STRING_BYTES: usize = i16::MAX as usize;
-
-pub const MAX_GROUPS_IN_SHARD: usize = 200_000;
 
 /// The ids and subscriptions of one group's members.
 pub const MAX_MEMBERSHIP_BYTES: usize = 16 << 20;
@@ -22,9 +22,19 @@ pub const MAX_PATTERNS_IN_GROUP: usize = 256;
 /// The compiled size of one regular expression.
 pub const MAX_PATTERN_BYTES: usize = 1 << 20;
 
-/// A tick takes on no further group once it has written this much, or served this many. The next tick is then due.
+/// A tick takes on no further group or id once it has written this much, or served this many. The next tick is then due.
 pub(crate) const TICK_BYTES: usize = 4 << 20;
 pub(crate) const TICK_GROUPS: usize = 1_000;
 
 /// What a record takes in a batch beyond its key and value, and more.
 pub(crate) const RECORD_OVERHEAD: usize = 24;
+
+/// A transactional id counts against its broker's limit once for each so many bytes of it.
+pub const ID_UNIT_BYTES: usize = 256;
+
+/// The names and indexes of one transaction's partitions, so that its record fits the smallest segment.
+pub const MAX_TRANSACTION_BYTES: usize = 256 << 10;
+
+/// How long a request waits for the markers of its id's last transaction, and how many do, before they are told to retry.
+pub const MAX_MARKER_WAIT: Duration = Duration::from_secs(1);
+pub const MAX_MARKER_WAITERS: usize = 32;

@@ -17,7 +17,7 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
-use crate::context::owned;
+use crate::context::{Producer, owned};
 use crate::limits::MAX_STRING_BYTES;
 
 #[derive(Clone, Debug)]
@@ -29,6 +29,11 @@ pub enum Request {
     OffsetCommit(OffsetCommitRequest),
     /// See [`split_offset_fetch`].
     OffsetFetch(OffsetFetchRequestGroup),
+    /// Its offsets count once [its transaction commits](crate::Shard::end_transaction). The driver has checked that the
+    /// shard's partition is in that transaction. It is answered like an OffsetCommit.
+    TxnOffsetCommit(Producer, OffsetCommitRequest),
+    /// An OffsetFetch that is refused the offsets which an open transaction may yet change.
+    StableOffsetFetch(OffsetFetchRequestGroup),
     OffsetDelete(OffsetDeleteRequest),
     /// Lists one shard's groups.
     ListGroups(ListGroupsRequest),
@@ -68,8 +73,8 @@ impl Request {
             Self::SyncGroup(request) => Some(&request.group_id),
             Self::Heartbeat(request) => Some(&request.group_id),
             Self::LeaveGroup(request) => Some(&request.group_id),
-            Self::OffsetCommit(request) => Some(&request.group_id),
-            Self::OffsetFetch(request) => Some(&request.group_id),
+            Self::OffsetCommit(request) | Self::TxnOffsetCommit(_, request) => Some(&request.group_id),
+            Self::OffsetFetch(request) | Self::StableOffsetFetch(request) => Some(&request.group_id),
             Self::OffsetDelete(request) => Some(&request.group_id),
             Self::ConsumerGroupHeartbeat(request) => Some(&request.group_id),
             Self::DescribeGroups(id) | Self::DeleteGroups(id) | Self::ConsumerGroupDescribe(id) => Some(id),
@@ -86,6 +91,7 @@ impl Request {
             _ if !id.is_empty() => Ok(()),
             // Old clients commit under the empty id, so such a group can also be read, described and deleted.
             OffsetCommit(_) | OffsetFetch(_) | DescribeGroups(_) | DeleteGroups(_) => Ok(()),
+            TxnOffsetCommit(..) | StableOffsetFetch(_) => Ok(()),
             ConsumerGroupHeartbeat(_) => Err(ResponseError::InvalidRequest),
             _ => Err(ResponseError::InvalidGroupId),
         }
@@ -99,8 +105,10 @@ impl Request {
             Self::SyncGroup(_) => Response::SyncGroup(Default::default()),
             Self::Heartbeat(_) => Response::Heartbeat(Default::default()),
             Self::LeaveGroup(_) => Response::LeaveGroup(Default::default()),
-            Self::OffsetCommit(request) => Response::OffsetCommit(blank_commit(request)),
-            Self::OffsetFetch(request) => {
+            Self::OffsetCommit(request) | Self::TxnOffsetCommit(_, request) => {
+                Response::OffsetCommit(blank_commit(request))
+            }
+            Self::OffsetFetch(request) | Self::StableOffsetFetch(request) => {
                 // Before v2 an error has no place but in each partition.
                 let topics = request.topics.iter().flatten().filter(|_| version < 2).map(|topic| {
                     OffsetFetchResponseTopics::default()

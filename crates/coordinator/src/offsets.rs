@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use highwater_common::metadata::Image;
-use highwater_common::{Offset, Timestamp, TopicId};
+use highwater_common::{Offset, ProducerId, Timestamp, TopicId};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_delete_request::OffsetDeleteRequestTopic;
 use kafka_protocol::messages::offset_delete_response::{OffsetDeleteResponsePartition, OffsetDeleteResponseTopic};
@@ -16,6 +16,7 @@ use crate::context::{Context, owned};
 use crate::insight::{OffsetInsight, OffsetSample};
 use crate::limits::{MAX_OFFSET_BYTES, MAX_STRING_BYTES, RECORD_OVERHEAD};
 use crate::message::{blank_commit, error_code, no_offset};
+use crate::pending::Pending;
 use crate::records::{Commit, Key};
 
 /// The sample for a rate is between one and two of these older than the last commit.
@@ -31,6 +32,7 @@ pub(crate) struct Offsets {
     topics: BTreeMap<StrBytes, BTreeMap<i32, Entry>>,
     /// What erasing them all would write.
     key_bytes: usize,
+    pub pending: Pending,
 }
 
 struct Entry {
@@ -81,7 +83,7 @@ impl Entry {
 
 impl Offsets {
     pub fn is_empty(&self) -> bool {
-        self.topics.is_empty()
+        self.topics.is_empty() && self.pending.is_empty()
     }
 
     fn get(&self, topic: &StrBytes, index: i32) -> Option<&Entry> {
@@ -89,6 +91,17 @@ impl Offsets {
     }
 
     pub fn insert(&mut self, group: &str, topic: &StrBytes, index: i32, commit: Commit) {
+        self.pending.replace(topic, index);
+        self.set(group, topic, index, commit);
+    }
+
+    pub fn end_transaction(&mut self, group: &str, producer: ProducerId, commits: bool) {
+        for (topic, index, commit) in self.pending.end(producer, commits) {
+            self.set(group, &topic, index, commit);
+        }
+    }
+
+    fn set(&mut self, group: &str, topic: &StrBytes, index: i32, commit: Commit) {
         match self.topics.get_mut(topic).and_then(|partitions| partitions.get_mut(&index)) {
             Some(entry) => entry.advance(commit),
             None => {
@@ -99,15 +112,16 @@ impl Offsets {
         }
     }
 
-    /// Says whether there was such an offset.
+    /// Says whether there was such an offset, committed or pending.
     pub fn remove(&mut self, group: &str, topic: &StrBytes, index: i32) -> bool {
-        let Some(partitions) = self.topics.get_mut(topic) else { return false };
+        let was_pending = self.pending.replace(topic, index);
+        let Some(partitions) = self.topics.get_mut(topic) else { return was_pending };
         let removed = partitions.remove(&index).is_some();
         if partitions.is_empty() {
             self.topics.remove(topic);
         }
         self.key_bytes -= usize::from(removed) * key_bytes(group, topic);
-        removed
+        removed || was_pending
     }
 
     /// `allowed` is the group's verdict on the committer.
@@ -116,10 +130,12 @@ impl Offsets {
         cx: &mut Context,
         request: &OffsetCommitRequest,
         allowed: Result<(), ResponseError>,
+        transaction: Option<ProducerId>,
     ) -> OffsetCommitResponse {
         let mut response = blank_commit(request);
         let mut accepted = Vec::new();
-        let (mut written, mut kept) = (0, self.key_bytes);
+        let pending_bytes: usize = self.pending.keys().map(|(topic, _)| key_bytes(cx.group_id, topic)).sum();
+        let (mut written, mut kept) = (0, self.key_bytes + pending_bytes);
         for (topic, answers) in request.topics.iter().zip(&mut response.topics) {
             for (partition, answer) in topic.partitions.iter().zip(&mut answers.partitions) {
                 let metadata = partition.committed_metadata.as_deref().unwrap_or_default();
@@ -159,20 +175,35 @@ impl Offsets {
                 topic: id,
             };
             cx.write(Key::Offset { topic: topic.clone(), partition: partition.partition_index }, &commit);
-            self.insert(cx.group_id, topic, partition.partition_index, commit);
+            match transaction {
+                Some(producer) => self.pending.push(producer, topic, partition.partition_index, commit),
+                None => self.insert(cx.group_id, topic, partition.partition_index, commit),
+            }
         }
         response
     }
 
     /// `None` asks for all.
-    pub fn fetch(&self, image: &Image, asked: Option<&[OffsetFetchRequestTopics]>) -> Vec<OffsetFetchResponseTopics> {
+    pub fn fetch(
+        &self,
+        image: &Image,
+        asked: Option<&[OffsetFetchRequestTopics]>,
+        only_stable: bool,
+    ) -> Vec<OffsetFetchResponseTopics> {
+        let unstable = |topic: &StrBytes, index| {
+            let refusal = || no_offset(index).with_error_code(ResponseError::UnstableOffsetCommit.code());
+            (only_stable && self.pending.has(topic, index)).then(refusal)
+        };
         let answer = |name: &StrBytes, partitions| {
             OffsetFetchResponseTopics::default().with_name(TopicName(name.clone())).with_partitions(partitions)
         };
         let Some(asked) = asked else {
             let topics = self.topics.iter().map(|(name, partitions)| {
                 let current = partitions.iter().filter(|(_, entry)| !entry.outlived_its_topic(image));
-                answer(name, current.map(|(index, entry)| entry.fetched(*index)).collect())
+                answer(
+                    name,
+                    current.map(|(&index, it)| unstable(name, index).unwrap_or_else(|| it.fetched(index))).collect(),
+                )
             });
             return topics.filter(|topic| !topic.partitions.is_empty()).collect();
         };
@@ -180,6 +211,9 @@ impl Offsets {
         let mut sent = BTreeSet::new();
         let topics = asked.iter().map(|topic| {
             let partitions = topic.partition_indexes.iter().filter_map(|&index| {
+                if let refusal @ Some(_) = unstable(&topic.name, index) {
+                    return refusal;
+                }
                 match self.get(&topic.name, index).filter(|entry| !entry.outlived_its_topic(image)) {
                     Some(entry) if !entry.commit.metadata.is_empty() && !sent.insert((&topic.name, index)) => None,
                     Some(entry) => Some(entry.fetched(index)),
@@ -213,12 +247,19 @@ impl Offsets {
         OffsetDeleteResponseTopic::default().with_name(name).with_partitions(partitions.collect())
     }
 
-    /// Erases the offsets of deleted topics, and those that `expired` names.
+    /// Erases the offsets of deleted topics, and those that `expired` names, unless a transaction is about to renew them.
     pub fn sweep(&mut self, cx: &mut Context, expired: impl Fn(&Commit) -> bool) {
         let doomed =
             self.entries().filter(|(_, _, entry)| entry.outlived_its_topic(cx.image) || expired(&entry.commit));
+        let doomed = doomed.filter(|(topic, index, _)| !self.pending.has(topic, *index));
         let doomed: Vec<_> = doomed.map(|(topic, index, _)| (topic.clone(), index)).collect();
         doomed.into_iter().for_each(|(topic, index)| self.erase(cx, topic, index));
+    }
+
+    pub fn erase_all(&mut self, cx: &mut Context) {
+        let committed = self.entries().map(|(topic, index, _)| (topic.clone(), index));
+        let all = Vec::from_iter(committed.chain(self.pending.keys().cloned()));
+        all.into_iter().for_each(|(topic, index)| self.erase(cx, topic, index));
     }
 
     fn erase(&mut self, cx: &mut Context, topic: StrBytes, partition: i32) {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::time::Instant;
 
+use highwater_common::ProducerId;
 use highwater_common::config::GroupConfig;
 use highwater_common::metadata::Image;
 use kafka_protocol::ResponseError;
@@ -16,7 +17,7 @@ use rand_chacha::ChaCha8Rng;
 use crate::context::{Caller, Context, Effects, GROUPS_LAST_WRITE, Now, Output, Reply, Ticket, WriteId, owned};
 use crate::group::Group;
 use crate::insight::{GroupFigures, GroupInsight, History, Rebalanced};
-use crate::limits::{MAX_GROUPS_IN_SHARD, TICK_BYTES, TICK_GROUPS};
+use crate::limits::{TICK_BYTES, TICK_GROUPS};
 use crate::message::{Request, Response};
 
 /// State changes at once, before its records are committed. Replies wait instead, so no client sees what could be lost.
@@ -31,7 +32,13 @@ pub struct Shard {
     last_removal: WriteId,
     /// When the search for expired offsets is next due, and where it goes on from.
     sweep: (Instant, Bound<StrBytes>),
+    in_transaction: InTransaction,
+    /// How many groups the broker's other shards have.
+    others: usize,
 }
+
+/// The groups that each open transaction has committed offsets of.
+pub(crate) type InTransaction = BTreeMap<ProducerId, BTreeSet<StrBytes>>;
 
 struct Slot {
     /// The copy that the shard owns.
@@ -64,8 +71,13 @@ impl Shard {
             timers: BTreeSet::new(),
             last_write: 0,
             last_removal: 0,
+            in_transaction: InTransaction::new(),
+            others: 0,
         };
         for (id, group) in groups {
+            for producer in group.offsets.pending.producers() {
+                shard.in_transaction.entry(producer).or_default().insert(id.clone());
+            }
             let mut slot = Slot::new(id.clone(), group, 0);
             if slot.group.has_members() {
                 slot.wake_at = Some(now.instant);
@@ -97,7 +109,31 @@ impl Shard {
                 }),
             }
         }
+        if let (Request::TxnOffsetCommit(producer, commit), false) = (&request, output.effects.records.is_empty()) {
+            output.effects.transaction = Some(*producer);
+            self.in_transaction.entry(producer.id).or_default().insert(owned(&commit.group_id));
+        }
         self.finish(output)
+    }
+
+    /// Takes in a marker that the driver has appended after all earlier writes. It is the next write.
+    pub fn end_transaction(&mut self, producer: ProducerId, commits: bool) {
+        self.last_write += 1;
+        for id in self.in_transaction.remove(&producer).unwrap_or_default() {
+            if let Some(slot) = self.groups.get_mut(&id) {
+                slot.group.offsets.end_transaction(&id, producer, commits);
+                slot.last_write = self.last_write;
+            }
+        }
+    }
+
+    pub fn group_count(&self) -> usize {
+        self.groups.len()
+    }
+
+    /// Hears how much of `max.groups.per.broker` the broker's other shards take.
+    pub fn set_others(&mut self, groups: usize) {
+        self.others = groups;
     }
 
     /// Acts on the deadlines that have passed. It may leave some to the next tick, which is then due at once.
@@ -159,8 +195,9 @@ impl Shard {
     fn admit(&self, id: &StrBytes, request: &Request) -> Result<(), ResponseError> {
         use Request::*;
         request.check_group_id()?;
-        let may_create = matches!(request, JoinGroup(_) | OffsetCommit(_) | ConsumerGroupHeartbeat(_));
-        if may_create && self.groups.len() >= MAX_GROUPS_IN_SHARD && !self.groups.contains_key(id) {
+        let may_create =
+            matches!(request, JoinGroup(_) | OffsetCommit(_) | TxnOffsetCommit(..) | ConsumerGroupHeartbeat(_));
+        if may_create && self.others + self.groups.len() >= self.config.max_groups && !self.groups.contains_key(id) {
             return Err(ResponseError::PolicyViolation);
         }
         Ok(())

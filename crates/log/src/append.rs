@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{ErrorKind, IoSlice};
 
 use highwater_common::{LeaderEpoch, Offset, Timestamp};
-use highwater_wire::batch::{self, BatchHeader, ValidBatch};
+use highwater_wire::batch::{self, BatchHeader, Marker, ValidBatch};
 
 use crate::epochs;
 use crate::fault::{Fault, OrFault};
@@ -21,6 +21,9 @@ const RECENT_BATCHES: usize = 1024;
 /// Keeps the offsets in a segment within the 31 bits that Kafka's tools allow.
 const MAX_SEGMENT_RECORDS: i64 = 1 << 30;
 
+/// What the control batches among some others say, by their offsets.
+type Markers = Vec<(Offset, Marker)>;
+
 /// Where a batch is. For a retry, where its original is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Appended {
@@ -35,6 +38,12 @@ pub enum AppendError {
     OutOfOrderSequence { expected: i32, found: i32 },
     #[error("the batch's producer epoch is older than the current one, {current}")]
     StaleProducerEpoch { current: i16 },
+    #[error("the marker's coordinator epoch is older than the current one, {current}")]
+    StaleCoordinatorEpoch { current: i32 },
+    #[error("the batch is not transactional, and its producer has a transaction open from offset {first}")]
+    OutsideTransaction { first: Offset },
+    #[error("{limit} transactions are open in the partition, which is its max.producers.per.partition")]
+    TooManyTransactions { limit: usize },
     #[error("the batch is larger than the topic's segment.bytes")]
     LargerThanSegment,
     /// If the disk is [full](Fault::is_full), the log is as it was.
@@ -99,15 +108,60 @@ impl Log {
         self.last_began.unwrap_or_else(|| first.map_or(now, |first| first.min(now)))
     }
 
+    /// Whether a transactional batch may open its transaction here is the caller's to find out first.
     pub fn append_as_leader(
         &mut self,
-        mut batch: ValidBatch,
+        batch: ValidBatch,
         epoch: LeaderEpoch,
         now: Timestamp,
     ) -> Result<Appended, AppendError> {
-        if let Some(original) = self.producers.check(batch.header())? {
+        let header = batch.header();
+        assert!(!header.is_control(), "a marker is appended as one");
+        if let Some(original) = self.producers.check(header)? {
             return Ok(original);
         }
+        match (self.transactions.of(header.producer_id), header.is_transactional()) {
+            (Some(open), false) => return Err(AppendError::OutsideTransaction { first: open.first }),
+            (None, true) => self.check_room_for_transaction()?,
+            _ => {}
+        }
+        self.append_checked(batch, None, epoch, now)
+    }
+
+    pub fn check_room_for_transaction(&self) -> Result<(), AppendError> {
+        let limit = self.folder.dir.0.max_producers;
+        if self.transactions.open_count() < limit { Ok(()) } else { Err(AppendError::TooManyTransactions { limit }) }
+    }
+
+    /// Ends the producer's transaction, if it has one, and fences its older epochs.
+    ///
+    /// A coordinator numbers its decisions. One that this log has carried out is not carried out again, where it would
+    /// end the producer's next transaction.
+    pub fn append_marker(
+        &mut self,
+        marker: Marker,
+        decision: Option<u64>,
+        epoch: LeaderEpoch,
+        now: Timestamp,
+    ) -> Result<Appended, AppendError> {
+        if let Some(original) = self.producers.check_marker(&marker, decision)? {
+            return Ok(original);
+        }
+        let batch = marker.batch(now);
+        self.producers.check(batch.header())?;
+        let ended_epoch = self.transactions.of(marker.producer_id).map(|open| open.producer_epoch);
+        let appended = self.append_checked(batch, Some(marker), epoch, now)?;
+        self.producers.note_decision(marker.producer_id, decision, ended_epoch);
+        Ok(appended)
+    }
+
+    fn append_checked(
+        &mut self,
+        mut batch: ValidBatch,
+        marker: Option<Marker>,
+        epoch: LeaderEpoch,
+        now: Timestamp,
+    ) -> Result<Appended, AppendError> {
         if batch.header().size > self.config.segment_bytes {
             return Err(AppendError::LargerThanSegment);
         }
@@ -116,7 +170,8 @@ impl Log {
             .map_err(|problem| Fault::new(self.folder.path(), ErrorKind::InvalidData, problem))?;
         batch.assign(self.end(), epoch);
         let header = *batch.header();
-        self.write(&[header], &mut batch.parts().map(IoSlice::new), now)?;
+        let marker = marker.map(|marker| (header.base_offset, marker));
+        self.write(&[header], marker.as_slice(), &mut batch.parts().map(IoSlice::new), now)?;
         Ok(Appended { base: header.base_offset, next: header.next_offset(), duplicate: false })
     }
 
@@ -129,7 +184,7 @@ impl Log {
         fetched_in: LeaderEpoch,
         now: Timestamp,
     ) -> Result<usize, ReplicateError> {
-        let headers = self.check_fetched(batches, fetched_in).map_err(ReplicateError::Rejected)?;
+        let (headers, markers) = self.check_fetched(batches, fetched_in).map_err(ReplicateError::Rejected)?;
         self.make_way_for(&headers)?;
         let (mut left, mut written) = (&headers[..], 0);
         while let Some(first) = left.first() {
@@ -139,7 +194,7 @@ impl Log {
             let fit = |header: &&BatchHeader| self.takes(&extent, header).then(|| extent.grow(header)).is_some();
             let (run, rest) = left.split_at(left.iter().take_while(fit).count());
             let bytes = &batches[written..][..(extent.size - size_before) as usize];
-            self.write(run, &mut [IoSlice::new(bytes)], now)?;
+            self.write(run, &markers, &mut [IoSlice::new(bytes)], now)?;
             (left, written) = (rest, written + bytes.len());
         }
         Ok(written)
@@ -177,13 +232,13 @@ impl Log {
         Ok(())
     }
 
-    fn check_fetched(&self, batches: &[u8], fetched_in: LeaderEpoch) -> Result<Vec<BatchHeader>, String> {
+    fn check_fetched(&self, batches: &[u8], fetched_in: LeaderEpoch) -> Result<(Vec<BatchHeader>, Markers), String> {
         let (mut end, mut last_epoch) = (self.end(), self.last_epoch());
-        let mut headers = Vec::new();
+        let (mut headers, mut markers) = (Vec::new(), Markers::new());
         for batch in batch::batches(batches) {
-            let checked = batch.and_then(|batch| batch.verify_crc().map(|()| batch.header));
-            let header = checked.map_err(|error| format!("at offset {end}, {error}"))?;
-            let epoch = header.leader_epoch;
+            let checked = batch.and_then(|batch| batch.verify_crc().map(|()| batch));
+            let batch = checked.map_err(|error| format!("at offset {end}, {error}"))?;
+            let (header, epoch) = (batch.header, batch.header.leader_epoch);
             let holds_start = headers.is_empty() && self.segments.is_empty() && header.next_offset() > end;
             check_offsets(&header, if holds_start { Offset(0) } else { end }, true)?;
             epochs::check_order(last_epoch, epoch)?;
@@ -194,8 +249,9 @@ impl Log {
             }
             (end, last_epoch) = (header.next_offset(), Some(epoch));
             headers.push(header);
+            markers.extend(Marker::of(&batch).map(|marker| (header.base_offset, marker)));
         }
-        Ok(headers)
+        Ok((headers, markers))
     }
 
     /// An empty segment takes any batch: a follower cannot refuse what its leader accepted under another setting.
@@ -217,7 +273,13 @@ impl Log {
     }
 
     /// Writes batches that belong in one segment. The log shows them only once all their bytes are written.
-    fn write(&mut self, headers: &[BatchHeader], bytes: &mut [IoSlice<'_>], now: Timestamp) -> Result<(), Fault> {
+    fn write(
+        &mut self,
+        headers: &[BatchHeader],
+        markers: &[(Offset, Marker)],
+        bytes: &mut [IoSlice<'_>],
+        now: Timestamp,
+    ) -> Result<(), Fault> {
         self.folder.dir.change(|| self.folder.dir.check_room_for_records())?;
         self.create_folder()?;
         let first = &headers[0];
@@ -263,7 +325,11 @@ impl Log {
             index.note(&segment.extent, self.config.index_interval_bytes);
             segment.extent.grow(header);
             self.epochs.note(header.leader_epoch, header.base_offset);
-            self.producers.note(header, Some(now));
+            let marker =
+                markers.binary_search_by_key(&header.base_offset, |(at, _)| *at).ok().map(|nth| markers[nth].1);
+            self.upkeep_wanted |= self.transactions.note(header, marker, Some(now));
+            self.producers.note(header, marker, Some(now));
+            self.producers.keep_within(self.folder.dir.0.max_producers, &self.transactions);
         }
         segment.live_index = Some(index);
         self.folder.add_unsaved_bytes(segment.extent.size - position);

@@ -6,16 +6,18 @@ use std::io::ErrorKind;
 use std::sync::Arc;
 
 use highwater_common::Offset;
-use highwater_wire::batch::BatchHeader;
+use highwater_wire::batch::{BatchHeader, Marker};
 use serde::{Deserialize, Serialize};
 
 use crate::epochs::{self, Epochs};
 use crate::fault::Fault;
-use crate::files::{self, CHECKPOINT, Kind};
+use crate::files::{self, CHECKPOINT, Kind, Listing};
 use crate::folder::Folder;
+use crate::label::Standing;
 use crate::producers::Producers;
 use crate::read::Wait;
 use crate::segment::Extent;
+use crate::transactions::Transactions;
 use crate::walk::Walk;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -23,6 +25,7 @@ pub(crate) struct Checkpoint {
     pub segments: Vec<Extent>,
     pub epochs: Epochs,
     pub producers: Producers,
+    pub transactions: Transactions,
 }
 
 /// A segment as the disk has it.
@@ -74,7 +77,8 @@ impl Checkpoint {
             }
         }
         let past = &folder.state().standing;
-        Ok(Self { segments: Vec::new(), epochs: past.epochs.below(floor), producers: past.producers.below(floor) })
+        // A transaction that began below the floor opens again with its first batch above it, and matters no sooner.
+        Ok(Self { epochs: past.epochs.below(floor), producers: past.producers.below(floor), ..Self::default() })
     }
 
     /// Segments before its last may be short or missing. That is damage in the middle, and no reason to give up the rest.
@@ -110,6 +114,14 @@ impl Checkpoint {
 
     /// Takes in the batches of `files` that follow it. After damage that stops it, it covers all that lies before.
     pub fn replay(&mut self, folder: &Arc<Folder>, files: &[SegmentFile], how: &mut Replay<'_>) -> Result<(), Fault> {
+        let replayed = self.replay_files(folder, files, how);
+        let Standing { start, cleaned, .. } = folder.state().standing;
+        self.transactions.settle_below(cleaned.settled_below);
+        self.transactions.forget_aborts_below(start.max(cleaned.settled_below));
+        replayed
+    }
+
+    fn replay_files(&mut self, folder: &Arc<Folder>, files: &[SegmentFile], how: &mut Replay<'_>) -> Result<(), Fault> {
         let (floor, files) = (folder.state().standing.floor, self.uncovered(files));
         for (nth, file) in files.iter().enumerate().filter(|(_, file)| file.size > 0) {
             let end = self.end().unwrap_or(floor);
@@ -124,21 +136,30 @@ impl Checkpoint {
             let next = files.get(nth + 1).map_or(Offset(i64::MAX), |after| after.base);
             let whole = Extent { next, size: file.size, ..Extent::empty(file.base) };
             let mut walk = Walk::new(folder, folder.open_segment(file.base)?, passed, file.size, Wait::Yes);
-            let walked = self.take_in(&mut walk, &whole, how);
+            let walked = self.take_in(&mut walk, &whole, folder.dir.0.max_producers, how);
             self.segments.extend(Some(*walk.passed()).filter(|extent| extent.size > 0));
             walked?;
         }
         Ok(())
     }
 
-    fn take_in(&mut self, walk: &mut Walk, whole: &Extent, how: &mut Replay<'_>) -> Result<(), Fault> {
+    fn take_in(
+        &mut self,
+        walk: &mut Walk,
+        whole: &Extent,
+        max_producers: usize,
+        how: &mut Replay<'_>,
+    ) -> Result<(), Fault> {
         loop {
             let before = *walk.passed();
             match self.next_header(walk, how.depth) {
                 Ok(None) => return Ok(()),
                 Ok(Some(header)) => {
                     self.epochs.note(header.leader_epoch, header.base_offset);
-                    self.producers.note(&header, None);
+                    let marker = header.is_control().then(|| Marker::of(&walk.checked(header))).flatten();
+                    self.transactions.note(&header, marker, None);
+                    self.producers.note(&header, marker, None);
+                    self.producers.keep_within(max_producers, &self.transactions);
                     walk.pass(&header);
                 }
                 Err(flaw) if flaw.is_damage() && before.next < how.synced_end => {
@@ -156,9 +177,9 @@ impl Checkpoint {
     }
 
     fn next_header(&self, walk: &mut Walk, depth: Depth) -> Result<Option<BatchHeader>, Fault> {
-        let Some(header) = (if depth == Depth::Checksums { walk.check()? } else { walk.peek()? }) else {
-            return Ok(None);
-        };
+        // What a marker says is not in its header.
+        let reads_all = depth == Depth::Checksums || walk.peek()?.is_some_and(|header| header.is_control());
+        let Some(header) = (if reads_all { walk.check()? } else { walk.peek()? }) else { return Ok(None) };
         epochs::check_order(self.epochs.last(), header.leader_epoch).map_err(|problem| walk.damage(problem))?;
         Ok(Some(header))
     }
@@ -169,7 +190,12 @@ impl Checkpoint {
         let Some(last) = self.segments.last() else { return Ok(()) };
         let path = folder.path_of(Kind::Checkpoint, last.next);
         folder.dir.replace(&path, &CHECKPOINT.seal(self))?;
-        let ends = folder.list()?.checkpoints;
+        let Listing { checkpoints: ends, aborts, .. } = folder.list()?;
+        let settled = folder.state().standing.cleaned.settled_below;
+        aborts
+            .iter()
+            .filter(|&&marker| marker < settled)
+            .try_for_each(|&marker| folder.remove(Kind::Aborts, marker))?;
         let before_last_segment = ends.iter().rfind(|&&end| end <= last.base);
         let older = ends.iter().rev().skip(2);
         older.filter(|&end| Some(end) != before_last_segment).try_for_each(|&end| folder.remove(Kind::Checkpoint, end))

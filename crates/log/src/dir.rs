@@ -20,15 +20,20 @@ use crate::index::Index;
 use crate::label::Standing;
 use crate::log::Log;
 use crate::room::Ballast;
+use crate::transactions::Entries;
 
 /// The indexes of seven full segments at the default size and interval, and of many more with large batches.
 const INDEX_CACHE_BYTES: usize = 32 << 20;
+/// Each takes 24 KiB.
+const CACHED_ABORT_PAGES: usize = 512;
 
 #[derive(Clone, Copy, Debug)]
 pub struct DirOptions {
     /// How many segments are kept open. A [`Slice`](crate::Slice) or a running job holds its own beyond that.
     pub max_open_files: usize,
     pub producer_id_expiration: Duration,
+    /// How many transactions may be open in one log, and how many other producers it remembers. At least ten.
+    pub max_producers: usize,
 }
 
 /// One data folder. [`LogDir::scan`] opens it.
@@ -40,7 +45,9 @@ pub(crate) struct Shared {
     pub disk: Arc<dyn Disk>,
     pub files: Cache<Arc<dyn File>>,
     pub indexes: Cache<Index>,
+    pub aborts: Cache<Entries>,
     pub producer_id_expiration: Duration,
+    pub max_producers: usize,
     pub budget: Budget,
     pub ballast: Ballast,
     path: PathBuf,
@@ -72,7 +79,9 @@ impl LogDir {
             disk,
             files: Cache::new(options.max_open_files),
             indexes: Cache::new(INDEX_CACHE_BYTES),
+            aborts: Cache::new(CACHED_ABORT_PAGES),
             producer_id_expiration: options.producer_id_expiration,
+            max_producers: options.max_producers,
             budget: Budget::default(),
             ballast: Ballast::default(),
             path: path.into(),

@@ -16,6 +16,7 @@ pub(crate) const HIGH_WATERMARKS: Format = Format { name: "high watermark list",
 pub(crate) const LABEL: Format = Format { name: "partition label", kind: *b"PART", version: 1 };
 pub(crate) const CHECKPOINT: Format = Format { name: "log checkpoint", kind: *b"CKPT", version: 1 };
 pub(crate) const INDEX: Format = Format { name: "segment index", kind: *b"INDX", version: 1 };
+pub(crate) const ABORTS: Format = Format { name: "list of aborted transactions", kind: *b"ABRT", version: 1 };
 
 pub(crate) const CLEAN_STOP_FILE: &str = "clean-stop";
 pub(crate) const HIGH_WATERMARKS_FILE: &str = "high-watermarks";
@@ -39,6 +40,7 @@ pub(crate) enum Kind {
     Segment,
     Index,
     Checkpoint,
+    Aborts,
 }
 
 impl Kind {
@@ -47,6 +49,7 @@ impl Kind {
             Self::Segment => ".log",
             Self::Index => ".hwindex",
             Self::Checkpoint => ".checkpoint",
+            Self::Aborts => ".aborts",
         }
     }
 
@@ -67,6 +70,7 @@ pub(crate) struct Listing {
     pub segments: Vec<Offset>,
     pub indexes: Vec<Offset>,
     pub checkpoints: Vec<Offset>,
+    pub aborts: Vec<Offset>,
     pub partials: Vec<String>,
     pub drafts: Vec<String>,
     /// Whether anything was set aside in it, or put there by someone else.
@@ -85,6 +89,8 @@ impl Listing {
                 listing.indexes.push(base);
             } else if let Some(end) = Kind::Checkpoint.parse(&entry.name) {
                 listing.checkpoints.push(end);
+            } else if let Some(last_marker) = Kind::Aborts.parse(&entry.name) {
+                listing.aborts.push(last_marker);
             } else if entry.name.ends_with(PARTIAL_SUFFIX) {
                 listing.partials.push(entry.name);
             } else if entry.name.ends_with(DRAFT_SUFFIX) {

@@ -53,15 +53,16 @@ impl Default for Standing {
 impl Standing {
     /// Whether the label has been replaced since the log began.
     pub fn is_amended(&self) -> bool {
-        self.start > Offset(0) || self.has_gaps || self.cleaned.cleaned_to > Offset(0) || !self.lost.is_empty()
+        self.start > Offset(0) || self.has_gaps || self.reaches_past(Offset(0))
     }
 
     pub fn reaches_past(&self, end: Offset) -> bool {
-        self.cleaned.cleaned_to > end || self.lost.iter().any(|loss| loss.until > end)
+        self.cleaned.cleaned_to.max(self.cleaned.settled_below) > end || self.lost.iter().any(|loss| loss.until > end)
     }
 
     pub fn truncate(&mut self, end: Offset) {
         self.cleaned.lower(end);
+        self.cleaned.settled_below = self.cleaned.settled_below.min(end);
         self.lost.retain(|loss| loss.from < end);
         self.lost.iter_mut().for_each(|loss| loss.until = loss.until.min(end));
     }

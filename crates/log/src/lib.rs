@@ -1,10 +1,11 @@
-//! Partitions on disk: segments, indexes, epoch history, producer state and recovery. `docs/storage.md` has the formats.
+//! Partitions on disk: segments, indexes, epoch history, producers, transactions and recovery.
+//! `docs/storage.md` has the formats.
 //!
 //! Everything is synchronous, is told the time, and goes through [`Disk`](highwater_common::disk::Disk). A [`Log`] is
 //! meant to sit under a mutex that network threads take. So an append that may wait for the device is announced by
 //! [`Log::append_may_wait_at`], and other routine work is handed out to run outside the lock: [`ReadPlan`],
-//! [`TimeSearch`], [`Upkeep`], [`Flush`], [`Trim`], [`Rewrite`], [`Scrub`], [`Repair`] and [`Removal`]. Truncating,
-//! closing, deleting and setting aside always wait. The high watermark is the caller's.
+//! [`Aborts`], [`TimeSearch`], [`Upkeep`], [`Flush`], [`Trim`], [`Rewrite`], [`Scrub`], [`Repair`] and [`Removal`].
+//! Truncating, closing, deleting and setting aside always wait. The high watermark is the caller's.
 //!
 //! This crate is internal and offers no stable Rust API.
 
@@ -38,6 +39,7 @@ mod swap;
 #[cfg(test)]
 mod tests;
 mod time_search;
+mod transactions;
 mod truncate;
 mod upkeep;
 mod walk;
@@ -50,7 +52,7 @@ pub use dir::{ClosedLog, DirOptions, LogDir};
 pub use fault::Fault;
 pub use flush::{Flush, FlushDone};
 pub use log::Log;
-pub use producers::MAX_PRODUCERS;
+pub use producers::{LastMarker, ProducerState};
 pub use read::{ReadError, ReadPlan, Slice, Wait};
 pub use repair::Repair;
 pub use retention::Trim;
@@ -59,5 +61,6 @@ pub use room::BALLAST_BYTES;
 pub use scan::{Recovered, RecoveryProgress, Scanned};
 pub use swap::Retired;
 pub use time_search::{TimeSearch, TimeTarget, TimedOffset};
+pub use transactions::{Aborted, Aborts, OpenTransaction};
 pub use truncate::Removal;
 pub use upkeep::{Upkeep, UpkeepDone};

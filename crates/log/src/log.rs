@@ -13,6 +13,7 @@ use crate::index::Mark;
 use crate::producers::Producers;
 use crate::read::TRUST_MS;
 use crate::segment::{Extent, Segment};
+use crate::transactions::Transactions;
 
 /// How long after its last append a log gives up its file and its index.
 const IDLE_AFTER_MS: u64 = 120_000;
@@ -32,6 +33,7 @@ pub struct Log {
     pub(crate) synced: Synced,
     pub(crate) epochs: Epochs,
     pub(crate) producers: Producers,
+    pub(crate) transactions: Transactions,
     /// While it is there, the last segment has a live index.
     pub(crate) active: Option<Box<Active>>,
     pub(crate) has_folder: bool,
@@ -84,6 +86,7 @@ impl Log {
             synced: Synced::at(Offset(0)),
             epochs: Epochs::default(),
             producers: Producers::default(),
+            transactions: Transactions::default(),
             active: None,
             has_folder: false,
             upkeep_wanted: false,
@@ -172,7 +175,8 @@ impl Log {
     ///
     /// An idle log with much unsaved [asks for upkeep](Self::needs_upkeep) first, and lets go at a later call.
     pub fn expire(&mut self, now: Timestamp) {
-        self.producers.expire(now, self.folder.dir.0.producer_id_expiration);
+        self.producers.expire(now, self.folder.dir.0.producer_id_expiration, &self.transactions);
+        self.transactions.forget_aborts_below(self.cleaned().settled_below);
         self.upkeep_paused = false;
         self.last_began = self.segments.last().map(|_| self.last_began_by(now));
         // Compaction takes only closed segments, and must not wait for an append.

@@ -17,6 +17,7 @@ use crate::folder::Folder;
 use crate::label::Standing;
 use crate::log::Log;
 use crate::segment::Segment;
+use crate::transactions::Page;
 
 /// More than this after the last sound batch is kept aside even if it looks torn: a damaged length looks the same.
 const MAX_TORN_BYTES: u64 = 2 << 20;
@@ -149,7 +150,7 @@ impl Found {
             folder.amend(|standing| standing.truncate(end.max(start)))?;
         }
 
-        let Checkpoint { segments, mut epochs, producers } = self.checkpoint;
+        let Checkpoint { segments, mut epochs, producers, transactions } = self.checkpoint;
         epochs.forget_oldest(start);
         let mut segments: Vec<_> =
             segments.iter().zip(saved).map(|(&extent, saved)| Segment::new(extent, saved)).collect();
@@ -158,13 +159,14 @@ impl Found {
         }
         let upkeep_wanted = segments.split_last().is_some_and(|(last, closed)| {
             needs_repair || last.is_worth_saving() || !closed.iter().all(Segment::is_saved)
-        });
+        }) || transactions.pages().iter().any(Page::is_unsaved);
         let synced = Synced::at(if segments.is_empty() { start } else { synced });
         let log = Log {
             start,
             segments,
             epochs,
             producers,
+            transactions,
             synced,
             has_folder: true,
             upkeep_wanted,

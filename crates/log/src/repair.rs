@@ -17,6 +17,7 @@ use crate::reader::Reader;
 use crate::rewrite::RewriteError;
 use crate::segment::{Extent, Segment};
 use crate::swap::{Draft, Placement};
+use crate::transactions::Aborts;
 use crate::upkeep::Upkeep;
 use crate::walk::check_offsets;
 
@@ -39,6 +40,7 @@ pub struct Repair {
     start: Offset,
     /// Whether another replica may rightly lack records that this one had.
     is_compacted: bool,
+    aborts: Option<Aborts>,
     filling: Filling,
     /// The offset up to which the range is dealt with. Past the filling's end in a gap.
     reached: Offset,
@@ -56,6 +58,8 @@ struct Filling {
     next: Offset,
     max_timestamp: Timestamp,
     has_gaps: bool,
+    /// The offsets of its markers.
+    markers: Vec<Offset>,
 }
 
 impl Log {
@@ -77,6 +81,7 @@ impl Log {
             job: self.job(),
             upkeep,
             segment,
+            aborts: self.plan_aborts(reached..damage.until).filter(|_| is_compacted),
             damage,
             start: self.start,
             is_compacted,
@@ -254,7 +259,20 @@ impl Repair {
         Ok(())
     }
 
+    /// If the other replica has removed an abort marker, all replicas had compacted past it.
+    fn settled_below(&self) -> Offset {
+        let range = self.damage.from.max(self.start)..self.damage.until;
+        // A list that can only be rebuilt from the damaged range must not hold up its repair.
+        let aborted = self.aborts.as_ref().and_then(|aborts| aborts.within(range.clone(), Wait::Yes).ok());
+        let is_removed = |marker: &Offset| {
+            let is_lost = self.lost.iter().any(|lost| lost.contains(marker));
+            range.contains(marker) && !is_lost && self.filling.markers.binary_search(marker).is_err()
+        };
+        aborted.into_iter().flatten().map(|it| it.marker).rfind(is_removed).map_or(Offset(0), |marker| marker + 1)
+    }
+
     fn replace(mut self) -> Result<(), RewriteError> {
+        let settled_below = self.settled_below();
         self.write_pending()?;
         self.copy_old(self.damage.bytes.end..self.segment.extent.size)?;
         let Self { job, segment, damage, filling, lost, draft, is_whole, .. } = self;
@@ -274,6 +292,7 @@ impl Repair {
             standing.has_gaps |= filling.has_gaps;
             // Another replica may have records that compaction has taken from this one.
             standing.cleaned.lower(damage.from);
+            standing.cleaned.settle_below(settled_below);
             for Range { start: from, end: until } in lost {
                 let is_full = standing.lost.len() >= MAX_LOSSES;
                 match standing.lost.last_mut().filter(|_| is_full) {
@@ -307,12 +326,13 @@ fn copy(file: &dyn File, bytes: Range<u64>, draft: &mut Draft) -> Result<bool, F
 
 impl Filling {
     fn new(from: Offset) -> Self {
-        Self { bytes: Vec::new(), next: from, max_timestamp: Timestamp(i64::MIN), has_gaps: false }
+        Self { bytes: Vec::new(), next: from, max_timestamp: Timestamp(i64::MIN), has_gaps: false, markers: Vec::new() }
     }
 
     fn push(&mut self, header: &BatchHeader, bytes: &[u8]) {
         self.bytes.extend_from_slice(bytes);
         self.has_gaps |= header.base_offset > self.next;
+        self.markers.extend((header.is_control() && header.record_count > 0).then_some(header.base_offset));
         (self.next, self.max_timestamp) = (header.next_offset(), self.max_timestamp.max(header.max_timestamp));
     }
 }

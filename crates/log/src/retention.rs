@@ -26,11 +26,12 @@ pub struct Trim {
 
 impl Log {
     /// Where `retention.ms` and `retention.bytes` put the start: after the oldest segments that either gives up, as far
-    /// as they lie below the high watermark. That may be the log's end.
+    /// as they lie below the last stable offset. That may be the log's end.
     ///
     /// A segment's age is that of its greatest timestamp. If no record in it has one, it is that of its last append by
     /// the broker's clock, or of the first call of this after a crash that lost that time.
     pub fn retention_start(&mut self, now: Timestamp, high_watermark: Offset) -> Offset {
+        let stable = self.last_stable_offset(high_watermark);
         let (config, first) = (&self.config, self.segment_of(self.start));
         let (segments, mut start) = (&mut self.segments[first..], self.start);
         let mut bytes_left: u64 = segments.iter().map(|segment| segment.extent.size).sum();
@@ -42,7 +43,7 @@ impl Log {
             bytes_left -= extent.size;
             let is_old = config.retention_ms.is_some_and(|limit| now.0.saturating_sub(newest.0) > limit);
             let is_surplus = config.retention_bytes.is_some_and(|limit| bytes_left >= limit);
-            if extent.next > high_watermark || !(is_old || is_surplus) {
+            if extent.next > stable || !(is_old || is_surplus) {
                 break;
             }
             start = extent.next;
@@ -57,6 +58,7 @@ impl Log {
         if moves {
             self.start = to;
             self.epochs.forget_oldest(to);
+            self.transactions.forget_aborts_below(to);
         }
         moves
     }

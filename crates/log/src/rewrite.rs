@@ -161,7 +161,7 @@ impl Rewrite {
             Placement { run: &old, extent, index, keeps_old: false, may, then: &forget_damage },
             |standing| {
                 standing.has_gaps |= has_gaps;
-                standing.cleaned = cleaned;
+                standing.cleaned.advance(cleaned);
             },
         )?;
         self.segments.lock()[run].fill(None);
@@ -172,7 +172,7 @@ impl Rewrite {
         let mut is_saved = false;
         self.job.change(|| {
             is_saved = self.is_unrepaired();
-            if is_saved { self.job.folder.amend(|standing| standing.cleaned = cleaned) } else { Ok(()) }
+            if is_saved { self.job.folder.amend(|standing| standing.cleaned.advance(cleaned)) } else { Ok(()) }
         })?;
         if is_saved { Ok(()) } else { Err(RewriteError::Stale) }
     }

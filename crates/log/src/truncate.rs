@@ -74,8 +74,9 @@ impl Log {
             folder.amend(|standing| standing.truncate(extent.next))?;
         }
         folder.cut(Some(&extent), |base| folder.remove(Kind::Segment, base), || Ok(()))?;
-        if self.producers.any_wrote_from(extent.next) {
-            self.producers = self.replay_producers()?;
+        if self.producers.any_wrote_from(extent.next) || self.transactions.changed_from(extent.next) {
+            Checkpoint { producers: self.producers, transactions: self.transactions, .. } = self.replay_producers()?;
+            self.transactions.forget_aborts_below(self.start);
         }
         Ok(())
     }
@@ -104,14 +105,14 @@ impl Log {
     }
 
     /// Damage hides its own batches, and those after it if none of them is sound.
-    fn replay_producers(&self) -> Result<Producers, Fault> {
+    fn replay_producers(&self) -> Result<Checkpoint, Fault> {
         let files: Vec<SegmentFile> = self.segments.iter().map(|segment| (&segment.extent).into()).collect();
         let mut state = Checkpoint::best(&self.folder, &self.folder.list()?.checkpoints, &files)?;
         let how =
             &mut Replay { depth: Depth::Headers, synced_end: self.end(), skipped: Vec::new(), advance: &mut |_| {} };
         match state.replay(&self.folder, &files, how) {
             Err(fault) if !fault.is_damage() => Err(fault),
-            _ => Ok(state.producers),
+            _ => Ok(state),
         }
     }
 

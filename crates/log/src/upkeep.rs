@@ -1,4 +1,4 @@
-//! Moves a log's recovery point up to its end: syncs the segments, then writes their indexes and a checkpoint.
+//! Moves a log's recovery point up to its end: syncs the segments, then writes their side files and a checkpoint.
 
 use std::sync::Arc;
 
@@ -68,6 +68,7 @@ impl Log {
                 segments: self.segments.iter().map(|segment| segment.extent).collect(),
                 epochs: self.epochs.clone(),
                 producers: self.producers.clone(),
+                transactions: self.transactions.clone(),
             },
             is_last: false,
         })
@@ -140,6 +141,9 @@ impl Upkeep {
         for segment in self.unsaved.iter().take_while(|_| job.is_current() && job.has_current_layout()) {
             let index = segment.index(folder, self.read_generation, Wait::Yes)?;
             job.change(|| if segment.is_retired() { Ok(()) } else { segment.save_index(folder, &index) })?;
+        }
+        for page in self.checkpoint.transactions.pages().iter().filter(|page| page.is_unsaved()) {
+            job.change(|| page.save(folder))?;
         }
         job.change(|| {
             let save = || self.checkpoint.save(folder);

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use bytes::{BufMut, Bytes};
-use highwater_common::{Address, EpochEnd, LeaderEpoch, NodeId, TopicId};
+use highwater_common::{Address, EpochEnd, LeaderEpoch, NodeId, Offset, ProducerId, TopicId};
 
 use crate::{LENGTH_BYTES, RequestHead, put_unsigned_varint};
 
@@ -55,8 +55,9 @@ pub struct FetchedPartition<P> {
     pub read_from: Option<NodeId>,
     /// See [`COMPACTED_TAG`].
     pub removable_below: Option<i64>,
-    /// Sends an empty list of aborted transactions rather than null.
-    pub read_committed: bool,
+    /// The producer and first offset of each aborted transaction, for a reader of committed records. Any other must be
+    /// sent null: some clients skip what is listed, whatever they asked for.
+    pub aborted: Option<Vec<(ProducerId, Offset)>>,
     /// `None` is sent as zero bytes. The schema allows null, but librdkafka rejects it.
     pub records: Option<P>,
 }
@@ -164,7 +165,12 @@ impl Writer {
         if self.version >= 5 {
             self.out.put_i64(partition.log_start_offset);
         }
-        self.length(partition.read_committed.then_some(0));
+        self.length(partition.aborted.as_ref().map(Vec::len));
+        for (producer, first) in partition.aborted.into_iter().flatten() {
+            self.out.put_i64(producer.0);
+            self.out.put_i64(first.0);
+            self.tag_count(0);
+        }
         if self.version >= 11 {
             self.out.put_i32(partition.read_from.map_or(-1, |replica| replica.0));
         }

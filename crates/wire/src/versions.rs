@@ -13,6 +13,7 @@ use crate::shape::admin::*;
 use crate::shape::cluster::*;
 use crate::shape::data::*;
 use crate::shape::groups::*;
+use crate::shape::transactions::*;
 
 #[derive(Debug)]
 pub struct Api {
@@ -47,6 +48,11 @@ pub static SERVED: &[Api] = &[
     api(ApiKey::DeleteRecords, 0..=2, &DELETE_RECORDS_REQUEST, &DELETE_RECORDS_RESPONSE),
     api(ApiKey::InitProducerId, 0..=5, &INIT_PRODUCER_ID_REQUEST, &INIT_PRODUCER_ID_RESPONSE),
     api(ApiKey::OffsetForLeaderEpoch, 2..=4, &OFFSET_FOR_LEADER_EPOCH_REQUEST, &OFFSET_FOR_LEADER_EPOCH_RESPONSE),
+    api(ApiKey::AddPartitionsToTxn, 0..=5, &ADD_PARTITIONS_TO_TXN_REQUEST, &ADD_PARTITIONS_TO_TXN_RESPONSE),
+    api(ApiKey::AddOffsetsToTxn, 0..=4, &ADD_OFFSETS_TO_TXN_REQUEST, &ADD_OFFSETS_TO_TXN_RESPONSE),
+    api(ApiKey::EndTxn, 0..=5, &END_TXN_REQUEST, &END_TXN_RESPONSE),
+    api(ApiKey::WriteTxnMarkers, 1..=1, &WRITE_TXN_MARKERS_REQUEST, &WRITE_TXN_MARKERS_RESPONSE),
+    api(ApiKey::TxnOffsetCommit, 0..=5, &TXN_OFFSET_COMMIT_REQUEST, &TXN_OFFSET_COMMIT_RESPONSE),
     api(ApiKey::DescribeConfigs, 1..=4, &DESCRIBE_CONFIGS_REQUEST, &DESCRIBE_CONFIGS_RESPONSE),
     api(ApiKey::AlterConfigs, 0..=2, &ALTER_CONFIGS_REQUEST, &ALTER_CONFIGS_RESPONSE),
     api(ApiKey::AlterReplicaLogDirs, 1..=2, &ALTER_REPLICA_LOG_DIRS_REQUEST, &ALTER_REPLICA_LOG_DIRS_RESPONSE),
@@ -70,7 +76,10 @@ pub static SERVED: &[Api] = &[
     api(ApiKey::OffsetDelete, 0..=0, &OFFSET_DELETE_REQUEST, &OFFSET_DELETE_RESPONSE),
     api(ApiKey::DescribeQuorum, 0..=2, &DESCRIBE_QUORUM_REQUEST, &DESCRIBE_QUORUM_RESPONSE),
     api(ApiKey::DescribeCluster, 0..=2, &DESCRIBE_CLUSTER_REQUEST, &DESCRIBE_CLUSTER_RESPONSE),
+    api(ApiKey::DescribeProducers, 0..=0, &DESCRIBE_PRODUCERS_REQUEST, &DESCRIBE_PRODUCERS_RESPONSE),
     api(ApiKey::UnregisterBroker, 0..=0, &UNREGISTER_BROKER_REQUEST, &UNREGISTER_BROKER_RESPONSE),
+    api(ApiKey::DescribeTransactions, 0..=0, &DESCRIBE_TRANSACTIONS_REQUEST, &DESCRIBE_TRANSACTIONS_RESPONSE),
+    api(ApiKey::ListTransactions, 0..=2, &LIST_TRANSACTIONS_REQUEST, &LIST_TRANSACTIONS_RESPONSE),
     api(ApiKey::ConsumerGroupHeartbeat, 0..=1, &CONSUMER_GROUP_HEARTBEAT_REQUEST, &CONSUMER_GROUP_HEARTBEAT_RESPONSE),
     api(ApiKey::ConsumerGroupDescribe, 0..=1, &CONSUMER_GROUP_DESCRIBE_REQUEST, &CONSUMER_GROUP_DESCRIBE_RESPONSE),
     api(ApiKey::ListConfigResources, 0..=1, &LIST_CONFIG_RESOURCES_REQUEST, &LIST_CONFIG_RESOURCES_RESPONSE),

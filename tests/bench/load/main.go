@@ -64,7 +64,7 @@ func main() {
 	flag.StringVar(&o.group, "group", "", "group id, or the prefix of many")
 	flag.IntVar(&o.groups, "groups", 1, "how many groups")
 	flag.IntVar(&o.members, "members", 1, "members of each group")
-	flag.StringVar(&o.protocol, "protocol", "classic", "classic or consumer")
+	flag.StringVar(&o.protocol, "protocol", "classic", "classic, or else the newer protocol of groups or transactions")
 	flag.DurationVar(&o.duration, "duration", time.Second, "how long to commit, or to write at a rate")
 	flag.IntVar(&o.keys, "keys", 0, "how many different keys the records have")
 	flag.IntVar(&o.rate, "rate", 0, "records a second, over all partitions")
@@ -79,11 +79,12 @@ func main() {
 		"compact":        compact,
 		"paced":          paced,
 		"groups":         groups,
+		"transactions":   transactions,
 		"steady-writes":  steadyWrites,
 		"steady-commits": steadyCommits,
 	}[flag.Arg(0)]
 	if mode == nil || o.brokers == "" {
-		log.Fatal("usage: load -brokers LIST [flags] produce|consume|compact|paced|groups|steady-writes|steady-commits")
+		log.Fatal("usage: load -brokers LIST [flags] produce|consume|compact|paced|groups|transactions|steady-writes|steady-commits")
 	}
 	result, err := mode(context.Background(), o)
 	if err != nil {

@@ -12,6 +12,7 @@ import cramjam
 from crc32c import crc32c
 
 CODECS = {"none": 0, "gzip": 1, "snappy": 2, "lz4": 3, "zstd": 4}
+TRANSACTIONAL = 0x10
 CONTROL = 0x20
 _LOG_APPEND_TIME = 0x08
 
@@ -189,6 +190,7 @@ class Stored:
     body: bytes
     has_append_time: bool
     last_offset_delta: int
+    attributes: int
 
     def entries(self) -> Iterator[Entry]:
         rest = io.BytesIO(decompress(self.codec, self.body) if self.count else b"")
@@ -212,7 +214,16 @@ def parse(data: bytes) -> Iterator[Stored]:
         body = data[HEADER_BYTES:end]
         sender, stamped = Sequenced(*producer), bool(attributes & _LOG_APPEND_TIME)
         yield Stored(
-            base_offset, leader_epoch, codec, latest, sender, count, body, stamped, last_delta
+            base_offset,
+            leader_epoch,
+            codec,
+            latest,
+            sender,
+            count,
+            body,
+            stamped,
+            last_delta,
+            attributes,
         )
         data = data[end:]
 

@@ -70,14 +70,19 @@ def fetch(topic: Topic, offset: int = 0, version: int = 12, **fields: Any) -> Me
 
 
 def list_offset(
-    topic: Topic, timestamp: int, version: int = 10, node: Node | None = None, **fields: Any
+    topic: Topic,
+    timestamp: int,
+    version: int = 10,
+    node: Node | None = None,
+    isolation_level: int = 0,
+    **fields: Any,
 ) -> Message:
     partitions = [{"partition_index": 0, "timestamp": timestamp, **fields}]
     answer = (node or topic.leader()).call(
         "list_offsets",
         version,
         replica_id=-1,
-        isolation_level=0,
+        isolation_level=isolation_level,
         timeout=TIMEOUT_MS,
         topics=[{"name": topic.name, "partitions": partitions}],
     )

@@ -19,6 +19,7 @@ _TOOLS = {
     "kafka-log-dirs": "LogDirsCommand",
     "kafka-consumer-groups": "consumer.group.ConsumerGroupCommand",
     "kafka-console-consumer": "consumer.ConsoleConsumer",
+    "kafka-transactions": "TransactionsCommand",
     "kafka-dump-log": "DumpLogSegments",
 }
 

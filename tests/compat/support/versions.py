@@ -25,6 +25,14 @@ SERVED = {
     "describe_log_dirs": range(1, 5),
     "elect_leaders": range(0, 3),
     "list_partition_reassignments": range(0, 1),
+    "add_partitions_to_txn": range(0, 6),
+    "add_offsets_to_txn": range(0, 5),
+    "end_txn": range(0, 6),
+    "write_txn_markers": range(1, 2),
+    "txn_offset_commit": range(0, 6),
+    "describe_producers": range(0, 1),
+    "describe_transactions": range(0, 1),
+    "list_transactions": range(0, 3),
 }
 
 SERVED_FOR_GROUPS = {

@@ -5,12 +5,17 @@
     WORKER consume BOOTSTRAP TOPIC [KEY=VALUE]...
         Prints `PARTITION OFFSET VALUE` for each record, from the group's commit or else from the
         start. A tombstone's value is `null`, in either case. On SIGTERM it leaves its group.
+    WORKER transact BOOTSTRAP TOPIC [KEY=VALUE]...
+        Answers each line of its input with `ok`, or with `error` and why. The lines are `init`,
+        `begin`, `send VALUE`, `commit` and `abort`. Only Java, confluent-kafka and franz-go do.
 
 Settings have Kafka's names. The Java and confluent-kafka workers pass on any setting, and also:
 take a topic that starts with `^` as a pattern; commit after each record when
 `enable.auto.commit=false`; and hang after printing the record at offset `stall.at`.
 """
 
+import select
+import subprocess
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -23,7 +28,7 @@ from harness.cluster import Cluster, Settings
 from harness.paths import CLIENTS
 from harness.process import Command, Process, output_of
 from harness.products import java
-from harness.wait import until
+from harness.wait import DEADLINE_SECONDS, until
 
 _PROGRAMS: dict[str, Callable[[], Command]] = {
     "java": lambda: java("Worker"),
@@ -99,3 +104,33 @@ class Consumer:
 
         until(f"{self.output} has {count} records", enough)
         return self.received()
+
+
+class Transactor:
+    """A library's transactional producer, which has initialised its id."""
+
+    def __init__(self, library: str, topic: Topic, settings: Settings) -> None:
+        command = _command(library, "transact", topic.cluster.bootstrap, topic.name, settings)
+        log = topic.cluster.folder / f"{unique(library)}.log"
+        self._process = Process(command, log, subprocess.PIPE)
+        self.do("init")
+
+    def __enter__(self) -> "Transactor":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._process.kill()
+
+    def attempt(self, line: str) -> str:
+        child = self._process.child
+        assert child.stdin
+        assert child.stdout
+        child.stdin.write(f"{line}\n".encode())
+        child.stdin.flush()
+        if not select.select([child.stdout], [], [], DEADLINE_SECONDS)[0]:
+            raise TimeoutError(f"{line!r} is not answered; see {self._process.log}")
+        return child.stdout.readline().decode().strip()
+
+    def do(self, *lines: str) -> None:
+        for line in lines:
+            assert (answer := self.attempt(line)) == "ok", f"{line}: {answer}"

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use highwater_common::events::{Event, Kind, Severity, Subject};
 use highwater_common::metadata::{
-    Cause, Commit, Image, MoveState, OFFSETS_TOPIC, Partition, Plan, PlanEnd, Purpose, Record,
+    Cause, Commit, Image, MoveState, Partition, Plan, PlanEnd, Purpose, Record, is_internal_topic,
 };
 use highwater_common::{NodeId, PartitionId, TopicId};
 
@@ -340,7 +340,7 @@ impl<'a> Story<'a> {
             let reason = match (change, cause, last.and_then(|(_, after)| after.reassignment.as_ref())) {
                 (Change::MoveBegan, Some(Cause::Reassignment), Some(last)) => Some(String::from(match self.plan() {
                     Some(_) => "a plan is running",
-                    None if topics.iter().all(|(name, _)| name == OFFSETS_TOPIC) && last.removing.is_empty() => {
+                    None if topics.iter().all(|(name, _)| is_internal_topic(name)) && last.removing.is_empty() => {
                         "it gains replicas as brokers join"
                     }
                     None => "an operator asked for it",

@@ -11,13 +11,13 @@ use kafka_protocol::messages::{ApiKey, FetchRequest, TopicName};
 use uuid::Uuid;
 
 use super::Call;
-use super::translate::{self, epoch, leader_hint};
+use super::translate::{self, epoch, isolation, leader_hint};
 use crate::connection::Closed;
 use crate::core::Holding;
 use crate::drivers::{REPAIRER, tagged_offset};
 use crate::fetch::{Answer, Asker, Bounds, Client, Fetcher, Limits, News, Records, Round, Session, TopicKey, Wanted};
 use crate::measure::{Counter, Timed};
-use crate::partition::Cursor;
+use crate::partition::{Cursor, Isolation};
 
 const FIRST_TOPIC_ID_VERSION: i16 = 13;
 const FIRST_REPLICA_STATE_VERSION: i16 = 15;
@@ -25,7 +25,6 @@ const FIRST_LEADER_HINT_VERSION: i16 = 16;
 /// The session epoch that asks for a new session, and the one that asks for none.
 const OPEN: i32 = 0;
 const SESSIONLESS: i32 = -1;
-const READ_COMMITTED: i8 = 1;
 /// Whatever is configured, a reply and its headers must fit a frame's 31 bits.
 const MAX_REPLY_BYTES: usize = 1 << 30;
 
@@ -80,10 +79,11 @@ pub async fn handle(
 
     let max_bytes = size(request.max_bytes).min(node.config.fetch_max_bytes as usize).min(MAX_REPLY_BYTES);
     let limits = Limits { min_bytes: size(request.min_bytes).min(max_bytes), max_bytes };
-    let (max_wait_ms, read_committed) = (request.max_wait_ms, request.isolation_level == READ_COMMITTED);
+    let (max_wait_ms, read_committed) =
+        (request.max_wait_ms, isolation(request.isolation_level) == Isolation::Committed);
     drop(request);
 
-    let is_consumer = matches!(asker, Asker::Consumer(_));
+    let is_consumer = matches!(asker, Asker::Consumer(..));
     let mut round = Round::new(node, &mut session, limits, asker);
     if !round.gather(now) && max_wait_ms > 0 {
         let mut expiry = pin!(tokio::time::sleep_until(translate::deadline(max_wait_ms).into()));
@@ -147,7 +147,8 @@ fn identify(call: &Call<'_>, state: &mut State, request: &FetchRequest) -> (Fetc
         (Arc::new(client), call.node.meters.fetched_by(id))
     };
     let rack = (!request.rack_id.is_empty()).then(|| request.rack_id.to_string());
-    let asker = if replica == REPAIRER { Asker::Repairer } else { Asker::Consumer(rack) };
+    let asker =
+        if replica == REPAIRER { Asker::Repairer } else { Asker::Consumer(rack, isolation(request.isolation_level)) };
     (Fetcher::Consumer(state.client.get_or_insert_with(new).0.clone()), asker)
 }
 
@@ -197,17 +198,20 @@ fn add_answer(
         current_leader: None,
         read_from: None,
         removable_below: None,
-        read_committed,
+        aborted: read_committed.then(Vec::new),
         records: None,
     };
     match (answer, topic) {
-        (Ok(Answer { bounds: Bounds { log_start, high_watermark, removable_below }, news, .. }), _) => {
-            // Without transactions, every committed record is stable.
-            (partition.high_watermark, partition.last_stable_offset) = (high_watermark.0, high_watermark.0);
+        (Ok(Answer { bounds: Bounds { log_start, high_watermark, last_stable, removable_below }, news, .. }), _) => {
+            (partition.high_watermark, partition.last_stable_offset) = (high_watermark.0, last_stable.0);
             (partition.log_start_offset, partition.removable_below) = (log_start.0, removable_below.map(|it| it.0));
             match news {
                 News::Nothing | News::Held => {}
-                News::Records(records) => partition.records = Some(records),
+                News::Records(records) => {
+                    let aborted = records.aborted.iter().map(|aborted| (aborted.producer, aborted.first));
+                    partition.aborted = read_committed.then(|| aborted.collect());
+                    partition.records = Some(records);
+                }
                 News::Diverging(end) => partition.diverging = Some(end),
                 News::ReadFrom(replica) => partition.read_from = Some(replica),
                 News::Unreadable(until) => {

@@ -1,6 +1,6 @@
-//! FindCoordinator: a group belongs to the leader of its partition of the offsets topic.
+//! FindCoordinator: a group or a transactional id belongs to the leader of its partition of an internal topic.
 
-use highwater_common::metadata::{Image, OFFSETS_TOPIC};
+use highwater_common::metadata::{Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinatorResponse};
@@ -8,9 +8,11 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::Call;
 use super::translate::{Failure, Reachable, text};
+use crate::shards::home;
 
 const FIRST_BATCHED_VERSION: i16 = 4;
 const GROUP: i8 = 0;
+const TRANSACTION: i8 = 1;
 
 pub fn handle(call: &Call<'_>, request: FindCoordinatorRequest) -> FindCoordinatorResponse {
     let image = call.node.image.read();
@@ -40,13 +42,14 @@ pub fn handle(call: &Call<'_>, request: FindCoordinatorRequest) -> FindCoordinat
         .with_error_message(error_message)
 }
 
-fn find<'i>(call: &Call<'_>, image: &'i Image, key_type: i8, group: &str) -> Result<Reachable<'i>, Failure> {
-    if key_type != GROUP {
-        return Err(Failure::invalid("Highwater supports neither transactions nor share groups"));
-    }
-    let leader = image.topic_named(OFFSETS_TOPIC).and_then(|topic| {
-        topic.partition(highwater_coordinator::partition_for(group, topic.partitions.len() as i32))?.leader
-    });
-    let unavailable = || Failure(ResponseError::CoordinatorNotAvailable, "the group's partition has no leader".into());
+fn find<'i>(call: &Call<'_>, image: &'i Image, key_type: i8, key: &str) -> Result<Reachable<'i>, Failure> {
+    let topic = match key_type {
+        GROUP => OFFSETS_TOPIC,
+        TRANSACTION => TRANSACTIONS_TOPIC,
+        _ => return Err(Failure::invalid("Highwater does not support share groups")),
+    };
+    let leader = home(image, topic, key).and_then(|(_, partition)| partition.leader);
+    let unavailable =
+        || Failure(ResponseError::CoordinatorNotAvailable, format!("its partition of {topic} has no leader"));
     leader.and_then(|leader| call.reachable(image, leader)).ok_or_else(unavailable)
 }

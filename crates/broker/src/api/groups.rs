@@ -8,28 +8,31 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::*;
 
 use super::Call;
-use crate::groups::Door;
+use crate::groups::{Groups, Message};
+use crate::partition::Guard;
+use crate::shards::Door;
 
 /// Starts the request on its way, and gives what completes with its response.
-async fn submit(
+pub(super) async fn submit(
     call: &Call<'_>,
-    door: Result<Door, ResponseError>,
+    door: Result<Door<Groups>, ResponseError>,
     request: Request,
+    guard: Option<Guard>,
 ) -> impl Future<Output = Response> + use<> {
     let version = call.head.version;
     let failure = request.failure(version);
     let caller =
         Caller { client_id: call.head.client_id.clone().unwrap_or_default(), host: call.caller.peer.ip(), version };
     let awaited = match door {
-        Ok(door) => Ok(door.submit(caller, request).await),
+        Ok(door) => Ok(door.ask(|answer| Message::Request(caller, Box::new(request), guard, answer)).await),
         Err(error) => Err(error),
     };
     async move { async { awaited?.answer().await }.await.unwrap_or_else(|error| failure.response(error)) }
 }
 
-fn door(call: &Call<'_>, request: &Request) -> Result<Door, ResponseError> {
+pub(super) fn door(call: &Call<'_>, request: &Request) -> Result<Door<Groups>, ResponseError> {
     request.check_group_id()?;
-    call.node.shards.of_group(call.node, request.group_id().expect("only a listing has no group"))
+    call.node.groups.of(call.node, request.group_id().expect("only a listing has no group"))
 }
 
 /// Asks about each group once, all at the same time.
@@ -37,7 +40,7 @@ async fn ask_each(call: &Call<'_>, requests: impl IntoIterator<Item = Request>) 
     let (mut seen, mut awaited) = (HashSet::new(), Vec::new());
     for request in requests {
         if seen.insert(request.group_id().cloned()) {
-            awaited.push(submit(call, door(call, &request), request).await);
+            awaited.push(submit(call, door(call, &request), request, None).await);
         }
     }
     let mut responses = Vec::with_capacity(awaited.len());
@@ -60,7 +63,7 @@ macro_rules! for_one_group {
     ($($name:ident($request:ty) -> $response:ty as $variant:ident;)*) => {$(
         pub async fn $name(call: &Call<'_>, request: $request) -> $response {
             let request = Request::$variant(request);
-            unwrap!($variant)(submit(call, door(call, &request), request).await.await)
+            unwrap!($variant)(submit(call, door(call, &request), request, None).await.await)
         }
     )*};
 }
@@ -77,7 +80,8 @@ for_one_group! {
 
 pub async fn fetch_offsets(call: &Call<'_>, request: OffsetFetchRequest) -> OffsetFetchResponse {
     let version = call.head.version;
-    let responses = ask_each(call, split_offset_fetch(request, version).into_iter().map(Request::OffsetFetch)).await;
+    let kind = if request.require_stable { Request::StableOffsetFetch } else { Request::OffsetFetch };
+    let responses = ask_each(call, split_offset_fetch(request, version).into_iter().map(kind)).await;
     merge_offset_fetch(responses.into_iter().map(unwrap!(OffsetFetch)).collect(), version)
 }
 
@@ -112,8 +116,8 @@ pub async fn delete(call: &Call<'_>, request: DeleteGroupsRequest) -> DeleteGrou
 /// The groups that this broker coordinates. Clients ask every broker.
 pub async fn list(call: &Call<'_>, request: ListGroupsRequest) -> ListGroupsResponse {
     let mut awaited = Vec::new();
-    for door in call.node.shards.all() {
-        awaited.push(submit(call, Ok(door), Request::ListGroups(request.clone())).await);
+    for door in call.node.groups.all() {
+        awaited.push(submit(call, Ok(door), Request::ListGroups(request.clone()), None).await);
     }
     let mut all = ListGroupsResponse::default();
     for listed in awaited {

@@ -8,7 +8,8 @@ use kafka_protocol::messages::list_offsets_response::{ListOffsetsPartitionRespon
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 
 use super::Call;
-use super::translate::{epoch, repeated};
+use super::translate::{epoch, isolation, repeated};
+use crate::partition::Isolation;
 
 const FIRST_EPOCH_VERSION: i16 = 4;
 const FIRST_OFFSET_NOT_AVAILABLE_VERSION: i16 = 5;
@@ -39,7 +40,8 @@ pub fn handle(call: &Call<'_>, request: ListOffsetsRequest) -> ListOffsetsRespon
             if repeated.contains(&(&topic.name, asked.partition_index)) {
                 return answer.with_error_code(ResponseError::InvalidRequest.code());
             }
-            match look_up(call, &topic.name, asked, request.replica_id.0 == CONSUMER) {
+            let consumer = (request.replica_id.0 == CONSUMER).then(|| isolation(request.isolation_level));
+            match look_up(call, &topic.name, asked, consumer) {
                 Ok(None) => answer,
                 Ok(Some(TimedOffset { offset, timestamp, epoch })) => {
                     let epoch = if version >= FIRST_EPOCH_VERSION { epoch.0 } else { -1 };
@@ -71,15 +73,16 @@ fn look_up(
     call: &Call<'_>,
     topic: &str,
     asked: &ListOffsetsPartition,
-    is_consumer: bool,
+    consumer: Option<Isolation>,
 ) -> Result<Option<TimedOffset>, ResponseError> {
     let node = call.node;
     let question = question(asked.timestamp, call.head.version)?;
     let found = node.replica_named(topic, asked.partition_index)?.look(|partition| {
         let (leading, log) = (partition.replica.leading(epoch(asked.current_leader_epoch))?, &partition.log);
-        let end = if is_consumer { partition.replica.high_watermark() } else { log.end() };
+        let end = if consumer.is_some() { partition.replica.high_watermark() } else { log.end() };
         // Until then, the previous leader may have given a later offset than this one can (KIP-207).
         let is_settled = end >= leading.epoch_start();
+        let end = if consumer == Some(Isolation::Committed) { partition.last_stable_offset() } else { end };
         Ok(match question {
             Question::Earliest => Found::At(log.start(), log.epoch_at(log.start()).unwrap_or(leading.epoch())),
             Question::Latest if is_settled => Found::At(end, leading.epoch()),

@@ -14,6 +14,7 @@ mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
 mod describe_log_dirs;
+mod describe_producers;
 mod describe_quorum;
 mod describe_topic_partitions;
 mod elect_leaders;
@@ -27,8 +28,11 @@ mod list_partition_reassignments;
 mod metadata;
 mod offset_for_leader_epoch;
 pub mod produce;
+mod transactions;
 mod translate;
+mod txn_offset_commit;
 mod unregister_broker;
+mod write_txn_markers;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -101,6 +105,14 @@ pub async fn dispatch(call: &Call<'_>, body: Bytes) -> Result<Bytes, Closed> {
         ApiKey::ListGroups => answer!(groups::list, await),
         ApiKey::DescribeGroups => answer!(groups::describe, await),
         ApiKey::DeleteGroups => answer!(groups::delete, await),
+        ApiKey::AddPartitionsToTxn => answer!(transactions::add_partitions, await),
+        ApiKey::AddOffsetsToTxn => answer!(transactions::add_offsets, await),
+        ApiKey::EndTxn => answer!(transactions::end, await),
+        ApiKey::TxnOffsetCommit => answer!(txn_offset_commit::handle, await),
+        ApiKey::WriteTxnMarkers => answer!(write_txn_markers::handle, await),
+        ApiKey::DescribeProducers => answer!(describe_producers::handle),
+        ApiKey::DescribeTransactions => answer!(transactions::describe, await),
+        ApiKey::ListTransactions => answer!(transactions::list, await),
         other => return Err(Closed::BadFrame(format!("{other:?} is not served"))),
     })
 }

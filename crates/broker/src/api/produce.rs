@@ -1,6 +1,9 @@
 //! Produce. Every batch is appended before this returns, so the request's buffer is free while its reply waits.
 
+mod vouched;
+
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
@@ -19,10 +22,12 @@ use kafka_protocol::messages::{ApiKey, BrokerId, ProduceRequest, ProduceResponse
 use tokio::sync::oneshot::{self, error::TryRecvError};
 use tokio::time::timeout_at;
 
+use self::vouched::{Vouched, producer_of};
 use super::translate::{self, leader_hint, text, topic_name};
 use super::{Call, Caller};
 use crate::core::{Outcome, RefusedSequences, Sequenced};
 use crate::folders::Writer;
+use crate::hosted::Hosted;
 use crate::measure::Timed;
 use crate::node::Node;
 use crate::partition::WriteError;
@@ -64,8 +69,21 @@ struct Written {
 }
 
 /// Gives nothing for `acks=0`, and then an error if any partition failed.
-pub fn handle(call: &Call<'_>, state: &mut State, request: ProduceRequest) -> Result<Option<InFlight>, ResponseError> {
-    let write = Write { call, request: &request, now: Instant::now(), wall: Timestamp::now() };
+pub async fn handle(
+    call: &Call<'_>,
+    state: &mut State,
+    request: ProduceRequest,
+) -> Result<Option<InFlight>, ResponseError> {
+    let (started, deadline) = (Instant::now(), translate::deadline(request.timeout_ms));
+    let (vouched, now) = match &request.transactional_id {
+        // Boxed, since its future would otherwise be part of every connection.
+        Some(id) => (
+            Box::pin(Vouched::ask(call, &request, id, translate::control_deadline(request.timeout_ms))).await,
+            Instant::now(),
+        ),
+        None => (Vouched::default(), started),
+    };
+    let write = Write { call, request: &request, vouched, now, wall: Timestamp::now() };
     let mut response = ProduceResponse::default();
     let mut waits = VecDeque::new();
     for topic in &request.topic_data {
@@ -88,12 +106,12 @@ pub fn handle(call: &Call<'_>, state: &mut State, request: ProduceRequest) -> Re
         response.responses.push(answer.with_partition_responses(answers));
     }
     if request.acks == 0 {
-        call.node.meters.time_request(Timed::Api(ApiKey::Produce), write.now.elapsed());
+        call.node.meters.time_request(Timed::Api(ApiKey::Produce), started.elapsed());
         let mut answers = response.responses.iter().flat_map(|topic| &topic.partition_responses);
         return answers.find_map(|answer| ResponseError::try_from_code(answer.error_code)).map_or(Ok(None), Err);
     }
     let head = RequestHead { client_id: None, ..*call.head };
-    Ok(Some(InFlight { head, response, waits, started: write.now, deadline: translate::deadline(request.timeout_ms) }))
+    Ok(Some(InFlight { head, response, waits, started, deadline }))
 }
 
 fn refuse(answer: &mut PartitionProduceResponse, Invalid { error, message, record }: Invalid) {
@@ -109,9 +127,17 @@ fn refusal(error: ResponseError, message: impl Into<String>) -> Invalid {
     Invalid { error, message: message.into(), record: None }
 }
 
+fn replica(call: &Call<'_>, topic: &TopicProduceData, index: i32) -> Result<Arc<Hosted>, ResponseError> {
+    match call.head.version >= FIRST_TOPIC_ID_VERSION {
+        true => call.node.replica(PartitionId { topic: TopicId(topic.topic_id), index }),
+        false => call.node.replica_named(&topic.name, index),
+    }
+}
+
 struct Write<'a> {
     call: &'a Call<'a>,
     request: &'a ProduceRequest,
+    vouched: Vouched,
     now: Instant,
     wall: Timestamp,
 }
@@ -159,11 +185,7 @@ impl Write<'_> {
         retry_first: Option<i32>,
     ) -> Result<Written, Invalid> {
         let node = self.call.node;
-        let hosted = match self.by_id() {
-            true => node.replica(PartitionId { topic: TopicId(topic.topic_id), index }),
-            false => node.replica_named(&topic.name, index),
-        };
-        let hosted = hosted.map_err(|error| refusal(error, ""))?;
+        let hosted = replica(self.call, topic, index).map_err(|error| refusal(error, ""))?;
         let acks_all = match self.request.acks {
             -1 => true,
             0 | 1 => false,
@@ -175,19 +197,17 @@ impl Write<'_> {
         let rules = Rules::of_topic(&hosted.config(), self.wall, self.call.head.version >= FIRST_ZSTD_VERSION);
         let is_heavy = rules.recompresses(&records) || self.now.elapsed() > MAX_INLINE_WORK;
         let batch = off_thread_if(is_heavy, || batch::validate(records, &rules))?;
-        if batch.header().is_transactional() {
-            return Err(match self.request.transactional_id {
-                None => refusal(ResponseError::TransactionalIdAuthorizationFailed, ""),
-                Some(_) => refusal(ResponseError::InvalidTxnState, "Highwater does not support transactions"),
-            });
-        }
-
+        let producer = producer_of(batch.header());
+        let guard = producer.map_or(Ok(None), |producer| self.vouched.guard(self.call, producer, hosted.id))?;
         let written = hosted.change(|partition| {
             if node.draining.load(Ordering::SeqCst) {
                 return Err(WriteError::Refused(ResponseError::NotLeaderOrFollower, None));
             }
             if !hosted.folder.has_room_for(Writer::Producer) && partition.replica.leading(None).is_ok() {
                 return Err(WriteError::Refused(ResponseError::KafkaStorageError, Some(hosted.folder.lack_of_room())));
+            }
+            if let Some(producer) = producer {
+                partition.admit_transactional(producer, guard)?;
             }
             let (bytes, append_time) = (batch.header().size as usize, batch.append_time());
             let may_wait = partition.log.append_may_wait_at(bytes, self.wall);
@@ -211,10 +231,7 @@ impl Write<'_> {
             });
             Ok(Written { base: appended.base, log_start: partition.log.start(), append_time, outcome })
         });
-        written.map_err(|error| match error {
-            WriteError::Refused(error, message) => refusal(error, message.unwrap_or_default()),
-            WriteError::Fault(fault) => refusal(node.disk_failed(&fault), fault.to_string()),
-        })
+        written.map_err(|error| node.write_failed(error)).map_err(|(error, message)| refusal(error, message))
     }
 }
 

@@ -14,6 +14,7 @@ use kafka_protocol::messages::{BrokerId, TopicName};
 use kafka_protocol::protocol::StrBytes;
 
 use super::Call;
+use crate::partition::Isolation;
 
 /// No request waits longer than this, whatever it asks for.
 const MAX_WAIT: Duration = Duration::from_mins(10);
@@ -46,6 +47,10 @@ pub fn node_ids(brokers: &[BrokerId]) -> Vec<NodeId> {
 /// The protocol says "none" with -1.
 pub fn epoch(epoch: i32) -> Option<LeaderEpoch> {
     (epoch >= 0).then_some(LeaderEpoch(epoch))
+}
+
+pub fn isolation(level: i8) -> Isolation {
+    if level == 1 { Isolation::Committed } else { Isolation::Uncommitted }
 }
 
 pub fn deadline(timeout_ms: i32) -> Instant {

@@ -124,7 +124,8 @@ impl Connection<'_> {
         let call = Call { node: self.node, caller: self.caller, head: &head };
         if head.api == ApiKey::Produce {
             let request = decode_request(&head, frame)?;
-            let in_flight = produce::handle(&call, &mut self.producing, request).map_err(Closed::Unacknowledged)?;
+            let in_flight =
+                produce::handle(&call, &mut self.producing, request).await.map_err(Closed::Unacknowledged)?;
             self.in_flight.extend(in_flight);
             drop(head);
             self.reader.release();

@@ -19,7 +19,7 @@ pub mod syncs;
 
 use std::time::Duration;
 
-pub use fetcher::{FOLLOWER_CLIENT_ID, Fetchers, tagged_offset};
+pub use fetcher::{FOLLOWER_CLIENT_ID, Fetchers, connect, tagged_offset};
 pub use producer_ids::ProducerIds;
 pub use repair::REPAIRER;
 

@@ -33,7 +33,8 @@ impl ProducerIds {
         tokio::time::timeout(MAX_WAIT, refilled).await.ok().and_then(|()| self.take())
     }
 
-    fn take(&self) -> Option<ProducerId> {
+    /// Without waiting for the controller.
+    pub fn take(&self) -> Option<ProducerId> {
         self.taken.notify_one();
         let blocks = &mut *self.blocks.lock();
         let id = blocks.front_mut()?.next();

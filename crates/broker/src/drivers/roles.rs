@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use highwater_common::config::TopicConfig;
-use highwater_common::metadata::{Image, OFFSETS_TOPIC, Topic};
+use highwater_common::metadata::{Image, Topic};
 use highwater_common::{NodeId, Offset, PartitionId, TopicId};
 use highwater_log::{Fault, Log, Removal};
 use tracing::warn;
@@ -195,10 +195,9 @@ impl Roles {
             }
             None => drop(node.log_reports.lock().remove(&hosted.id)),
         }
-        if *hosted.topic == *OFFSETS_TOPIC {
-            let led = state.filter(|state| state.leader == Some(node.id));
-            node.shards.assign(node, hosted, led.map(|state| state.leader_epoch));
-        }
+        let led = state.filter(|state| state.leader == Some(node.id)).map(|state| state.leader_epoch);
+        node.groups.assign(node, hosted, led);
+        node.transactions.assign(node, hosted, led);
     }
 
     fn remove_in_background(&self, removals: Vec<Result<Option<Removal>, Fault>>) {

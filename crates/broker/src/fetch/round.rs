@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use highwater_common::{EpochEnd, LeaderEpoch, NodeId, Offset};
-use highwater_log::{ReadError, Slice};
+use highwater_log::{Aborted, ReadError, Slice};
 use highwater_wire::fetch_reply::Payload;
 use kafka_protocol::ResponseError;
 use tokio::sync::OwnedSemaphorePermit;
@@ -14,13 +14,15 @@ use super::watch::Fetcher;
 use crate::core::FetchPosition;
 use crate::hosted::Hosted;
 use crate::node::Node;
-use crate::partition::{Content, Cursor, Reader};
+use crate::partition::{Content, Cursor, Isolation, Reader, View};
 use crate::throttles::{Brakes, Side};
 
 /// Stored batches, still in their file.
 pub struct Records {
     pub slice: Slice,
     pub hosted: Arc<Hosted>,
+    /// What a reader of committed records is to skip.
+    pub aborted: Vec<Aborted>,
     _open_file: Option<OwnedSemaphorePermit>,
 }
 
@@ -40,7 +42,7 @@ pub struct Limits {
 #[derive(Clone, Debug)]
 pub enum Asker {
     /// With its `client.rack`, if it has one.
-    Consumer(Option<String>),
+    Consumer(Option<String>, Isolation),
     /// `eligible` says whether the metadata shows the broker unfenced under its epoch.
     Follower {
         eligible: bool,
@@ -158,8 +160,9 @@ impl<'a> Round<'a> {
                 (Reader::Follower(stated.then_some(position)), Some(follower))
             }
             (Asker::Repairer, _) => (Reader::Repairer, None),
-            (Asker::Consumer(Some(_)), _) => (Reader::NearbyConsumer, None),
-            _ => (Reader::Consumer, None),
+            (Asker::Consumer(Some(_), isolation), _) => (Reader::NearbyConsumer(*isolation), None),
+            (Asker::Consumer(None, isolation), _) => (Reader::Consumer(*isolation), None),
+            _ => (Reader::Consumer(Isolation::Uncommitted), None),
         };
         let max_bytes = wanted.max_bytes.min(self.limits.max_bytes.saturating_sub(self.bytes));
         // The first batch goes out whatever its size, or a reader with small limits could never pass it.
@@ -181,13 +184,13 @@ impl<'a> Round<'a> {
             // The replica may be one that a deletion has just retired, or one in a failed folder.
             node.replica(hosted.id).err().unwrap_or(error)
         })?;
-        let (log_start, high_watermark, removable_below) = (view.log_start, view.high_watermark, view.removable_below);
-        let bounds = Bounds { log_start, high_watermark, removable_below };
+        let View { log_start, high_watermark, last_stable, removable_below, .. } = view;
+        let bounds = Bounds { log_start, high_watermark, last_stable, removable_below };
         let tell = |news| Ok(Answer { bounds, news, has_more: false });
         if let Some(nearer) = self.nearer_replica(&hosted, wanted.cursor) {
             return tell(News::ReadFrom(nearer));
         }
-        let (plan, until) = match view.content {
+        let (plan, until, aborts) = match view.content {
             Content::Nothing if matches!(reader, Reader::Repairer) => {
                 let mut losses = hosted.look(|partition| partition.log.lost()).into_iter();
                 let loss = losses.find(|loss| (loss.from..loss.until).contains(&wanted.cursor.offset));
@@ -196,7 +199,7 @@ impl<'a> Round<'a> {
             Content::Nothing => return tell(News::Nothing),
             Content::Diverging(end) => return tell(News::Diverging(end)),
             Content::Outrun(epoch) => return tell(News::Outrun(epoch)),
-            Content::Records { plan, until } => (plan, until),
+            Content::Records { plan, until, aborts } => (plan, until, aborts),
         };
         if let Some(until) = brakes.as_ref().and_then(|brakes: &Brakes<'_>| brakes.hold_until(now)) {
             self.held_until = Some(self.held_until.map_or(until, |earlier| earlier.min(until)));
@@ -214,13 +217,17 @@ impl<'a> Round<'a> {
         };
         brakes.iter().for_each(|brakes| brakes.count(now, slice.as_ref().map_or(0, Slice::size)));
         let has_more = slice.as_ref().is_none_or(|slice| slice.next_offset() < until);
-        let news = slice.map_or(News::Nothing, |slice| News::Records(Records { slice, hosted, _open_file: permit }));
+        let aborted = slice.as_ref().zip(aborts).map_or(Ok(Vec::new()), |(slice, aborts)| {
+            node.read_disk(|wait| aborts.within(wanted.cursor.offset..slice.next_offset(), wait))
+        })?;
+        let news =
+            slice.map_or(News::Nothing, |slice| News::Records(Records { slice, hosted, aborted, _open_file: permit }));
         Ok(Answer { bounds, news, has_more })
     }
 
     /// As the leader: an in-sync replica in the consumer's rack, unless this broker is in it too.
     fn nearer_replica(&self, hosted: &Hosted, cursor: Cursor) -> Option<NodeId> {
-        let (node, Asker::Consumer(rack @ Some(_))) = (self.node, &self.asker) else { return None };
+        let (node, Asker::Consumer(rack @ Some(_), _)) = (self.node, &self.asker) else { return None };
         if !node.config.reads_by_rack || node.config.rack == *rack {
             return None;
         }

@@ -33,6 +33,7 @@ pub struct Wanted {
 pub struct Bounds {
     pub log_start: Offset,
     pub high_watermark: Offset,
+    pub last_stable: Offset,
     pub removable_below: Option<Offset>,
 }
 

@@ -17,12 +17,12 @@ const MAX_ID_CHARS: usize = 200;
 impl Broker {
     /// The groups by id, and how many there was no room for. A shard that is loading, or is late, tells of none.
     pub async fn group_figures(&self, deadline: Instant) -> (Vec<GroupFigures>, usize) {
-        let doors = self.node.shards.all();
+        let doors = self.node.groups.all();
         let room = MAX_FIGURES / doors.len().max(1);
         let mut asked = JoinSet::from_iter(
             doors
                 .into_iter()
-                .map(|door| async move { door.send(|answer| Message::Figures(room, answer)).await.answer().await }),
+                .map(|door| async move { door.ask(|answer| Message::Figures(room, answer)).await.answer().await }),
         );
         let (mut groups, mut omitted) = (Vec::new(), 0);
         while let Ok(Some(answer)) = tokio::time::timeout_at(deadline.into(), asked.join_next()).await {

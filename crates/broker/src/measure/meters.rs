@@ -93,6 +93,8 @@ pub struct Meters {
     pub compactions: Counter,
     pub compaction_read_bytes: Counter,
     pub compaction_micros: Counter,
+    /// Those that have ended, by [how](highwater_coordinator::transactions::Ended).
+    pub transactions: [Counter; 4],
     pub load: Mutex<Arc<BrokerLoad>>,
 }
 
@@ -109,6 +111,7 @@ impl Default for Meters {
             compactions: Counter::default(),
             compaction_read_bytes: Counter::default(),
             compaction_micros: Counter::default(),
+            transactions: Default::default(),
             load: Mutex::default(),
         }
     }

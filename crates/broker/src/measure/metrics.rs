@@ -47,6 +47,7 @@ impl Broker {
             topics_and_clients(node, &mut out);
         }
         self.storage(&mut out);
+        coordinators(node, &mut out);
         for (kind, rate, bytes) in node.throttles.readings(node) {
             series! { out, &[("kind", kind)];
                 "highwater_throttle_bytes_total" = bytes, "Bytes that have counted against a replication throttle.";
@@ -133,6 +134,19 @@ fn replication(node: &Node, out: &mut Families) {
             "Partitions of the whole cluster without a leader, by this broker's metadata.";
         "highwater_broker_unclean_elections_total" = image.unclean_elections(),
             "Unclean elections of the whole cluster, by this broker's metadata.";
+    }
+}
+
+fn coordinators(node: &Node, out: &mut Families) {
+    series! { out, &[];
+        "highwater_coordinator_groups" = node.groups.weight(), "What counts against max.groups.per.broker.";
+        "highwater_coordinator_transactional_ids" = node.transactions.weight(),
+            "What counts against max.transactional.ids.per.broker.";
+    }
+    for (outcome, count) in ["committed", "aborted", "fenced", "timed_out"].into_iter().zip(&node.meters.transactions) {
+        series! { out, &[("outcome", outcome)];
+            "highwater_transactions_total" = count.get(), "Transactions that this broker has decided.";
+        }
     }
 }
 

@@ -60,7 +60,9 @@ impl<W> Partition<W> {
                 self.replica.on_leader_high_watermark(high_watermark, self.log.end());
                 self.replica.on_leader_removable_below(removable_below.unwrap_or(Offset(0)));
                 self.log.advance_start(log_start.min(self.replica.high_watermark()));
-                appended.map(drop)
+                self.log.note_committed(self.replica.high_watermark());
+                appended?;
+                Ok(self.log.adopt_settled(removable_below.unwrap_or(Offset(0)))?)
             }
             Replicated::Diverging(leaders) => self.cut_at_divergence(leader, leaders),
             Replicated::Outrun { log_start, epoch } => self.start_over(leader, log_start, epoch),

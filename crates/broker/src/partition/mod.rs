@@ -4,6 +4,7 @@ mod cleanup;
 mod follow;
 #[cfg(test)]
 mod tests;
+mod transactions;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -11,12 +12,13 @@ use std::time::Instant;
 use highwater_common::config::TopicConfig;
 use highwater_common::control::{LogReport, MAX_EPOCHS_IN_REPORT};
 use highwater_common::{EpochEnd, LeaderEpoch, NodeId, Offset, Timestamp, metadata};
-use highwater_log::{AppendError, Appended, Fault, Log, ReadPlan};
+use highwater_log::{Aborts, AppendError, Appended, Fault, Log, ReadPlan};
 use highwater_wire::batch::ValidBatch;
 use kafka_protocol::ResponseError;
 use tracing::info;
 
 pub use self::follow::Replicated;
+pub use self::transactions::{Guard, Order};
 use crate::core::{FetchPosition, Replica};
 
 pub struct Partition<W> {
@@ -29,6 +31,36 @@ pub struct Partition<W> {
 pub enum WriteError {
     Refused(ResponseError, Option<String>),
     Fault(Fault),
+}
+
+impl From<ResponseError> for WriteError {
+    fn from(error: ResponseError) -> Self {
+        Self::Refused(error, None)
+    }
+}
+
+impl From<AppendError> for WriteError {
+    fn from(error: AppendError) -> Self {
+        let code = match error {
+            AppendError::OutOfOrderSequence { .. } => ResponseError::OutOfOrderSequenceNumber,
+            AppendError::StaleProducerEpoch { .. } => ResponseError::InvalidProducerEpoch,
+            AppendError::StaleCoordinatorEpoch { .. } => ResponseError::TransactionCoordinatorFenced,
+            AppendError::OutsideTransaction { .. } => ResponseError::InvalidTxnState,
+            AppendError::TooManyTransactions { .. } => ResponseError::PolicyViolation,
+            AppendError::LargerThanSegment => ResponseError::RecordListTooLarge,
+            AppendError::Fault(fault) => return Self::Fault(fault),
+        };
+        Self::Refused(code, Some(error.to_string()))
+    }
+}
+
+/// What a consumer is shown of transactions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Isolation {
+    /// All up to the high watermark.
+    Uncommitted,
+    /// Up to the last stable offset, with word of what to skip.
+    Committed,
 }
 
 /// Where a reader stands, and what it believes.
@@ -44,10 +76,9 @@ pub struct Cursor {
 /// How much of the log a reader may see.
 #[derive(Clone, Copy, Debug)]
 pub enum Reader {
-    /// Up to the high watermark.
-    Consumer,
+    Consumer(Isolation),
     /// The same, and also from a follower that is in the ISR.
-    NearbyConsumer,
+    NearbyConsumer(Isolation),
     /// All of it, from any replica: a broker that mends its own log.
     Repairer,
     /// All of it. The position is present when the follower has just stated it.
@@ -58,6 +89,7 @@ pub enum Reader {
 pub struct View {
     pub log_start: Offset,
     pub high_watermark: Offset,
+    pub last_stable: Offset,
     /// For a follower of a compacted topic. See [`Replica::removable_below`].
     pub removable_below: Option<Offset>,
     pub content: Content,
@@ -70,6 +102,8 @@ pub enum Content {
     Records {
         plan: ReadPlan,
         until: Offset,
+        /// For [`Isolation::Committed`], if any of them may be aborted.
+        aborts: Option<Aborts>,
     },
     /// The reader's log differs from this one after the given point.
     Diverging(EpochEnd),
@@ -132,6 +166,8 @@ impl<W> Partition<W> {
         assert!(start <= high_watermark && high_watermark <= end, "{}: {start}, {high_watermark}, {end}", self.name());
     }
 
+    /// A transactional batch must have been [admitted](Self::admit_transactional) under the same lock.
+    ///
     /// `retry_first` is a sequence of this producer that was refused and must not be overtaken.
     pub fn append(
         &mut self,
@@ -141,21 +177,13 @@ impl<W> Partition<W> {
         acks_all: bool,
         retry_first: Option<i32>,
     ) -> Result<Appended, WriteError> {
-        let epoch = self.replica.admit_write(acks_all).map_err(|error| WriteError::Refused(error, None))?;
+        let epoch = self.replica.admit_write(acks_all)?;
         let header = *batch.header();
         let result = match retry_first.filter(|_| !self.log.knows_producer(header.producer_id)) {
             Some(expected) => Err(AppendError::OutOfOrderSequence { expected, found: header.base_sequence }),
             None => self.log.append_as_leader(batch, epoch, wall),
         };
-        let appended = result.map_err(|error| {
-            let code = match error {
-                AppendError::OutOfOrderSequence { .. } => ResponseError::OutOfOrderSequenceNumber,
-                AppendError::StaleProducerEpoch { .. } => ResponseError::InvalidProducerEpoch,
-                AppendError::LargerThanSegment => ResponseError::RecordListTooLarge,
-                AppendError::Fault(fault) => return WriteError::Fault(fault),
-            };
-            WriteError::Refused(code, Some(error.to_string()))
-        })?;
+        let appended = result?;
         if !appended.duplicate {
             self.replica.on_leader_append(now, self.log.end());
         }
@@ -172,8 +200,8 @@ impl<W> Partition<W> {
         at_least_one: bool,
     ) -> Result<View, ResponseError> {
         match reader {
-            Reader::Consumer | Reader::Follower(_) => self.replica.leading(cursor.leader_epoch).map(|_| ())?,
-            Reader::NearbyConsumer => self.replica.admit_nearby_read(cursor.leader_epoch)?,
+            Reader::Consumer(_) | Reader::Follower(_) => self.replica.leading(cursor.leader_epoch).map(|_| ())?,
+            Reader::NearbyConsumer(_) => self.replica.admit_nearby_read(cursor.leader_epoch)?,
             Reader::Repairer => {}
         }
         let is_follower = matches!(reader, Reader::Follower(_));
@@ -182,8 +210,17 @@ impl<W> Partition<W> {
             self.replica.on_log_start(self.log.start());
             self.replica.on_follower_fetch(now, position, self.log.end())?;
         }
+        let (last_stable, mut aborts) = (self.last_stable_offset(), None);
         let until = match reader {
-            Reader::Consumer | Reader::NearbyConsumer => self.replica.high_watermark(),
+            Reader::Consumer(Isolation::Committed) | Reader::NearbyConsumer(Isolation::Committed)
+                if cursor.offset < last_stable =>
+            {
+                let until;
+                (until, aborts) = self.log.plan_stable_read(cursor.offset, last_stable);
+                until
+            }
+            Reader::Consumer(Isolation::Committed) | Reader::NearbyConsumer(Isolation::Committed) => last_stable,
+            Reader::Consumer(_) | Reader::NearbyConsumer(_) => self.replica.high_watermark(),
             Reader::Follower(_) => self.log.end(),
             // What stands in for lost records is no copy of them.
             Reader::Repairer => {
@@ -193,11 +230,12 @@ impl<W> Partition<W> {
         };
         let records = || {
             let plan = self.log.plan_read(cursor.offset, until, max_bytes, at_least_one);
-            plan.map_or(Content::Nothing, |plan| Content::Records { plan, until })
+            plan.map_or(Content::Nothing, |plan| Content::Records { plan, until, aborts })
         };
         Ok(View {
             log_start: self.log.start(),
             high_watermark: self.replica.high_watermark(),
+            last_stable,
             removable_below: is_follower.then(|| self.removable_below()).flatten(),
             content: elsewhere.unwrap_or_else(records),
         })

@@ -20,7 +20,7 @@ const WALL: Timestamp = Timestamp(1);
 fn replica(me: NodeId) -> Partition<()> {
     let (disk, path) = (Arc::new(SimDisk::new(0)), Path::new("/data"));
     disk.create_folder(path).unwrap();
-    let options = DirOptions { max_open_files: 10, producer_id_expiration: Duration::from_secs(60) };
+    let options = DirOptions { max_producers: 10, max_open_files: 10, producer_id_expiration: Duration::from_secs(60) };
     let dir = LogDir::scan(disk, path, options).unwrap().recover().unwrap().dir;
     let id = PartitionId { topic: TopicId::random(), index: 0 };
     let mut partition = Partition::new(dir.new_log(id, "t".into(), Arc::new(TopicConfig::default())), Offset(0));

@@ -183,6 +183,6 @@ impl Decider {
             self.change(partition, Event::Review, Cause::Unfenced(broker));
             self.count_ballot(now, partition);
         }
-        self.provide_offsets_topic();
+        self.provide_internal_topics();
     }
 }

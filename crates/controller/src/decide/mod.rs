@@ -9,8 +9,8 @@ pub mod automatic;
 mod best_log;
 mod brokers;
 mod elections;
+mod internal_topics;
 mod isr;
-mod offsets_topic;
 mod partition;
 mod placement;
 mod plans;
@@ -23,7 +23,7 @@ mod topics;
 use std::time::{Duration, Instant};
 
 use highwater_common::authorize::Acl;
-use highwater_common::config::{ControllerConfig, LiveConfig};
+use highwater_common::config::{ControllerConfig, InternalTopic, LiveConfig};
 use highwater_common::control::DeletedTopic;
 use highwater_common::metadata::{Cause, FEATURE_LEVEL, Image, Record};
 use highwater_common::{NodeId, PartitionId};
@@ -49,8 +49,8 @@ pub struct Settings {
     pub min_isr: Option<u16>,
     pub unclean_elections: bool,
     pub leader_rebalance_interval: Option<Duration>,
-    pub offsets_topic_partitions: i32,
-    pub offsets_topic_replication_factor: i16,
+    pub offsets_topic: InternalTopic,
+    pub transactions_topic: InternalTopic,
     pub voter_count: usize,
 }
 
@@ -63,8 +63,8 @@ impl Settings {
             min_isr: config.min_isr,
             unclean_elections: config.unclean_elections,
             leader_rebalance_interval: config.leader_rebalance_interval,
-            offsets_topic_partitions: config.offsets_topic.partitions,
-            offsets_topic_replication_factor: config.offsets_topic.replication_factor,
+            offsets_topic: config.offsets_topic,
+            transactions_topic: config.transactions_topic,
             voter_count,
         }
     }
@@ -87,8 +87,8 @@ pub struct Decider {
     changes: Answered<()>,
     /// As the node was started.
     live: LiveConfig,
-    /// The offsets topic is short of replicas, and a move or a plan was in the way.
-    offsets_growth_waits: bool,
+    /// An internal topic is short of replicas, and a move or a plan was in the way.
+    internal_growth_waits: bool,
     last_rebalance: Instant,
     delays: Delays,
 }
@@ -106,7 +106,7 @@ impl Decider {
             acl_deletions: Answered::new(),
             changes: Answered::new(),
             live: LiveConfig::default(),
-            offsets_growth_waits: false,
+            internal_growth_waits: false,
             last_rebalance: now,
             delays: Delays::default(),
             random: ChaCha8Rng::seed_from_u64(seed),
@@ -118,7 +118,7 @@ impl Decider {
             decider.emit(Record::SetFeatureLevel { level: FEATURE_LEVEL });
         }
         decider.update_default_min_isr();
-        decider.provide_offsets_topic();
+        decider.provide_internal_topics();
         decider
     }
 
@@ -141,8 +141,8 @@ impl Decider {
         self.expire_sessions(now);
         self.close_overdue_ballots(now);
         self.return_to_preferred_leaders(now);
-        if self.offsets_growth_waits {
-            self.provide_offsets_topic();
+        if self.internal_growth_waits {
+            self.provide_internal_topics();
         }
     }
 

@@ -6,7 +6,7 @@ use std::time::Instant;
 use highwater_common::NodeId;
 use highwater_common::config::{LIVE_KEYS, LiveConfig, TOPIC_KEYS, TopicConfig, ValueType};
 use highwater_common::control::{AlterSettings, Configured, Edit, Reason, Refusal, SettingsChange};
-use highwater_common::metadata::{Cause, OFFSETS_TOPIC, Record};
+use highwater_common::metadata::{Cause, Record, is_internal_topic};
 
 use super::Decider;
 use super::partition::Event;
@@ -80,9 +80,10 @@ impl Decider {
         let defaults = self.image.live_config(&LiveConfig::default(), None).topic_defaults;
         let config = defaults.overridden(settings).or_else(|why| refuse(Reason::InvalidConfig, why))?;
         // It is the topic's own setting that counts, since a broker's default may change.
-        if name == OFFSETS_TOPIC && !(settings.contains_key("cleanup.policy") && config.compacts && !config.deletes) {
-            let message =
-                format!("'{name}' keeps cleanup.policy=compact: with another it would lose offsets, or grow for ever");
+        if is_internal_topic(name) && !(settings.contains_key("cleanup.policy") && config.compacts && !config.deletes) {
+            let message = format!(
+                "'{name}' keeps cleanup.policy=compact: with another it would lose its state, or grow for ever"
+            );
             return refuse(Reason::InvalidConfig, message);
         }
         if settings.keys().any(|key| key.ends_with(".compaction.lag.ms")) {

@@ -147,7 +147,7 @@ impl ClassicGroup {
     }
 
     /// Checks that the sender is a member of this generation, which also shows that it is alive.
-    fn hear_from(
+    pub fn hear_from(
         &mut self,
         cx: &mut Context,
         id: &StrBytes,

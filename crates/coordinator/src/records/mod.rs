@@ -14,14 +14,13 @@ use highwater_common::{PartitionId, Timestamp, TopicId};
 use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
-use self::codec::Writer;
-pub(crate) use self::codec::{Read, Reader};
+pub(crate) use self::codec::{Read, Reader, Writer};
 use crate::context::{millis, to_millis};
 
-/// A record of the offsets topic that cannot be read.
+/// A record of an internal topic that cannot be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum RecordError {
-    #[error("a group's record is malformed: {0}")]
+    #[error("a record is malformed: {0}")]
     Malformed(&'static str),
     #[error("a record of {what} has version {version}, and this release reads up to version {newest}")]
     UnknownVersion { what: &'static str, version: i16, newest: i16 },
@@ -80,7 +79,7 @@ pub(crate) trait Value: Sized {
 }
 
 /// Reads a value's version. In each of these schemas the newest version is the only flexible one.
-fn open<'a>(bytes: &'a [u8], what: &'static str, newest: i16) -> Read<(Reader<'a>, i16)> {
+pub(crate) fn open<'a>(bytes: &'a [u8], what: &'static str, newest: i16) -> Read<(Reader<'a>, i16)> {
     let mut input = Reader::new(bytes);
     let version = input.i16()?;
     if !(0..=newest).contains(&version) {
@@ -91,7 +90,7 @@ fn open<'a>(bytes: &'a [u8], what: &'static str, newest: i16) -> Read<(Reader<'a
 }
 
 /// -1 stands for no time, and must not come back as a real one.
-fn read_time(input: &mut Reader) -> Read<Option<Timestamp>> {
+pub(crate) fn read_time(input: &mut Reader) -> Read<Option<Timestamp>> {
     Ok(Some(Timestamp(input.i64()?)).filter(|time| time.0 != -1))
 }
 

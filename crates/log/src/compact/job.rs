@@ -12,6 +12,7 @@ use highwater_wire::batch::{Batch, BatchError};
 
 use super::plan::run_from;
 use super::sieve::{Fate, Sieve};
+use crate::transactions::AbortWindow;
 use crate::{Cleaned, Replacement, Rewrite, RewriteError, SegmentInfo};
 
 /// Dropping it cancels the pass, and removes the file that it was writing.
@@ -21,6 +22,7 @@ pub struct Compaction {
     config: Arc<TopicConfig>,
     before: Cleaned,
     sieve: Sieve,
+    aborts: AbortWindow,
     phase: Phase,
     stats: CompactionStats,
 }
@@ -74,9 +76,15 @@ fn unreadable(batch: &Batch<'_>, error: BatchError) -> RewriteError {
 }
 
 impl Compaction {
-    pub(super) fn new(rewrite: Rewrite, config: Arc<TopicConfig>, before: Cleaned, sieve: Sieve) -> Self {
+    pub(super) fn new(
+        rewrite: Rewrite,
+        config: Arc<TopicConfig>,
+        before: Cleaned,
+        sieve: Sieve,
+        aborts: AbortWindow,
+    ) -> Self {
         let phase = Phase::Mapping(before.cleaned_to);
-        Self { rewrite, config, before, sieve, phase, stats: CompactionStats::default() }
+        Self { rewrite, config, before, sieve, aborts, phase, stats: CompactionStats::default() }
     }
 
     pub fn stats(&self) -> CompactionStats {
@@ -104,6 +112,7 @@ impl Compaction {
         let nth = segment_at(self.segments(), from);
         let Some(&segment) = self.segments().get(nth).filter(|_| from < self.sieve.dirty().end) else {
             self.sieve.finish_learning();
+            self.aborts.let_go_of_segments();
             self.stats.keys = self.sieve.keys() as u64;
             return self.go_on_with(0, CompactionStep::Working);
         };
@@ -114,7 +123,9 @@ impl Compaction {
                 break;
             };
             self.stats.read_bytes += batch.bytes.len() as u64;
-            self.sieve.learn(batch).map_err(|error| unreadable(&batch, error))?;
+            if !self.aborts.covers(&batch.header)? {
+                self.sieve.learn(batch).map_err(|error| unreadable(&batch, error))?;
+            }
             from = batch.header.next_offset();
             if from >= self.sieve.dirty().end || self.stats.read_bytes >= read_until {
                 break;
@@ -159,7 +170,7 @@ impl Compaction {
 
     /// Moves `run.from` towards `end`, or back to the run's start at the first change.
     fn sift_batches(&mut self, run: &mut Run, end: Offset, read_until: u64) -> Result<(), RewriteError> {
-        let Self { rewrite, sieve, stats, .. } = self;
+        let Self { rewrite, sieve, aborts, stats, .. } = self;
         let (nth, pass_end) = (segment_at(rewrite.segments(), run.from), sieve.dirty().end);
         let segment = rewrite.segments()[nth];
         let mut batches = rewrite.read(nth, run.from.max(segment.base))?;
@@ -168,6 +179,9 @@ impl Compaction {
             stats.read_bytes += batch.bytes.len() as u64;
             run.from = header.next_offset();
             let fate = match (run.unchanged_below..pass_end).contains(&header.base_offset) {
+                true if sieve.dirty().contains(&header.base_offset) && aborts.covers(&header)? => {
+                    sieve.discard(batch, run.from >= end)
+                }
                 true => sieve.sift(batch, run.from >= end).map_err(|error| unreadable(&batch, error))?,
                 false => Fate::Unchanged,
             };

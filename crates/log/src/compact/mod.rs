@@ -5,6 +5,7 @@
 //!
 //! All else rests on what `cleaned_to` means: below it, this replica holds at most one record of each key. So a
 //! tombstone below every replica's `cleaned_to` hides nothing on any of them, and only such a one is removed.
+//! Nor is any aborted record left below it. A marker goes like a tombstone, once its transaction has no record left.
 
 mod job;
 mod key_map;
@@ -22,7 +23,7 @@ pub use plan::Urgency;
 #[derive(Clone, Copy, Debug)]
 pub struct CompactionLimits {
     pub now: Timestamp,
-    /// No record from here on is removed, or replaces another.
+    /// No record from here on is removed, or replaces another. Nor is any from the last stable offset on.
     pub high_watermark: Offset,
     /// The least `cleaned_to` of all assigned replicas, live or not. Too low a value only delays tombstones.
     pub removable_below: Offset,

@@ -9,6 +9,7 @@ use super::CompactionLimits;
 use super::job::Compaction;
 use super::key_map::KeyMap;
 use super::sieve::Sieve;
+use crate::transactions::AbortWindow;
 use crate::{Log, SegmentInfo};
 
 /// A swap opens all the files of its run, and an index holds offsets as distances from its segment's base.
@@ -62,13 +63,15 @@ impl Log {
     ) -> Option<Compaction> {
         let (_, until) = self.survey(limits)?;
         // A producer's batches above the high watermark may yet be truncated, which makes an earlier one its last.
-        let producers = self.producers.below(limits.high_watermark);
+        let producers = self.producers.below(self.last_stable_offset(limits.high_watermark));
         let mut anchors: Vec<_> = producers.last_batches().chain(self.epochs.starts()).collect();
         anchors.sort_unstable();
         let (cleaned, horizon) = (self.cleaned(), limits.now.0.saturating_add(self.config.delete_retention_ms));
         let map = KeyMap::new(map_bytes, seed);
         let sieve = Sieve::new(map, cleaned.cleaned_to..until, anchors, limits, Timestamp(horizon));
-        Some(Compaction::new(self.plan_rewrite(), self.config.clone(), cleaned, sieve))
+        let rewrite = self.plan_rewrite();
+        let aborts = AbortWindow::new(self.plan_aborts(cleaned.cleaned_to..until));
+        Some(Compaction::new(rewrite, self.config.clone(), cleaned, sieve, aborts))
     }
 
     /// Why the log is due, and the offset that a pass should clean to.
@@ -77,7 +80,7 @@ impl Log {
         if !config.compacts {
             return None;
         }
-        let cleaned = self.cleaned();
+        let (cleaned, stable) = (self.cleaned(), self.last_stable_offset(high_watermark));
         let is_too_young = |segment: &SegmentInfo| {
             let lag_ms = config.min_compaction_lag_ms;
             lag_ms > 0 && segment.max_timestamp.0 > now.0.saturating_sub(lag_ms)
@@ -85,7 +88,7 @@ impl Log {
 
         let (mut until, mut all_bytes, mut dirty_bytes, mut overdue) = (cleaned.cleaned_to, 0.0, 0.0, None);
         let mut reach = Offset(0);
-        for segment in self.segment_infos().take_while(|segment| segment.is_closed && segment.next <= high_watermark) {
+        for segment in self.segment_infos().take_while(|segment| segment.is_closed && segment.next <= stable) {
             reach = segment.next;
             if segment.next > cleaned.cleaned_to {
                 if is_too_young(&segment) {

@@ -1,21 +1,14 @@
 //! What one pass does to each batch. No I/O.
 
+use std::collections::BTreeSet;
 use std::ops::{ControlFlow, Range};
 
-use highwater_common::{Offset, Timestamp};
-use highwater_wire::batch::{Batch, BatchError, BatchHeader, Filter, Kept, Record};
+use highwater_common::{Offset, ProducerId, Timestamp};
+use highwater_wire::batch::{Batch, BatchError, Filter, Kept, Record};
 
 use super::CompactionLimits;
 use super::key_map::{KeyMap, OffsetSet};
 use crate::Cleaned;
-
-/// Whether the batch's records are keys and values that replace one another. Any other batch is copied as it is.
-///
-/// Transactions belong here: an aborted batch must replace nothing and go, and a marker must wait like a tombstone,
-/// once its data is gone.
-fn is_plain_data(header: &BatchHeader) -> bool {
-    !header.is_control()
-}
 
 #[derive(Debug)]
 pub(super) struct Sieve {
@@ -33,6 +26,8 @@ pub(super) struct Sieve {
     /// Of the tombstones kept so far: the earliest horizon that is still to come, and the first whose horizon is past.
     next_horizon: Option<Timestamp>,
     held_tombstone: Option<Offset>,
+    /// The producers that the pass has met records of since their last marker.
+    in_transaction: BTreeSet<ProducerId>,
 }
 
 pub(super) enum Fate<'a> {
@@ -65,6 +60,7 @@ impl Sieve {
             filter: Filter::default(),
             next_horizon: None,
             held_tombstone: None,
+            in_transaction: BTreeSet::new(),
         }
     }
 
@@ -78,7 +74,7 @@ impl Sieve {
 
     /// Maps the batch's dirty records. If the map fills, the pass ends at the first record that it has no room for.
     pub fn learn(&mut self, batch: Batch<'_>) -> Result<(), BatchError> {
-        if is_plain_data(&batch.header) {
+        if !batch.header.is_control() {
             let full_at = batch.for_each_record(|Record { offset, key, .. }| match key {
                 Some(key) if self.dirty.contains(&offset) && !self.map.note(key, offset) => ControlFlow::Break(offset),
                 _ => ControlFlow::Continue(()),
@@ -92,13 +88,32 @@ impl Sieve {
         self.latest = self.map.latest_offsets();
     }
 
+    /// An aborted batch replaces nothing, and goes. Its marker waits for a later pass.
+    pub fn discard(&mut self, batch: Batch<'_>, ends_run: bool) -> Fate<'_> {
+        let header = &batch.header;
+        self.in_transaction.insert(header.producer_id);
+        if !ends_run && self.anchors.binary_search(&header.base_offset).is_err() {
+            Fate::Dropped
+        } else if header.record_count == 0 {
+            Fate::Unchanged
+        } else {
+            Fate::Replaced(self.filter.emptied(header))
+        }
+    }
+
     /// Decides on a batch that starts below the end of the pass. `ends_run` keeps its place even if it is emptied, so
     /// that neither a segment nor the log ever ends earlier than it did.
     pub fn sift(&mut self, batch: Batch<'_>, ends_run: bool) -> Result<Fate<'_>, BatchError> {
         let Self { map, latest, dirty, filter, next_horizon, held_tombstone, .. } = self;
         let header = batch.header;
-        if !is_plain_data(&header) {
-            return Ok(Fate::Unchanged);
+        let is_anchor = self.anchors.binary_search(&header.base_offset).is_ok();
+        if header.is_control() {
+            // A marker outlives its records, and a producer's last one fences the producer's older epochs.
+            if self.in_transaction.remove(&header.producer_id) || is_anchor {
+                return Ok(Fate::Unchanged);
+            }
+        } else if header.is_transactional() && header.record_count > 0 {
+            self.in_transaction.insert(header.producer_id);
         }
         // A horizon holds for all of a batch, so it waits until the pass has reached all of it.
         let new_horizon = (header.next_offset() <= dirty.end).then_some(self.horizon);
@@ -112,10 +127,10 @@ impl Sieve {
             };
             if offset >= dirty.end {
                 true
-            } else if !key.is_some_and(is_latest) {
+            } else if !header.is_control() && !key.is_some_and(is_latest) {
                 // A record without a key dates from before the topic was compacted. Kafka drops it too.
                 false
-            } else if value.is_some() {
+            } else if !header.is_control() && value.is_some() {
                 true
             } else if has_expired && offset < self.removable_below {
                 false
@@ -127,7 +142,7 @@ impl Sieve {
                 true
             }
         };
-        let holds_place = ends_run || self.anchors.binary_search(&header.base_offset).is_ok();
+        let holds_place = ends_run || is_anchor;
         Ok(match filter.apply(batch, new_horizon, keep)? {
             Kept::All => Fate::Unchanged,
             Kept::Rewritten(batch) => Fate::Replaced(batch),
@@ -144,11 +159,13 @@ impl Sieve {
             cleaned_to: offset.clamp(self.dirty.start, self.dirty.end),
             next_horizon: least(self.next_horizon, before.next_horizon),
             held_tombstone: least(self.held_tombstone, before.held_tombstone),
+            settled_below: self.removable_below,
         }
     }
 
     /// The log's state after the whole pass.
     pub fn cleaned(&self) -> Cleaned {
-        Cleaned { cleaned_to: self.dirty.end, next_horizon: self.next_horizon, held_tombstone: self.held_tombstone }
+        let Self { next_horizon, held_tombstone, removable_below: settled_below, .. } = *self;
+        Cleaned { cleaned_to: self.dirty.end, next_horizon, held_tombstone, settled_below }
     }
 }

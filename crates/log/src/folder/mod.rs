@@ -222,6 +222,7 @@ impl Folder {
         };
         below(&listing.segments, Kind::Segment, floor)?;
         below(&listing.indexes, Kind::Index, floor)?;
+        below(&listing.aborts, Kind::Aborts, floor)?;
         below(&listing.checkpoints, Kind::Checkpoint, floor + 1)
     }
 
@@ -263,6 +264,9 @@ impl Folder {
         }
         for &base in listing.indexes.iter().filter(|&&base| last.is_none_or(|last| base >= last.base)) {
             self.remove(Kind::Index, base)?;
+        }
+        for &marker in listing.aborts.iter().filter(|&&marker| last.is_none_or(|last| marker >= last.next)) {
+            self.remove(Kind::Aborts, marker)?;
         }
         for name in listing.partials.iter().filter(|&name| name != CUTTING_FILE) {
             files::remove_if_there(self.disk(), &path.join(name))?;

@@ -14,13 +14,13 @@ fn written() -> (Node, [(Format, PathBuf, &'static str); 5]) {
         (
             files::LABEL,
             "/data/orders-0/partition".into(),
-            "48575452504152540001103245373845413537303532443433364200066f7264657273000000000000000000004f5d901f",
+            "48575452504152540001103245373845413537303532443433364200066f726465727300000000000000000000001c7ff58a",
         ),
         (files::INDEX, file(Kind::Index, 0), "48575452494e4458000101024d0a378991b5"),
         (
             files::CHECKPOINT,
             file(Kind::Checkpoint, 4),
-            "48575452434b505400010100089a0a0a01fc80841e0001020001120601fc80841e0001045002338066c2",
+            "48575452434b505400010100089a0a0a01fc80841e0001020001120601fc80841e00040a0104500200000000000000e49e204c",
         ),
         (
             files::HIGH_WATERMARKS,
@@ -50,13 +50,18 @@ fn a_label_with_a_past_has_its_golden_bytes() {
     let mut node = Node::with_batches(0);
     node.offer(sequenced(9, 3, 40)).unwrap();
     node.log.append_as_follower(&stored(plain(), 6, 1), EPOCH, NOW).unwrap();
-    let cleaned = Cleaned { cleaned_to: Offset(8), next_horizon: Some(Timestamp(7)), held_tombstone: Some(Offset(6)) };
+    let cleaned = Cleaned {
+        cleaned_to: Offset(8),
+        next_horizon: Some(Timestamp(7)),
+        held_tombstone: Some(Offset(6)),
+        settled_below: Offset(2),
+    };
     node.log.plan_rewrite().save_cleaned(cleaned).unwrap();
     node.trim_to(3).unwrap();
     let label = read_whole(&node.disk, "/data/orders-0/partition".as_ref()).unwrap();
     assert_eq!(
         label.iter().map(|byte| format!("{byte:02x}")).collect::<String>(),
-        "48575452504152540001103245373845413537303532443433364200066f726465727306000110010e010c0001020001120601fc80841e000100500200512dba4a"
+        "48575452504152540001103245373845413537303532443433364200066f726465727306000110010e010c040001020001120601fc80841e00000a0100500200009945ae2b"
     );
 }
 

@@ -11,6 +11,7 @@ mod producers;
 mod reading;
 mod recovery;
 mod retention;
+mod transactions;
 mod writing;
 
 use std::path::{Path, PathBuf};
@@ -30,7 +31,8 @@ const ROOT: &str = "/data";
 const FOLDER: &str = "/data/orders-0";
 const NOW: Timestamp = Timestamp(1_000_000);
 const EPOCH: LeaderEpoch = LeaderEpoch(1);
-const OPTIONS: DirOptions = DirOptions { max_open_files: 4, producer_id_expiration: Duration::from_secs(3600) };
+const OPTIONS: DirOptions =
+    DirOptions { max_open_files: 4, producer_id_expiration: Duration::from_secs(3600), max_producers: 100 };
 /// The size of a [`plain`] batch.
 const BATCH: usize = 77;
 

@@ -84,7 +84,7 @@ fn a_truncation_forgets_what_it_cuts_and_recalls_what_that_displaced() {
 fn past_the_cap_the_producers_that_wrote_longest_ago_are_forgotten() {
     let mut node = Node::with_batches(0);
     node.log.set_config(config(1 << 30, 4096));
-    let cap = MAX_PRODUCERS as i64;
+    let cap = OPTIONS.max_producers as i64;
     for producer in 0..cap {
         node.offer(sequenced(producer, 0, 0)).unwrap();
     }

@@ -7,7 +7,6 @@ pub mod admin;
 pub mod cluster;
 pub mod data;
 pub mod groups;
-#[expect(dead_code, reason = "the version table lists these once they are served")]
 pub mod transactions;
 
 use std::ops::RangeInclusive;

@@ -1,5 +1,5 @@
 use bytes::Bytes;
-use highwater_common::{EpochEnd, LeaderEpoch, NodeId, Offset};
+use highwater_common::{EpochEnd, LeaderEpoch, NodeId, Offset, ProducerId};
 use kafka_protocol::messages::{ApiKey, FetchResponse, fetch_response as theirs};
 use kafka_protocol::protocol::StrBytes;
 
@@ -19,7 +19,7 @@ fn full_reply() -> FetchReply<Bytes> {
         current_leader: (index & 2 != 0).then_some((NodeId(2), LeaderEpoch(5))),
         read_from: (index % 5 == 0).then_some(NodeId(3)),
         removable_below: (index % 3 == 1).then_some(600),
-        read_committed: index & 4 != 0,
+        aborted: (index & 4 != 0).then(|| (0..i64::from(index % 3)).map(|n| (ProducerId(n + 7), Offset(n))).collect()),
         records: [None, Some(0), Some(126), Some(127)][index as usize / 8].map(|size| vec![index as u8; size].into()),
     };
     let topic = |name: &str, partitions| FetchedTopic {
@@ -44,7 +44,16 @@ fn in_the_crates_types(reply: &FetchReply<Bytes>, version: i16) -> FetchResponse
             .with_high_watermark(ours.high_watermark)
             .with_last_stable_offset(ours.last_stable_offset)
             .with_log_start_offset(ours.log_start_offset)
-            .with_aborted_transactions(ours.read_committed.then(Vec::new))
+            .with_aborted_transactions(ours.aborted.as_ref().map(|aborted| {
+                aborted
+                    .iter()
+                    .map(|(producer, first)| {
+                        theirs::AbortedTransaction::default()
+                            .with_producer_id(producer.0.into())
+                            .with_first_offset(first.0)
+                    })
+                    .collect()
+            }))
             .with_records(Some(ours.records.clone().unwrap_or_default()));
         if let Some(replica) = ours.read_from.filter(|_| version >= 11) {
             partition.preferred_read_replica = replica.0.into();

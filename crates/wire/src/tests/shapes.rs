@@ -154,11 +154,14 @@ fn cases() -> Vec<Case> {
         ProduceRequest, FetchRequest, ListOffsetsRequest, MetadataRequest, OffsetCommitRequest, OffsetFetchRequest,
         FindCoordinatorRequest, JoinGroupRequest, HeartbeatRequest, LeaveGroupRequest, SyncGroupRequest,
         DescribeGroupsRequest, ListGroupsRequest, ApiVersionsRequest, CreateTopicsRequest, DeleteTopicsRequest,
-        DeleteRecordsRequest, InitProducerIdRequest, OffsetForLeaderEpochRequest, DescribeConfigsRequest,
+        DeleteRecordsRequest, InitProducerIdRequest, OffsetForLeaderEpochRequest,
+        AddPartitionsToTxnRequest, AddOffsetsToTxnRequest, EndTxnRequest, WriteTxnMarkersRequest,
+        TxnOffsetCommitRequest, DescribeConfigsRequest,
         AlterConfigsRequest, AlterReplicaLogDirsRequest, DescribeLogDirsRequest, CreatePartitionsRequest,
         DeleteGroupsRequest, ElectLeadersRequest, IncrementalAlterConfigsRequest, AlterPartitionReassignmentsRequest,
         ListPartitionReassignmentsRequest, OffsetDeleteRequest, DescribeQuorumRequest, DescribeClusterRequest,
-        UnregisterBrokerRequest, ConsumerGroupHeartbeatRequest, ConsumerGroupDescribeRequest,
+        DescribeProducersRequest, UnregisterBrokerRequest, DescribeTransactionsRequest, ListTransactionsRequest,
+        ConsumerGroupHeartbeatRequest, ConsumerGroupDescribeRequest,
         ListConfigResourcesRequest, DescribeTopicPartitionsRequest
     }
     assert_eq!(keys, SERVED.iter().map(|api| api.key).collect::<Vec<_>>());

@@ -1,8 +1,12 @@
 package main
 
 import (
+	"bufio"
 	"context"
+	"fmt"
 	"log"
+	"os"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 )
@@ -20,8 +24,44 @@ func franzProduce(ctx context.Context, work job) error {
 	return client.ProduceSync(ctx, records...).FirstErr()
 }
 
-func franzConsume(ctx context.Context, work job) error {
+func franzTransact(ctx context.Context, work job) error {
 	client, err := kgo.NewClient(
+		kgo.SeedBrokers(work.brokers...),
+		kgo.DefaultProduceTopic(work.topic),
+		kgo.TransactionalID(work.settings["transactional.id"]),
+		kgo.TransactionTimeout(work.duration("transaction.timeout.ms")),
+	)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
+		switch action, value, _ := strings.Cut(lines.Text(), " "); action {
+		case "init":
+			_, _, err = client.ProducerID(ctx)
+		case "begin":
+			err = client.BeginTransaction()
+		case "send":
+			err = client.ProduceSync(ctx, kgo.StringRecord(value)).FirstErr()
+		default:
+			err = client.EndTransaction(ctx, action == "commit")
+		}
+		if err != nil {
+			fmt.Println("error", err)
+		} else {
+			fmt.Println("ok")
+		}
+	}
+	return nil
+}
+
+func franzConsume(ctx context.Context, work job) error {
+	isolation := kgo.ReadUncommitted()
+	if work.settings["isolation.level"] == "read_committed" {
+		isolation = kgo.ReadCommitted()
+	}
+	client, err := kgo.NewClient(
+		kgo.FetchIsolationLevel(isolation),
 		kgo.SeedBrokers(work.brokers...),
 		kgo.ConsumeTopics(work.topic),
 		kgo.ConsumerGroup(work.settings["group.id"]),

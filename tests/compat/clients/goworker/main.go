@@ -52,13 +52,14 @@ func report(partition int32, offset int64, value []byte) {
 
 func main() {
 	modes := map[string]func(context.Context, job) error{
-		"franz-go produce": franzProduce,
-		"franz-go consume": franzConsume,
-		"sarama produce":   saramaProduce,
-		"sarama consume":   saramaConsume,
+		"franz-go produce":  franzProduce,
+		"franz-go consume":  franzConsume,
+		"franz-go transact": franzTransact,
+		"sarama produce":    saramaProduce,
+		"sarama consume":    saramaConsume,
 	}
 	if len(os.Args) < 5 || modes[os.Args[1]+" "+os.Args[2]] == nil {
-		log.Fatal("usage: goworker franz-go|sarama produce|consume BOOTSTRAP TOPIC [KEY=VALUE]...")
+		log.Fatal("usage: goworker franz-go|sarama produce|consume|transact BOOTSTRAP TOPIC [KEY=VALUE]...")
 	}
 	work := job{strings.Split(os.Args[3], ","), os.Args[4], map[string]string{}}
 	for _, setting := range os.Args[5:] {

@@ -6,6 +6,7 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.Properties;
+import java.util.concurrent.ExecutionException;
 import java.util.concurrent.Future;
 import org.apache.kafka.clients.consumer.ConsumerRecord;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
@@ -14,6 +15,7 @@ import org.apache.kafka.clients.consumer.SubscriptionPattern;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.clients.producer.RecordMetadata;
+import org.apache.kafka.common.KafkaException;
 import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.serialization.StringDeserializer;
 import org.apache.kafka.common.serialization.StringSerializer;
@@ -34,6 +36,7 @@ public final class Worker {
         switch (arguments[0]) {
             case "produce" -> produce(settings, arguments[2]);
             case "consume" -> consume(settings, arguments[2]);
+            case "transact" -> transact(settings, arguments[2]);
             default -> throw new IllegalArgumentException("unknown mode " + arguments[0]);
         }
     }
@@ -50,6 +53,27 @@ public final class Worker {
             producer.flush();
             for (Future<RecordMetadata> send : sends) {
                 send.get();
+            }
+        }
+    }
+
+    private static void transact(Properties settings, String topic) throws Exception {
+        var input = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
+        var text = new StringSerializer();
+        try (var producer = new KafkaProducer<>(settings, text, text)) {
+            for (String line = input.readLine(); line != null; line = input.readLine()) {
+                try {
+                    switch (line) {
+                        case "init" -> producer.initTransactions();
+                        case "begin" -> producer.beginTransaction();
+                        case "commit" -> producer.commitTransaction();
+                        case "abort" -> producer.abortTransaction();
+                        default -> producer.send(new ProducerRecord<>(topic, line.split(" ", 2)[1])).get();
+                    }
+                    System.out.println("ok");
+                } catch (KafkaException | ExecutionException refusal) {
+                    System.out.println("error " + refusal);
+                }
             }
         }
     }

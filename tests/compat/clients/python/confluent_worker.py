@@ -4,7 +4,7 @@ import signal
 import sys
 import threading
 
-from confluent_kafka import Consumer, Producer
+from confluent_kafka import Consumer, KafkaException, Producer
 
 
 def produce(settings: dict[str, str], topic: str) -> None:
@@ -15,6 +15,34 @@ def produce(settings: dict[str, str], topic: str) -> None:
         producer.produce(topic, value, key, on_delivery=lambda error, _: outcomes.append(error))
     producer.flush()
     sys.exit(next((str(error) for error in outcomes if error), 0))
+
+
+def transact(settings: dict[str, str], topic: str) -> None:
+    producer = Producer(settings)
+    # Otherwise the first record waits for a scan that comes once a second.
+    producer.list_topics(topic)
+
+    def send(value: str) -> None:
+        outcomes = []
+        producer.produce(topic, value, on_delivery=lambda error, _: outcomes.append(error))
+        producer.flush()
+        if outcomes[0]:
+            raise KafkaException(outcomes[0])
+
+    actions = {
+        "init": producer.init_transactions,
+        "begin": producer.begin_transaction,
+        "send": send,
+        "commit": producer.commit_transaction,
+        "abort": producer.abort_transaction,
+    }
+    for line in sys.stdin:
+        action, *value = line.strip().split(" ", 1)
+        try:
+            actions[action](*value)
+            print("ok", flush=True)
+        except KafkaException as refusal:
+            print("error", refusal, flush=True)
 
 
 def consume(settings: dict[str, str], topic: str) -> None:
@@ -41,4 +69,4 @@ def consume(settings: dict[str, str], topic: str) -> None:
 if __name__ == "__main__":
     mode, bootstrap, topic, *pairs = sys.argv[1:]
     settings = {"bootstrap.servers": bootstrap} | dict(pair.split("=", 1) for pair in pairs)
-    {"produce": produce, "consume": consume}[mode](settings, topic)
+    {"produce": produce, "transact": transact, "consume": consume}[mode](settings, topic)

@@ -31,7 +31,8 @@ pub struct Folders {
 
 impl Folders {
     pub fn scan(disks: &[(SimDisk, DirectoryId)]) -> Result<Self, Fatal> {
-        let options = DirOptions { max_open_files: 4, producer_id_expiration: Duration::from_hours(24) };
+        let options =
+            DirOptions { max_open_files: 4, producer_id_expiration: Duration::from_hours(24), max_producers: 1000 };
         let disks = Vec::from_iter(disks.iter().map(|(disk, _)| disk.clone()));
         let scan = |disk: &SimDisk| LogDir::scan(Arc::new(disk.clone()), DATA_FOLDER.as_ref(), options);
         let scanned = Some(disks.iter().map(scan).collect::<Result<_, _>>()?);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use highwater_broker::core::{FetchPosition, Holding};
-use highwater_broker::partition::{Content, Cursor, Reader, Replicated, View};
+use highwater_broker::partition::{Content, Cursor, Isolation, Reader, Replicated, View};
 use highwater_common::{NodeId, Offset};
 use highwater_log::{ReplicateError, Wait};
 use highwater_wire::batch;
@@ -64,7 +64,7 @@ impl Hosted {
     fn answer_or_park(&mut self, env: &mut Env, node: &Node, fetch: Parked, position: Option<FetchPosition>) -> Step {
         let reader = match fetch.call.caller {
             Actor::Broker(_) => Reader::Follower(position),
-            _ => Reader::Consumer,
+            _ => Reader::Consumer(Isolation::Uncommitted),
         };
         let answer = match self.partition.read(env.instant(), reader, fetch.cursor, env.plan.fetch_bytes, true) {
             // A consumer would ask ListOffsets for the start.
@@ -72,7 +72,7 @@ impl Hosted {
                 Message::Outrun { log_start: self.partition.log.start(), epoch: None }
             }
             Err(error) => Message::Refused(error),
-            Ok(View { log_start, high_watermark, removable_below, content }) => {
+            Ok(View { log_start, high_watermark, removable_below, content, .. }) => {
                 let records = |batches| Message::Records { batches, high_watermark, log_start, removable_below };
                 match content {
                     Content::Diverging(end) => Message::Diverging(end),

@@ -97,9 +97,13 @@ impl Checker {
     }
 
     fn policy(&self, id: PartitionId) -> Policy {
-        let is_offsets = offsets_partition(&self.image) == Some(id);
-        let tombstone_ms = (self.plan.compacts || is_offsets).then_some(self.plan.delete_retention_ms);
-        Policy { retention: self.plan.retention.filter(|_| !is_offsets), tombstone_ms }
+        let is_internal = self.is_internal(id);
+        let tombstone_ms = (self.plan.compacts || is_internal).then_some(self.plan.delete_retention_ms);
+        Policy { retention: self.plan.retention.filter(|_| !is_internal), tombstone_ms }
+    }
+
+    fn is_internal(&self, id: PartitionId) -> bool {
+        self.image.topic(id.topic).is_some_and(|topic| metadata::is_internal_topic(&topic.name))
     }
 
     pub fn image(&self) -> &Image {
@@ -185,11 +189,11 @@ impl Checker {
         // While a change of the minimum is on its way to the leader, only the lesser of the two is promised.
         let min_isr_in = |image: &Image| image.partition(id).expect("a hosted partition exists").min_isr;
         let min_isr = min_isr_in(seen).min(min_isr_in(&self.image));
-        let offsets = offsets_partition(&self.image).expect("it is the first topic");
+        let is_internal = self.is_internal(id);
         self.judge(id, |ledger, _| {
             led.into_iter().try_for_each(|epoch| ledger.check_leader(epoch, broker, acting_as))?;
             let is_older = |record: &&Stored| {
-                id != offsets && record.value.is_some_and(|value| u128::from(value) < id.topic.0.as_u128())
+                !is_internal && record.value.is_some_and(|value| u128::from(value) < id.topic.0.as_u128())
             };
             let older = records.iter().find(is_older);
             require(older.is_none(), Rule::DeletedTopicStaysGone, || format!("broker {broker} has {older:?}"))?;

@@ -86,7 +86,7 @@ impl Fetchers {
 }
 
 /// Dials another broker as a follower, and gives the epoch that it is registered under.
-pub(super) async fn connect(node: &Node, other: NodeId) -> Result<(Connection, BrokerEpoch), String> {
+pub async fn connect(node: &Node, other: NodeId) -> Result<(Connection, BrokerEpoch), String> {
     let (address, epoch) = {
         let image = node.image.read();
         let broker = image.broker(other).ok_or("it is not registered")?;

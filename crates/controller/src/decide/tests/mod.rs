@@ -15,6 +15,7 @@ mod topics;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use highwater_common::config::InternalTopic;
 use highwater_common::control::{
     AlterIsr, AlterSettings, Configured, CreateTopics, CreatedTopic, Edit, Heartbeat, IsrProposal, Layout, LogReport,
     NewTopic, Reason, Reassign, Refusal, Register, SettingsChange, UnregisterBroker,
@@ -39,8 +40,8 @@ fn settings() -> Settings {
         min_isr: None,
         unclean_elections: false,
         leader_rebalance_interval: None,
-        offsets_topic_partitions: 1,
-        offsets_topic_replication_factor: 1,
+        offsets_topic: InternalTopic::new(1, 1),
+        transactions_topic: InternalTopic::new(1, 1),
         voter_count: 1,
     }
 }

@@ -33,7 +33,7 @@ struct World {
 
 impl World {
     fn new(seed: u64) -> Self {
-        let mut cluster = Cluster::with(Settings { offsets_topic_replication_factor: 3, ..settings() }, BROKERS);
+        let mut cluster = Cluster::with(Settings { offsets_topic: InternalTopic::new(1, 3), ..settings() }, BROKERS);
         cluster.create("t", placed(1, 3)).unwrap();
         Self {
             partition: cluster.partitions("t")[0],

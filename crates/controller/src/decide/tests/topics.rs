@@ -1,5 +1,5 @@
 use highwater_common::control::{CreatePartitions, DeleteTopics, MorePartitions, TopicRef};
-use highwater_common::metadata::{OFFSETS_TOPIC, Record};
+use highwater_common::metadata::{OFFSETS_TOPIC, Record, TRANSACTIONS_TOPIC, is_internal_topic};
 
 use super::*;
 use crate::decide::MAX_PARTITIONS_IN_TOPIC;
@@ -21,7 +21,7 @@ fn spread<K: Ord>(keys: impl Iterator<Item = K>, expected: usize) -> (usize, usi
 }
 
 fn user_partitions(cluster: &Cluster) -> impl Iterator<Item = &Partition> {
-    cluster.image().topics().filter(|topic| &*topic.name != OFFSETS_TOPIC).flat_map(|topic| &topic.partitions)
+    cluster.image().topics().filter(|topic| !is_internal_topic(&topic.name)).flat_map(|topic| &topic.partitions)
 }
 
 #[test]
@@ -35,7 +35,7 @@ fn bad_topics_get_kafkas_errors_and_change_nothing() {
         ("a_b", DEFAULTS, Reason::InvalidTopic),
         ("a.b", DEFAULTS, Reason::TopicAlreadyExists),
         (OFFSETS_TOPIC, DEFAULTS, Reason::TopicAlreadyExists),
-        ("__transaction_state", DEFAULTS, Reason::InvalidRequest),
+        (TRANSACTIONS_TOPIC, DEFAULTS, Reason::TopicAlreadyExists),
         ("__cluster_metadata", DEFAULTS, Reason::InvalidRequest),
         ("t", placed(0, 1), Reason::InvalidPartitions),
         ("t", placed(i32::MAX, 1), Reason::PolicyViolation),
@@ -124,7 +124,8 @@ fn one_large_topic_and_many_small_ones_spread_alike() {
         }
         let all = cluster.image().topics().flat_map(|topic| &topic.partitions);
         let (least, most) = spread(all.map(|partition| partition.leader), 6);
-        assert!(most - least <= 1, "{least} to {most} leaders");
+        // The first broker leads both internal partitions, and a large topic is spread evenly by itself.
+        assert!(most - least <= if topics == 1 { 2 } else { 1 }, "{least} to {most} leaders");
         let (least, most) = spread(user_partitions(&cluster).flat_map(|partition| &partition.replicas), 6);
         assert!(most - least <= 4, "{least} to {most} replicas");
 
@@ -230,7 +231,7 @@ fn nothing_new_goes_to_a_cordoned_broker() {
 
 #[test]
 fn the_offsets_topic_grows_once_a_move_is_out_of_the_way() {
-    let mut cluster = Cluster::with(Settings { offsets_topic_replication_factor: 2, ..settings() }, 1);
+    let mut cluster = Cluster::with(Settings { offsets_topic: InternalTopic::new(1, 2), ..settings() }, 1);
     let id = cluster.partitions(OFFSETS_TOPIC)[0];
     let request = cluster.registration(2, false);
     cluster.register(&request).unwrap();
@@ -244,7 +245,7 @@ fn the_offsets_topic_grows_once_a_move_is_out_of_the_way() {
 }
 
 fn growing_cluster(brokers: i32) -> Cluster {
-    Cluster::with(Settings { offsets_topic_partitions: 50, offsets_topic_replication_factor: 3, ..settings() }, brokers)
+    Cluster::with(Settings { offsets_topic: InternalTopic::new(50, 3), ..settings() }, brokers)
 }
 
 #[test]

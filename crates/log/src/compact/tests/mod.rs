@@ -3,6 +3,7 @@
 mod failures;
 mod random;
 mod rules;
+mod transactions;
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
@@ -18,7 +19,8 @@ use crate::*;
 
 const ROOT: &str = "/data";
 const FOLDER: &str = "/data/users-0";
-const OPTIONS: DirOptions = DirOptions { max_open_files: 4, producer_id_expiration: Duration::from_secs(3600) };
+const OPTIONS: DirOptions =
+    DirOptions { max_open_files: 4, producer_id_expiration: Duration::from_secs(3600), max_producers: 100 };
 const START: Timestamp = Timestamp(1_800_000_000_000);
 const DELETE_RETENTION_MS: i64 = 1000;
 const EVERYWHERE: Offset = Offset(i64::MAX);

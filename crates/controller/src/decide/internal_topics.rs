@@ -1,21 +1,19 @@
-//! Creates the offsets topic on the first broker that can serve, and gives it more replicas as others join.
+//! Creates the internal topics on the first broker that can serve, and gives them more replicas as others join.
 //!
-//! So groups work on one node without configuration, and a cluster whose brokers started one by one does not keep its
-//! offsets on one disk.
+//! So groups and transactions work on one node without configuration, and a cluster whose brokers started one by one
+//! does not keep their state on one disk.
 
 use std::collections::BTreeMap;
 
-use highwater_common::metadata::{Cause, Nodes, OFFSETS_TOPIC, Partition};
+use highwater_common::config::InternalTopic;
+use highwater_common::metadata::{Cause, Nodes, OFFSETS_TOPIC, Partition, TRANSACTIONS_TOPIC};
 use highwater_common::{NodeId, TopicId};
 use rand::Rng;
 
 use super::Decider;
 use super::partition::Event;
 use super::placement::{open_brokers, place, rack_mates};
-
-/// As in Kafka. Small segments let compaction start sooner, and so keep a coordinator's load short.
-const SETTINGS: [(&str, &str); 3] =
-    [("cleanup.policy", "compact"), ("compression.type", "producer"), ("segment.bytes", "104857600")];
+use super::settings::MIN_ISR;
 
 /// Whether a move is under way that does more than the growth here does.
 fn is_being_moved(partition: &Partition) -> bool {
@@ -26,23 +24,32 @@ fn is_being_moved(partition: &Partition) -> bool {
 }
 
 impl Decider {
-    pub(super) fn provide_offsets_topic(&mut self) {
-        self.offsets_growth_waits = false;
+    pub(super) fn provide_internal_topics(&mut self) {
+        self.internal_growth_waits = false;
         let unfenced = open_brokers(&self.image).filter(|broker| !broker.fenced).count();
-        let wanted = self.settings.offsets_topic_replication_factor.max(1) as usize;
-        if unfenced == 0 {
-            return;
+        if unfenced > 0 {
+            self.provide(OFFSETS_TOPIC, self.settings.offsets_topic, unfenced);
+            self.provide(TRANSACTIONS_TOPIC, self.settings.transactions_topic, unfenced);
         }
-        match self.image.topic_named(OFFSETS_TOPIC) {
-            Some(topic) => self.grow_offsets_topic(topic.id, wanted, unfenced),
-            None => {
-                let partitions = self.settings.offsets_topic_partitions.max(1) as usize;
-                let replicas = place(&self.image, &self.load, &[], partitions, wanted.min(unfenced), &mut self.random);
-                let id = self.mint_topic_id();
-                let settings = SETTINGS.map(|(key, text)| (key.to_owned(), text.to_owned())).into();
-                self.create_topic(id, OFFSETS_TOPIC, settings, replicas);
-            }
+    }
+
+    fn provide(&mut self, name: &str, shape: InternalTopic, unfenced: usize) {
+        let (partitions, wanted) = (shape.partitions.max(1) as usize, shape.replication_factor.max(1) as usize);
+        if let Some(topic) = self.image.topic_named(name) {
+            return self.grow(topic.id, wanted, unfenced);
         }
+        let replicas = place(&self.image, &self.load, &[], partitions, wanted.min(unfenced), &mut self.random);
+        let settings = [
+            ("cleanup.policy", Some("compact".to_owned())),
+            ("compression.type", Some("producer".to_owned())),
+            ("segment.bytes", Some(shape.segment_bytes.to_string())),
+            (MIN_ISR, shape.min_isr.map(|count| count.to_string())),
+            // Whatever other topics do: a decision that is lost would commit a transaction in some partitions only.
+            ("unclean.leader.election.enable", (name == TRANSACTIONS_TOPIC).then(|| "false".to_owned())),
+        ];
+        let settings = settings.into_iter().filter_map(|(key, text)| Some((key.to_owned(), text?))).collect();
+        let id = self.mint_topic_id();
+        self.create_topic(id, name, settings, replicas);
     }
 
     fn mint_topic_id(&mut self) -> TopicId {
@@ -56,8 +63,8 @@ impl Decider {
     }
 
     /// A newcomer goes first in its share of the partitions, and so leads them once it has caught up.
-    fn grow_offsets_topic(&mut self, id: TopicId, wanted: usize, unfenced: usize) {
-        let topic = self.image.topic(id).expect("the offsets topic exists");
+    fn grow(&mut self, id: TopicId, wanted: usize, unfenced: usize) {
+        let topic = self.image.topic(id).expect("the caller has found it");
         let total = topic.partitions.len();
         let mut first = BTreeMap::<NodeId, usize>::new();
         topic.partitions.iter().for_each(|partition| *first.entry(partition.replicas[0]).or_default() += 1);
@@ -65,7 +72,7 @@ impl Decider {
         // A plan counts on finding each partition as it was, and on its staying as the plan left it.
         let has_plan = self.image.plan().is_some_and(|(_, end)| end.is_none());
         let (busy, short): (Vec<_>, Vec<_>) = short.partition(|(_, partition)| has_plan || is_being_moved(partition));
-        self.offsets_growth_waits = !busy.is_empty();
+        self.internal_growth_waits |= !busy.is_empty();
         let short: Vec<_> = short.into_iter().map(|(id, partition)| (id, partition.replicas.clone())).collect();
 
         for (id, mut replicas) in short {

@@ -1,0 +1,1 @@
+"""Transactions, and the frameworks that are built on them."""
