@@ -117,3 +117,13 @@ tests:
         exp_samples:
           - { labels: '{alertname="HighwaterStalledConsumer",consumergroup="died"}', value: 1 }
           - { labels: '{alertname="HighwaterConsumerLag",consumergroup="slow"}', value: 1 }
+
+  - name: a certificate with 13 days left is expiring, and one with 15 is not
+    interval: 1m
+    input_series:
+      - { series: 'highwater_certificate_expiry_timestamp_seconds{job="highwater",listener="old"}', values: 1123200x20 }
+      - { series: 'highwater_certificate_expiry_timestamp_seconds{job="highwater",listener="new"}', values: 1296000x20 }
+    promql_expr_test:
+      - expr: sum by (alertname, listener) (ALERTS{alertstate="firing"})
+        eval_time: 15m
+        exp_samples: [{ labels: '{alertname="HighwaterCertificateExpiring",listener="old"}', value: 1 }]

@@ -238,6 +238,24 @@ groups:
           summary: "{{ $labels.instance }} cannot write its events to disk."
           runbook: docs/runbooks.md#gaps-in-monitoring
 
+  - name: highwater-security
+    rules:
+      - alert: HighwaterCertificateExpiring
+        expr: highwater_certificate_expiry_timestamp_seconds{job=~"highwater.*"} - time() < 14 * 86400
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The certificate of {{ $labels.instance }} for {{ $labels.listener }} has {{ $value | humanizeDuration }} left."
+          runbook: docs/runbooks.md#certificate-expiring
+
+      - alert: HighwaterAuditFailing
+        expr: highwater_audit_failing{job=~"highwater.*"} == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot write its audit log."
+          runbook: docs/runbooks.md#audit-log-failing
+
   - name: highwater-consumers
     rules:
       - alert: HighwaterConsumerLag

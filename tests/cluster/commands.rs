@@ -19,31 +19,31 @@ const CLUSTER: &str = "MkU3OEVBNTcwNTJENDM2Qg";
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// A command that has been started, with its output in files.
-struct Process {
+pub struct Process {
     child: Child,
     stdout: NamedTempFile,
     stderr: NamedTempFile,
 }
 
-struct Ended {
+pub struct Ended {
     code: Option<i32>,
-    stdout: Vec<u8>,
-    stderr: String,
+    pub stdout: Vec<u8>,
+    pub stderr: String,
 }
 
 /// The words of `line` are separated by spaces, and the command runs in `folder`.
-fn highwater(folder: &Path, line: &str) -> Command {
+pub fn highwater(folder: &Path, line: &str) -> Command {
     let mut command = Command::new(BINARY);
     command.args(line.split_whitespace()).current_dir(folder).env_clear().env("TMPDIR", folder);
     command
 }
 
-fn run(folder: &Path, line: &str) -> Ended {
+pub fn run(folder: &Path, line: &str) -> Ended {
     Process::start(highwater(folder, line), b"").wait()
 }
 
 #[track_caller]
-fn eventually<T>(mut look: impl FnMut() -> Option<T>) -> T {
+pub fn eventually<T>(mut look: impl FnMut() -> Option<T>) -> T {
     let deadline = Instant::now() + PATIENCE;
     loop {
         match look() {
@@ -55,7 +55,7 @@ fn eventually<T>(mut look: impl FnMut() -> Option<T>) -> T {
 }
 
 impl Process {
-    fn start(mut command: Command, input: &[u8]) -> Self {
+    pub fn start(mut command: Command, input: &[u8]) -> Self {
         let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
         let mut stdin = tempfile::tempfile().unwrap();
         stdin.write_all(input).and_then(|()| stdin.rewind()).unwrap();
@@ -64,19 +64,19 @@ impl Process {
     }
 
     /// Waits until `done` holds of what it has printed, and gives that.
-    fn printed(&mut self, done: impl Fn(&str) -> bool) -> String {
+    pub fn printed(&mut self, done: impl Fn(&str) -> bool) -> String {
         eventually(|| {
             assert_eq!(self.child.status(), None, "{}", fs::read_to_string(&self.stderr).unwrap());
             Some(fs::read_to_string(&self.stdout).unwrap()).filter(|text| done(text))
         })
     }
 
-    fn wait(mut self) -> Ended {
+    pub fn wait(mut self) -> Ended {
         let code = eventually(|| self.child.status()).code();
         Ended { code, stdout: fs::read(self.stdout).unwrap(), stderr: fs::read_to_string(self.stderr).unwrap() }
     }
 
-    fn stop(mut self, signal: Signal) -> Ended {
+    pub fn stop(mut self, signal: Signal) -> Ended {
         self.child.signal(signal);
         self.wait()
     }
@@ -84,50 +84,50 @@ impl Process {
 
 impl Ended {
     #[track_caller]
-    fn text(self) -> String {
+    pub fn text(self) -> String {
         assert_eq!(self.code, Some(0), "{}", self.stderr);
         String::from_utf8(self.stdout).unwrap()
     }
 
     #[track_caller]
-    fn json(self) -> Value {
+    pub fn json(self) -> Value {
         serde_json::from_str(&self.text()).unwrap()
     }
 
     #[track_caller]
-    fn fails(self, code: i32, words: &[&str]) {
+    pub fn fails(self, code: i32, words: &[&str]) {
         assert_eq!(self.code, Some(code), "{}", self.stderr);
         assert!(words.iter().all(|word| self.stderr.contains(word)), "{}", self.stderr);
     }
 }
 
-struct Dev<'a> {
-    process: Process,
-    banner: Value,
+pub struct Dev<'a> {
+    pub process: Process,
+    pub banner: Value,
     folder: &'a Path,
 }
 
 impl<'a> Dev<'a> {
-    fn start(folder: &'a Path, flags: &str) -> Self {
+    pub fn start(folder: &'a Path, flags: &str) -> Self {
         let mut process =
             Process::start(highwater(folder, &format!("dev --port 0 --admin-port 0 --json {flags}")), b"");
         let banner = serde_json::from_str(&process.printed(|text| text.ends_with('\n'))).unwrap();
         Self { process, banner, folder }
     }
 
-    fn told(&self, name: &str) -> &str {
+    pub fn told(&self, name: &str) -> &str {
         self.banner[name].as_str().unwrap()
     }
 
-    fn command(&self, line: &str) -> Command {
+    pub fn command(&self, line: &str) -> Command {
         highwater(self.folder, &format!("{line} --bootstrap-server {}", self.told("bootstrap_server")))
     }
 
-    fn feed(&self, line: &str, input: &[u8]) -> Ended {
+    pub fn feed(&self, line: &str, input: &[u8]) -> Ended {
         Process::start(self.command(line), input).wait()
     }
 
-    fn run(&self, line: &str) -> Ended {
+    pub fn run(&self, line: &str) -> Ended {
         self.feed(line, b"")
     }
 }
@@ -197,7 +197,7 @@ fn wrong_usage_exits_2_and_a_failure_1() {
     }
     write_config(home.path());
     run("server --config missing.properties").fails(1, &["missing.properties"]);
-    run("server --config node.properties --override ssl.keystore.location=x").fails(1, &["does not implement"]);
+    run("server --config node.properties --override authorizer.class.name=x").fails(1, &["does not implement"]);
 
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = silent.local_addr().unwrap();

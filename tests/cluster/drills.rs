@@ -179,6 +179,19 @@ fn what_does_not_happen_as_expected_fails_the_drill_and_a_teams_settings_apply()
 }
 
 #[test]
+fn a_secured_cluster_passes_with_a_teams_settings_and_without_its_keys() {
+    let folder = tempdir().unwrap();
+    let team = "listener.name.inside.ssl.keystore.location=/theirs.jks\nlistener.name.inside.connections.max.reauth.ms=9\n\
+                security.inter.broker.protocol=SSL\nsuper.users=User:theirs\naudit.log.file=theirs.log\nnum.partitions=7";
+    fs::write(folder.path().join("team.properties"), team).unwrap();
+    let reports = run(folder.path(), "data-leader controller-majority --secure --config team.properties", 0);
+    for report in [&reports[0], &reports[1]] {
+        assert!(report["secure"] == true && report["records"]["acknowledged"].as_u64() > Some(0), "{report}");
+    }
+    assert!(!folder.path().join("theirs.log").exists());
+}
+
+#[test]
 fn writes_resume_by_themselves_when_a_full_disk_has_room_again() {
     let records = &run(tempdir().unwrap().path(), "disk-full --mode combined", 0)[0]["records"];
     assert!(records["lost"] == 0 && records["acknowledged"].as_u64() > Some(0), "{records}");

@@ -3,6 +3,7 @@
 import { drawWith, h, redraw, render } from "./core/dom.js";
 import { tracking } from "./core/query.js";
 import { href, route } from "./core/route.js";
+import { followUser, mayOnCluster, session } from "./core/session.js";
 import { plain } from "./core/text.js";
 import { balancePage } from "./pages/balance/status.js";
 import { brokerPage } from "./pages/broker.js";
@@ -11,6 +12,7 @@ import { doctorPage } from "./pages/doctor.js";
 import { eventsPage } from "./pages/events.js";
 import { groupPage } from "./pages/group/group.js";
 import { groupsPage } from "./pages/group/list.js";
+import { loginPage } from "./pages/login.js";
 import { overviewPage } from "./pages/overview.js";
 import { quorumPage } from "./pages/quorum.js";
 import { runbookPage } from "./pages/runbook.js";
@@ -45,9 +47,25 @@ const app = /** @type {Element} */ (document.getElementById("app"));
 /** @type {string | undefined} */
 let drawn;
 
+/** @param {Api.Session} who @param {boolean} hasEnded */
+function drawLogin(who, hasEnded) {
+  closeDialog();
+  const isNew = !app.querySelector(".login");
+  render(app, loginPage(who, hasEnded));
+  drawDialog();
+  document.title = "Log in · Highwater";
+  if (isNew) (app.querySelector("input") ?? app.querySelector("h1"))?.focus();
+  drawn = "login";
+}
+
 drawWith(() => tracking(() => {
+  const hasEnded = followUser();
+  const { data: who, failure } = session();
+  // Nothing else is asked until it is known whether that would be refused.
+  if (!who && !failure) return render(app, null);
+  if (who?.needs_login) return drawLogin(who, hasEnded);
   const { path } = route();
-  const [section, key] = [path[0] || "overview", JSON.stringify(path)];
+  const [section, key] = [path[0] || (mayOnCluster("Describe") ? "overview" : "topics"), JSON.stringify(path)];
   const focused = document.activeElement;
   const { title, content } = page(section, path[1]);
   render(app, shell(section, h("div.stack.page", { key }, content)));
@@ -68,7 +86,7 @@ addEventListener("hashchange", () => {
 addEventListener("keydown", (event) => {
   const isTyping = event.target instanceof Element && event.target.matches("input, select, textarea");
   const isChord = event.ctrlKey || event.metaKey;
-  if (isDialogOpen() || !(isChord ? event.key === "k" : event.key === "/" && !isTyping)) return;
+  if (isDialogOpen() || drawn === "login" || !(isChord ? event.key === "k" : event.key === "/" && !isTyping)) return;
   event.preventDefault();
   openJump();
 });

@@ -1,20 +1,25 @@
 //! The client of the admin routes. It asks its nodes in turn, once each, and never past the deadline.
+//!
+//! It logs in as the process dials: see [`highwater_net::dial_as`].
 
 use std::error::Error;
-use std::time::Instant;
+use std::io;
+use std::time::{Duration, Instant};
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use futures_util::future::select_ok;
 use highwater_common::metadata::check_topic_name;
-use highwater_common::{Address, NodeId, TopicId};
+use highwater_common::{AdminAddress, NodeId, TopicId};
+use highwater_net::Stream;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::http::{HeaderValue, request, response};
-use hyper::{Method, Request, header};
+use hyper::{Method, Request, StatusCode, header};
 use hyper_util::rt::TokioIo;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::net::TcpStream;
 
 use crate::AdminError;
 use crate::report::*;
@@ -27,20 +32,7 @@ const MAX_ANSWER_BYTES: usize = 128 << 20;
 
 #[derive(Clone, Debug)]
 pub struct AdminClient {
-    addresses: Vec<Address>,
-}
-
-/// Reads `http://HOST:PORT`. The scheme may be left out, and with it the port may be.
-pub fn parse_url(text: &str) -> Result<Address, String> {
-    let text = text.trim();
-    let (scheme, rest) = text.split_once("://").unwrap_or(("", text));
-    let rest = rest.trim_end_matches('/');
-    let address = match scheme.to_ascii_lowercase().as_str() {
-        "" => rest.parse().ok(),
-        "http" => rest.parse().or_else(|_| format!("{rest}:80").parse()).ok(),
-        _ => None,
-    };
-    address.ok_or_else(|| "expected http://HOST:PORT".to_owned())
+    addresses: Vec<AdminAddress>,
 }
 
 /// Any text, as a part of a path or of a query.
@@ -57,15 +49,15 @@ pub(crate) fn segment(id: &str) -> Result<String, AdminError> {
 }
 
 impl AdminClient {
-    pub fn new(addresses: Vec<Address>) -> Self {
+    pub fn new(addresses: Vec<impl Into<AdminAddress>>) -> Self {
         assert!(!addresses.is_empty(), "a client has a node to ask");
-        Self { addresses }
+        Self { addresses: addresses.into_iter().map(Into::into).collect() }
     }
 
     /// A client of just one of the nodes, so that a slow answer has all the time: one that is ready, or else alive.
     pub async fn awake(&self, deadline: Instant) -> Result<Self, AdminError> {
         let first = async |path, deadline| {
-            let ask = async |address: &Address| {
+            let ask = async |address: &AdminAddress| {
                 let one = Self::new(vec![address.clone()]);
                 one.get::<Health>(path, deadline).await.map(|_| one)
             };
@@ -152,6 +144,12 @@ impl AdminClient {
         self.get(&format!("/api/v1/node/readers/{ids}"), deadline).await
     }
 
+    /// As Prometheus text.
+    pub async fn metrics(&self, deadline: Instant) -> Result<String, AdminError> {
+        let text = |body: &[u8]| Ok(String::from_utf8_lossy(body).into_owned());
+        self.ask(Method::GET, "/metrics", Bytes::new(), text, deadline).await.map(|(text, _)| text)
+    }
+
     pub async fn get<T: DeserializeOwned>(&self, path: &str, deadline: Instant) -> Result<T, AdminError> {
         self.call(Method::GET, path, Bytes::new(), deadline).await.map(|(report, _)| report)
     }
@@ -176,6 +174,17 @@ impl AdminClient {
         body: Bytes,
         deadline: Instant,
     ) -> Result<(T, Option<HeaderValue>), AdminError> {
+        self.ask(method, path, body, |body| serde_json::from_slice(body), deadline).await
+    }
+
+    async fn ask<T>(
+        &self,
+        method: Method,
+        path: &str,
+        body: Bytes,
+        read: fn(&[u8]) -> serde_json::Result<T>,
+        deadline: Instant,
+    ) -> Result<(T, Option<HeaderValue>), AdminError> {
         #[derive(Deserialize)]
         struct Why {
             #[serde(alias = "reason")]
@@ -187,22 +196,28 @@ impl AdminClient {
             // A silent node leaves time for those after it.
             let share = deadline.saturating_duration_since(Instant::now()) / (self.addresses.len() - tried) as u32;
             let until = if method.is_safe() { Instant::now() + share } else { deadline };
-            let stream = match highwater_net::dial(address, share).await {
+            let url = address.url();
+            let stream = match connect(address, share).await {
                 Ok(stream) => stream,
                 Err(error) => {
-                    troubles.push(format!("http://{address}: {error}"));
+                    troubles.push(format!("{url}: {error}"));
                     continue;
                 }
             };
-            let request = Request::builder().method(&method).uri(path).header(header::HOST, address.to_string());
-            let request = request.header(NOT_A_PAGE, "1").header(header::CONTENT_TYPE, "application/json");
+            let request =
+                Request::builder().method(&method).uri(path).header(header::HOST, address.address.to_string());
+            let mut request = request.header(NOT_A_PAGE, "1").header(header::CONTENT_TYPE, "application/json");
+            let password = authorization(address);
+            if let Ok(password) = &password {
+                request = request.header(header::AUTHORIZATION, password);
+            }
             let answer = tokio::time::timeout_at(until.into(), exchange(stream, request, body.clone())).await;
             let trouble = match answer.unwrap_or_else(|_| Err("no answer in time".into())) {
                 Err(error) if method.is_safe() => error.to_string(),
                 Err(error) => {
-                    return Err(AdminError::Uncertain(format!("the outcome is unknown: http://{address}: {error}")));
+                    return Err(AdminError::Uncertain(format!("the outcome is unknown: {url}: {error}")));
                 }
-                Ok((mut head, body)) if head.status.is_success() => match serde_json::from_slice(&body) {
+                Ok((mut head, body)) if head.status.is_success() => match read(&body) {
                     Ok(report) => return Ok((report, head.headers.remove(IDENTITY))),
                     Err(error) => format!("the answer is not Highwater's: {error}"),
                 },
@@ -212,19 +227,47 @@ impl AdminClient {
                             answered = true;
                             why
                         }
+                        AdminError::Denied(why) => {
+                            let hint = password.err().filter(|_| head.status == StatusCode::UNAUTHORIZED);
+                            return Err(AdminError::Denied(format!("{url}: {why}{}", hint.unwrap_or_default())));
+                        }
                         definite => return Err(definite),
                     },
                     Err(_) => format!("the answer is not Highwater's: {}", head.status),
                 },
             };
-            troubles.push(format!("http://{address}: {trouble}"));
+            troubles.push(format!("{url}: {trouble}"));
         }
         Err(if answered { AdminError::Unavailable } else { AdminError::Unreachable }(troubles.join("; ")))
     }
 }
 
+async fn connect(address: &AdminAddress, timeout: Duration) -> io::Result<Stream> {
+    let deadline = Instant::now() + timeout;
+    let socket = highwater_net::dial(&address.address, timeout).await?;
+    if !address.tls {
+        return Ok(socket.into());
+    }
+    let diallers = highwater_net::diallers();
+    let secured = tokio::time::timeout_at(deadline.into(), diallers.admins.secure(socket, &address.address.host)).await;
+    secured.map_err(|_| io::Error::other("the TLS handshake timed out"))?
+}
+
+/// The value of `Authorization`, or else the end of a sentence that says why there is none.
+fn authorization(address: &AdminAddress) -> Result<String, &'static str> {
+    let dialler = &highwater_net::diallers().admins;
+    match dialler.login() {
+        None => Err("; a command logs in with --command-config"),
+        Some(_) if dialler.has_tls() && !address.tls => Err("; no password was sent, since it has no TLS"),
+        Some(login) if login.user.contains(':') => Err("; HTTP cannot carry a user's name that has a colon"),
+        Some(login) => {
+            Ok(format!("Basic {}", BASE64_STANDARD.encode(format!("{}:{}", login.user, login.password.reveal()))))
+        }
+    }
+}
+
 async fn exchange(
-    stream: TcpStream,
+    stream: Stream,
     request: request::Builder,
     body: Bytes,
 ) -> Result<(response::Parts, Bytes), Box<dyn Error + Send + Sync>> {

@@ -11,6 +11,9 @@ pub enum AdminError {
     /// The request can never succeed as it is.
     #[error("{0}")]
     Invalid(String),
+    /// The caller has not logged in, or lacks a permission.
+    #[error("{0}")]
+    Denied(String),
     #[error("{0}")]
     NotFound(String),
     /// The cluster's present state rules it out.
@@ -31,6 +34,7 @@ impl AdminError {
     pub(crate) fn status(&self) -> StatusCode {
         match self {
             Self::Invalid(_) => StatusCode::BAD_REQUEST,
+            Self::Denied(_) => StatusCode::FORBIDDEN,
             Self::NotFound(_) => StatusCode::NOT_FOUND,
             Self::Conflict(_) => StatusCode::CONFLICT,
             Self::Unavailable(_) | Self::Unreachable(_) => StatusCode::SERVICE_UNAVAILABLE,
@@ -40,6 +44,8 @@ impl AdminError {
 
     pub(crate) fn of(status: StatusCode, why: String) -> Self {
         match status {
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Self::Denied(why),
+            StatusCode::TOO_MANY_REQUESTS => Self::Conflict(why),
             StatusCode::NOT_FOUND => Self::NotFound(why),
             StatusCode::CONFLICT => Self::Conflict(why),
             StatusCode::GATEWAY_TIMEOUT => Self::Uncertain(why),
@@ -76,6 +82,9 @@ impl From<client::Error> for AdminError {
             Some(E::InvalidRequest | E::InvalidConfig | E::InvalidTopicException | E::InvalidGroupId) => Self::Invalid,
             Some(E::InvalidPartitions | E::InvalidReplicationFactor | E::InvalidReplicaAssignment) => Self::Invalid,
             Some(E::InvalidRecord | E::InvalidTimestamp | E::MessageTooLarge | E::OffsetOutOfRange) => Self::Invalid,
+            Some(E::ClusterAuthorizationFailed | E::TopicAuthorizationFailed | E::GroupAuthorizationFailed) => {
+                return Self::Denied(error.to_string());
+            }
             Some(_) => return Self::Unavailable(error.to_string()),
             None if matches!(error, client::Error::UnknownPartition { .. }) => Self::NotFound,
             None if matches!(error, client::Error::RecordTooLarge { .. } | client::Error::Unencodable { .. }) => {
@@ -98,6 +107,7 @@ impl From<Refusal> for AdminError {
             R::UnknownTopicOrPartition | R::UnknownTopicId | R::BrokerIdNotRegistered => Self::NotFound(message),
             R::InvalidRequest | R::InvalidTopic | R::InvalidPartitions | R::InvalidConfig => Self::Invalid(message),
             R::InvalidReplicationFactor | R::InvalidReplicaAssignment => Self::Invalid(message),
+            R::ClusterAuthorizationFailed => Self::Denied(message),
             R::AwaitingBrokers => Self::Unavailable(message),
             _ => Self::Conflict(message),
         }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use highwater_common::config::Voter;
 use highwater_common::load::BrokerLoad;
 use highwater_common::metadata::Image;
+use highwater_common::users::Credentials;
 use highwater_common::{Offset, PartitionId, Timestamp, TopicId};
 use highwater_coordinator::GroupInsight;
 use highwater_net::ControllerClient;
@@ -23,6 +24,11 @@ pub trait Inspect: Measure + Send + Sync + 'static {
 
     /// Shows this node's copy of the metadata, unless it has none yet.
     fn with_image<T>(&self, read: impl FnOnce(&Image) -> T) -> Result<T, String>;
+
+    /// What a user's password is checked against. It is empty if there is no such user.
+    fn credentials(&self, user: &str) -> Result<Credentials, String> {
+        self.with_image(|image| image.access().users.get(user).cloned().unwrap_or_default())
+    }
 
     /// The replicas of `topic` that this node holds.
     fn replicas(&self, topic: TopicId) -> Vec<LocalReplica>;

@@ -3,6 +3,8 @@
 //! It sees a node only through [`Inspect`], and knows neither the broker nor the controller. This crate is internal
 //! and offers no stable Rust API.
 
+mod access;
+mod audit;
 pub mod balance;
 mod client;
 mod console;
@@ -31,7 +33,8 @@ mod topics;
 mod verify;
 mod words;
 
-pub use client::{AdminClient, parse_url};
+pub use audit::AuditLog;
+pub use client::AdminClient;
 pub use error::AdminError;
 pub use hyper::Method;
 pub use inspect::Inspect;

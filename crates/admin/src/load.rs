@@ -3,9 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use highwater_common::authorize::Resource;
 use highwater_common::load::{BrokerLoad, PartitionLoad};
 use highwater_common::metadata::Image;
 
+use crate::access::Caller;
 use crate::report::*;
 use crate::{Inspect, peers, survey};
 
@@ -54,7 +56,7 @@ fn greatest<T: Clone>(items: &[T], count: usize, weight: impl Fn(&T) -> u64) -> 
     ranked.into_iter().take(count).cloned().collect()
 }
 
-pub(crate) async fn brokers(node: &impl Inspect, top: usize) -> Result<Brokers, String> {
+pub(crate) async fn brokers(node: &impl Inspect, caller: &Caller, top: usize) -> Result<Brokers, String> {
     let (listed, all) = (node.with_image(survey::brokers_of)?, peers::brokers(node));
     let (answers, unreachable) = peers::ask(node, &all, "/api/v1/node/load", async { local(node) }).await;
     let mut answers = BTreeMap::from_iter(answers.into_iter().map(|(id, said)| (id.0, said)));
@@ -70,7 +72,8 @@ pub(crate) async fn brokers(node: &impl Inspect, top: usize) -> Result<Brokers, 
         let (load, folders) = answers.remove(&broker.node_id).map(|said| (said.load, said.folders)).unzip();
         LoadedBroker { broker, load, folders }
     };
-    let merged = Vec::from_iter(merged.into_values());
+    let mut merged = Vec::from_iter(merged.into_values());
+    caller.narrow(node, &mut merged, |it| Resource::Topic(&it.topic));
     Ok(Brokers {
         brokers: listed.into_iter().map(loaded).collect(),
         hottest: greatest(&merged, top, |it| it.bytes_in_per_sec + it.bytes_out_per_sec),

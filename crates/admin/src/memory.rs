@@ -10,6 +10,7 @@ use crate::history::{GroupRings, Ring};
 
 #[derive(Default)]
 pub struct Memory {
+    pub(crate) allowances: Mutex<crate::access::quotas::Allowances>,
     pub(crate) last_lag: crate::balance::LastLag,
     /// The voters' admin listeners, which only an active controller tells.
     pub(crate) controllers: Mutex<BTreeMap<NodeId, Option<AdminAddress>>>,

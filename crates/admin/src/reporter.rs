@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::select_ok;
 use highwater_client as client;
-use highwater_common::Address;
+use highwater_common::{Address, AdminAddress};
 use kafka_protocol::messages::DescribeConfigsRequest;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::protocol::StrBytes;
@@ -113,7 +113,7 @@ async fn admin_of(
     let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
     let answer = kafka.call_node(broker.id, &request, deadline).await.ok()?;
     let entry = answer.results.iter().flat_map(|result| &result.configs).find(|entry| &*entry.name == KEY)?;
-    let admin = AdminClient::new(vec![entry.value.as_ref()?.parse().ok()?]);
+    let admin = AdminClient::new(vec![entry.value.as_ref()?.parse::<AdminAddress>().ok()?]);
     // A remote broker's default address is on loopback, where another cluster may answer.
     (admin.node(deadline).await.ok()?.cluster_id == cluster_id).then_some(admin)
 }

@@ -143,7 +143,7 @@ pub(crate) fn counts<'a>(partitions: impl Iterator<Item = &'a metadata::Partitio
 }
 
 pub(crate) fn client_of(admin: Option<&AdminAddress>) -> Result<AdminClient, String> {
-    Ok(AdminClient::new(vec![admin.ok_or("it has no admin listener")?.address.clone()]))
+    Ok(AdminClient::new(vec![admin.ok_or("it has no admin listener")?.clone()]))
 }
 
 /// Brokers on different machines all register the default address, which is on loopback.

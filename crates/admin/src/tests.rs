@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use highwater_common::config::Voter;
+use highwater_common::config::security::SecurityConfig;
 use highwater_common::load::{BrokerLoad, PartitionLoad};
 use highwater_common::metadata::{Image, Nodes, Partition, Record, Registration, Topic};
 use highwater_common::{
@@ -14,13 +15,21 @@ use highwater_common::{
 use highwater_coordinator::GroupInsight;
 use highwater_net::{Bound, ControllerClient};
 
+use crate::events::Events;
 use crate::report::{self, Checksum, Condition, Follower, Holdings, LocalReplica, Node, WaitingFor};
-use crate::{AdminClient, AdminError, Inspect, Memory, parse_url, serve};
+use crate::{AdminClient, AdminError, Inspect, Memory, serve};
 
 pub(crate) struct Fake {
     pub id: i32,
     pub image: Option<Image>,
     memory: Memory,
+    pub events: Events,
+}
+
+impl Fake {
+    pub fn new(id: i32, image: Option<Image>) -> Self {
+        Self { id, image, memory: Memory::default(), events: Events::in_memory(NodeId(id)) }
+    }
 }
 
 impl Inspect for Fake {
@@ -111,7 +120,7 @@ pub(crate) fn bind() -> (Bound, Address) {
 
 pub(crate) fn start(id: i32, image: Option<Image>) -> Address {
     let (bound, address) = bind();
-    tokio::spawn(serve(bound.listen().unwrap(), Arc::new(Fake { id, image, memory: Memory::default() })));
+    tokio::spawn(serve(bound.listen().unwrap(), Arc::new(Fake::new(id, image)), &SecurityConfig::default()).unwrap());
     address
 }
 
@@ -212,8 +221,8 @@ async fn load_is_added_up_over_the_brokers_that_answer_without_a_quorum() {
     let (bound, admins): (Vec<_>, Vec<_>) = (0..3).map(|_| bind()).unzip();
     let (image, mut bound) = (image(admins.try_into().unwrap()), bound.into_iter());
     for (id, bound) in (1..3).zip(&mut bound) {
-        let node = Fake { id, image: Some(image.clone()), memory: Memory::default() };
-        tokio::spawn(serve(bound.listen().unwrap(), Arc::new(node)));
+        let node = Fake::new(id, Some(image.clone()));
+        tokio::spawn(serve(bound.listen().unwrap(), Arc::new(node), &SecurityConfig::default()).unwrap());
     }
     let client = AdminClient::new(vec![start(9, Some(image))]);
     let said: report::Brokers = client.get("/api/v1/brokers", soon()).await.unwrap();
@@ -244,14 +253,4 @@ async fn the_client_passes_over_nodes_that_are_down_silent_or_starting() {
     let client = AdminClient::new(failing[..2].to_vec());
     let error = client.topics(Instant::now() + Duration::from_millis(200)).await.unwrap_err();
     assert!(matches!(&error, AdminError::Unreachable(why) if why.ends_with("no answer in time")), "{error}");
-}
-
-#[test]
-fn a_url_is_http_with_a_host_and_a_port() {
-    for (text, address) in [("HTTP://a:1/", "a:1"), ("[::1]:2", "[::1]:2"), ("http://a", "a:80")] {
-        assert_eq!(parse_url(text).unwrap().to_string(), address);
-    }
-    for text in ["https://a:1", "http://a:1/path", "a"] {
-        assert!(parse_url(text).is_err(), "{text}");
-    }
 }

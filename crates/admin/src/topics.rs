@@ -3,11 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
+use highwater_common::authorize::Resource;
 use highwater_common::metadata::{self, Nodes, is_internal_topic};
 use highwater_common::{NodeId, TopicId};
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
+use crate::access::Caller;
 use crate::paging::{Page, matches};
 use crate::report::*;
 use crate::survey::{counts, settled_replicas, waiting_for};
@@ -43,7 +45,13 @@ enum TopicOrder {
     Out,
 }
 
-pub(crate) async fn list(node: &impl Inspect, asked: &TopicFilter, page: Page) -> Result<Topics, String> {
+/// With a caller, only those that they may describe.
+pub(crate) async fn list(
+    node: &impl Inspect,
+    caller: Option<&Caller>,
+    asked: &TopicFilter,
+    page: Page,
+) -> Result<Topics, String> {
     let summary = |topic: &metadata::Topic| TopicSummary {
         name: topic.name.to_string(),
         topic_id: topic.id.to_string(),
@@ -53,7 +61,9 @@ pub(crate) async fn list(node: &impl Inspect, asked: &TopicFilter, page: Page) -
         ..TopicSummary::default()
     };
     let mut topics = node.with_image(|image| {
-        Vec::from_iter(image.topics().filter(|topic| matches(asked.filter.as_deref(), &topic.name)).map(summary))
+        let seen =
+            image.topics().filter(|it| caller.is_none_or(|caller| caller.sees(image, Resource::Topic(&it.name))));
+        Vec::from_iter(seen.filter(|topic| matches(asked.filter.as_deref(), &topic.name)).map(summary))
     })?;
     topics.retain(|it| !(it.internal && asked.internal == Some(false)));
     topics.retain(|it| asked.troubled != Some(true) || it.partitions.are_troubled());

@@ -5,6 +5,7 @@
 //!
 //! This crate is internal and offers no stable Rust API.
 
+mod access;
 mod admin;
 mod backoff;
 mod cluster;
@@ -26,6 +27,7 @@ mod settings;
 #[cfg(test)]
 mod tests;
 
+pub use access::{QuotaRates, UserMechanisms};
 pub use admin::{ClusterDescription, CreatedTopic, NewTopic};
 pub use cluster::Cluster;
 pub use connection::{Connection, MAX_RESPONSE_BYTES, Pending};

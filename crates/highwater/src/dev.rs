@@ -7,8 +7,8 @@ use anyhow::{Context, Result, bail};
 use clap::{Args, value_parser};
 use highwater_common::config::{NodeConfig, Sources, is_loopback, is_wildcard};
 use highwater_common::identity::Storage;
-use highwater_common::{Address, ClusterId, NodeId};
-use highwater_drill::launcher::{LocalCluster, OWN_KEYS, Plan, Shape};
+use highwater_common::{Address, AdminAddress, ClusterId, NodeId};
+use highwater_drill::launcher::{Keys, LocalCluster, OWN_KEYS, Plan, SECURE_LISTENER, Shape, User};
 use highwater_net::Bound;
 use serde::Serialize;
 
@@ -16,7 +16,7 @@ use crate::args::{self, Usage};
 use crate::node::Node;
 use crate::output::{self, ClosedPipe, Output};
 use crate::signals::StopSignals;
-use crate::{server, topic};
+use crate::{first_users, server, topic};
 
 pub const HOST: &str = "127.0.0.1";
 pub const PORT: u16 = 9092;
@@ -46,7 +46,7 @@ pub struct Dev {
     #[arg(long = "topic", value_name = "NAME:PARTITIONS", value_parser = topic_spec)]
     topics: Vec<(String, i32)>,
     /// A setting of server.properties, for every node
-    #[arg(long = "override", value_name = "KEY=VALUE", value_parser = args::key_value)]
+    #[arg(long = "override", value_name = "KEY=VALUE", value_parser = args::Unquoted(args::key_value))]
     overrides: Vec<(String, String)>,
     /// Run a split cluster of child processes, with this many controllers [default with --brokers: 1]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=9))]
@@ -54,6 +54,9 @@ pub struct Dev {
     /// Run a split cluster of child processes, with this many brokers [default with --controllers: 1]
     #[arg(long, value_name = "M", value_parser = value_parser!(u16).range(1..=64))]
     brokers: Option<u16>,
+    /// Put TLS, a login and ACLs on every listener, with keys and passwords that are made in the data folder
+    #[arg(long)]
+    secure: bool,
 }
 
 fn host(text: &str) -> Result<String, &'static str> {
@@ -75,6 +78,9 @@ struct Banner {
     admin: Option<String>,
     cluster_id: String,
     data_dir: String,
+    /// With --secure: the operator's login, and the authority to trust.
+    command_config: Option<String>,
+    certificate_authority: Option<String>,
     nodes: Vec<BannerNode>,
 }
 
@@ -88,27 +94,52 @@ struct BannerNode {
     log_file: Option<String>,
 }
 
+impl Banner {
+    fn new(
+        brokers: &[Address],
+        cluster: ClusterId,
+        folder: &Path,
+        keys: Option<&Keys>,
+        nodes: Vec<BannerNode>,
+    ) -> Self {
+        Self {
+            bootstrap_server: output::list(brokers),
+            admin: nodes.iter().find(|node| node.bootstrap_server.is_some()).and_then(|node| node.admin.clone()),
+            cluster_id: cluster.to_string(),
+            data_dir: folder.display().to_string(),
+            command_config: keys.map(|keys| keys.command_config(User::Admin).display().to_string()),
+            certificate_authority: keys.map(|keys| keys.authority().display().to_string()),
+            nodes,
+        }
+    }
+}
+
 impl Dev {
     pub async fn run(self, out: Output) -> Result<()> {
         let mut signals = StopSignals::new()?;
         let temporary = self.ephemeral.then(|| tempfile::Builder::new().prefix("highwater-").tempdir());
         let temporary = temporary.transpose().context("cannot make a temporary folder")?;
         let folder = temporary.as_ref().map_or(self.data_dir.as_path(), |temporary| temporary.path());
-        let shared = self.shared_settings()?;
+        let keys = self.secure.then(|| self.keys(folder)).transpose()?;
+        let shared = self.shared_settings(keys.as_ref())?;
         let settings = shared.pairs();
         let mut config = self.configure(shared, folder)?;
         let listeners = &config.broker.as_ref().ok_or_else(|| Usage("dev needs the broker role".into()))?.listeners;
         let listener = listeners[0].address.clone();
         let addresses = listeners.iter().map(|it| &it.address).chain([&config.admin.listener]);
-        if let Some(open) = addresses.into_iter().find(|address| !is_loopback(&address.host)) {
+        if let Some(open) = addresses.into_iter().find(|address| !self.secure && !is_loopback(&address.host)) {
             tracing::warn!("listening on {open}, beyond loopback, without authentication or encryption");
         }
         if self.is_split() {
-            return self.run_cluster(&config, settings, folder, out, &mut signals).await;
+            return self.run_cluster(&config, settings, keys, folder, out, &mut signals).await;
         }
 
         config.admin.required = self.admin_port.is_some() || settings.iter().any(|(key, _)| key == "admin.listener");
         let storage = Storage::open_or_format(&config)?;
+        if let Some(keys) = &keys {
+            let users = keys.logins().map(|it| (it.user.clone(), first_users::credentials(it.password.reveal())));
+            first_users::write(&storage, &users.collect())?;
+        }
         let (cluster, id, folder) = (storage.data().cluster, config.id, storage.folders()[0].path.clone());
         let node = Node::start(config, storage).await?;
         node.run(&mut signals, async {
@@ -122,7 +153,8 @@ impl Dev {
                 admin: node.admin_address().map(url),
                 log_file: None,
             };
-            self.open_for_business(listener, vec![address], cluster, &folder, vec![listed], out).await
+            let banner = Banner::new(std::slice::from_ref(&address), cluster, &folder, keys.as_ref(), vec![listed]);
+            self.open_for_business(listener, &address, &banner, out).await
         })
         .await
     }
@@ -131,9 +163,17 @@ impl Dev {
         self.controllers.or(self.brokers).is_some()
     }
 
+    /// With a certificate for every name by which the node is meant to be reached.
+    fn keys(&self, folder: &Path) -> Result<Keys> {
+        let bare = Sources::default().with_pairs(&self.own_settings(folder, "PLAINTEXT")?).load()?.config;
+        let advertised = &bare.broker.as_ref().expect("dev has a broker").advertised[0].address.host;
+        Ok(Keys::open(folder, &[&self.listen, advertised])?)
+    }
+
     /// The settings that hold for every node.
-    fn shared_settings(&self) -> Result<Sources> {
+    fn shared_settings(&self, keys: Option<&Keys>) -> Result<Sources> {
         let defaults = Sources::default().with_pairs(&[("group.initial.rebalance.delay.ms", "0")]);
+        let defaults = defaults.with_pairs(&keys.map(Keys::settings).unwrap_or_default());
         let mut shared = defaults.with_environment(std::env::vars_os())?;
         for key in OWN_KEYS.split_whitespace() {
             if shared.remove(key) {
@@ -148,28 +188,34 @@ impl Dev {
 
     /// The configuration of a combined node. For a cluster, it checks the settings once instead of on every node.
     fn configure(&self, shared: Sources, folder: &Path) -> Result<NodeConfig> {
+        let own = self.own_settings(folder, if self.secure { SECURE_LISTENER } else { "PLAINTEXT" })?;
+        server::load(shared.with_pairs(&own).with_overrides(&self.overrides))
+    }
+
+    /// Those of a combined node that follow from the flags.
+    fn own_settings(&self, folder: &Path, listener: &str) -> Result<[(&'static str, String); 8]> {
         let listen = |port| Address { host: self.listen.clone(), port };
         let own_host = if is_wildcard(&self.listen) { "" } else { &self.listen };
         let advertised = Address { host: self.advertise.as_deref().unwrap_or(own_host).to_owned(), port: 0 };
         let folder = folder.to_str().filter(|path| !path.contains(','));
         let folder = folder.ok_or_else(|| Usage("the data folder's path must be UTF-8, without a comma".into()))?;
-        let own = [
+        Ok([
             ("process.roles", "broker,controller".to_owned()),
             ("node.id", "1".to_owned()),
             ("controller.quorum.voters", format!("1@{HOST}:0")),
             ("controller.listener.names", "CONTROLLER".to_owned()),
-            ("listeners", format!("PLAINTEXT://{},CONTROLLER://{HOST}:0", listen(self.port))),
-            ("advertised.listeners", format!("PLAINTEXT://{advertised}")),
+            ("listeners", format!("{listener}://{},CONTROLLER://{HOST}:0", listen(self.port))),
+            ("advertised.listeners", format!("{listener}://{advertised}")),
             ("log.dirs", folder.to_owned()),
             ("admin.listener", listen(self.admin_port.unwrap_or(ADMIN_PORT)).to_string()),
-        ];
-        server::load(shared.with_pairs(&own).with_overrides(&self.overrides))
+        ])
     }
 
     async fn run_cluster(
         &self,
         combined: &NodeConfig,
         mut settings: Vec<(String, String)>,
+        keys: Option<Keys>,
         folder: &Path,
         out: Output,
         signals: &mut StopSignals,
@@ -190,7 +236,8 @@ impl Dev {
             admin.port = 0;
         }
         let plan = Plan::new(std::env::current_exe().context("cannot find this program")?, folder, shape);
-        let plan = Plan { settings, listen: self.listen.clone(), advertise, port: self.port, admin, ..plan };
+        keys.iter().try_for_each(|keys| keys.dial_as(User::Admin))?;
+        let plan = Plan { settings, keys, listen: self.listen.clone(), advertise, port: self.port, admin, ..plan };
         let cluster = LocalCluster::create(plan)?;
         cluster.start_all()?;
         let outcome = tokio::select! {
@@ -212,15 +259,9 @@ impl Dev {
             log_file: Some(node.log_file.display().to_string()),
         });
         let listener = Address { host: self.listen.clone(), port: self.port };
-        self.open_for_business(
-            listener,
-            cluster.bootstrap(),
-            cluster.id(),
-            &folder.canonicalize()?,
-            listed.collect(),
-            out,
-        )
-        .await?;
+        let brokers = cluster.bootstrap();
+        let banner = Banner::new(&brokers, cluster.id(), &folder.canonicalize()?, cluster.keys(), listed.collect());
+        self.open_for_business(listener, &brokers[0], &banner, out).await?;
         while cluster.nodes().iter().any(|node| cluster.pid(node.id).is_some()) {
             tokio::time::sleep(Duration::from_millis(200)).await;
             for (id, status) in cluster.exited() {
@@ -233,31 +274,15 @@ impl Dev {
     }
 
     /// Creates the topics and prints the banner.
-    async fn open_for_business(
-        &self,
-        listener: Address,
-        brokers: Vec<Address>,
-        cluster: ClusterId,
-        folder: &Path,
-        nodes: Vec<BannerNode>,
-        out: Output,
-    ) -> Result<()> {
+    async fn open_for_business(&self, listener: Address, first: &Address, banner: &Banner, out: Output) -> Result<()> {
         // What is advertised may be reachable from elsewhere only.
-        let local =
-            dialable(Address { port: if listener.port == 0 { brokers[0].port } else { listener.port }, ..listener });
+        let local = dialable(Address { port: if listener.port == 0 { first.port } else { listener.port }, ..listener });
         for (name, partitions) in &self.topics {
             topic::ensure(&local, name, *partitions, Instant::now() + Duration::from_secs(30)).await?;
         }
-        let banner = Banner {
-            bootstrap_server: output::list(&brokers),
-            admin: nodes.iter().find(|node| node.bootstrap_server.is_some()).and_then(|node| node.admin.clone()),
-            cluster_id: cluster.to_string(),
-            data_dir: folder.display().to_string(),
-            nodes,
-        };
         let is_default = local == Address { host: HOST.into(), port: PORT };
-        let flag = if is_default { String::new() } else { format!(" --bootstrap-server {}", brokers[0]) };
-        out.show(&banner, |banner| self.banner_text(banner, &flag))
+        let flag = if is_default { String::new() } else { format!(" --bootstrap-server {first}") };
+        out.show(banner, |banner| self.banner_text(banner, &flag))
             .or_else(|error| if error.is::<ClosedPipe>() { Ok(()) } else { Err(error) })
     }
 
@@ -276,20 +301,27 @@ impl Dev {
         let program = std::env::args_os().next().unwrap_or_else(|| "highwater".into());
         let program = program.display();
         let topic = self.topics.first().map_or("greetings", |(name, _)| name);
+        let (secured, login) = match banner.command_config.as_ref().zip(banner.certificate_authority.as_ref()) {
+            Some((file, authority)) => (
+                format!("  Trust  {authority}\n  Login  admin, whose password is in {file}\n"),
+                format!("export HIGHWATER_COMMAND_CONFIG={}\n  ", output::quoted(file)),
+            ),
+            None => Default::default(),
+        };
         format!(
             "Highwater {version} is ready. Ctrl-C stops it.\n\n  \
              Kafka  {bootstrap_server}\n  \
              Admin  {admin}\n  \
-             Data   {data_dir}{fate}\n{table}\n\
+             Data   {data_dir}{fate}\n{secured}{table}\n\
              Try it, with any Kafka client or with:\n\n  \
-             echo hello | {program} topic produce {topic}{flag}\n  \
+             {login}echo hello | {program} topic produce {topic}{flag}\n  \
              {program} topic consume {topic}{flag}"
         )
     }
 }
 
-fn url(address: Address) -> String {
-    format!("http://{}", dialable(address))
+fn url(admin: AdminAddress) -> String {
+    AdminAddress { address: dialable(admin.address), ..admin }.url()
 }
 
 /// Where this machine reaches a listener.

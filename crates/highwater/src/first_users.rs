@@ -12,7 +12,7 @@ use highwater_common::config::security::Mechanism;
 use highwater_common::disk;
 use highwater_common::identity::Storage;
 use highwater_common::users::{
-    Credential, FIRST_USERS_FILE, FIRST_USERS_FORMAT, ITERATIONS, ScramHash, Users, check_user_name,
+    Credential, Credentials, FIRST_USERS_FILE, FIRST_USERS_FORMAT, ITERATIONS, ScramHash, Users, check_user_name,
 };
 use highwater_net::sasl;
 
@@ -47,13 +47,17 @@ impl FirstUsers {
             add(&name, hash, credential)?;
         }
         for name in &self.names {
-            let password = password::read(name)?;
-            for hash in ScramHash::ALL {
-                add(name, hash, sasl::credential(hash, &password, *ITERATIONS.start()))?;
+            for (hash, credential) in credentials(&password::read(name)?) {
+                add(name, hash, credential)?;
             }
         }
         Ok(users)
     }
+}
+
+/// For both mechanisms.
+pub fn credentials(password: &str) -> Credentials {
+    ScramHash::ALL.map(|hash| (hash, sasl::credential(hash, password, *ITERATIONS.start()))).into()
 }
 
 /// Puts them beside a controller's identity, and says whether it did: the first users that a folder has stay.

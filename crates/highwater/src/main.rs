@@ -2,6 +2,7 @@
 //!
 //! Results go to standard output, and logs to standard error. Exit 0 is success, 1 a failure, and 2 wrong usage.
 
+mod access;
 mod args;
 mod balance;
 mod cluster;
@@ -64,6 +65,12 @@ enum Command {
     Balance(balance::Balance),
     /// Inspect the controllers' quorum
     Quorum(quorum::Quorum),
+    /// Create users, and change their passwords
+    User(access::User),
+    /// Say who may do what
+    Acl(access::Acl),
+    /// Limit how fast users and clients produce, fetch and change topics
+    Quota(access::Quota),
     /// Break a cluster on purpose, and account for every record
     Drill(drill::Drill),
 }
@@ -108,6 +115,9 @@ fn run(Cli { command, json, log_format }: Cli) -> Result<()> {
             Command::Cluster(cluster) => cluster.run(out).await,
             Command::Balance(balance) => balance.run(out).await,
             Command::Quorum(quorum) => quorum.run(out).await,
+            Command::User(user) => user.run(out).await,
+            Command::Acl(acl) => acl.run(out).await,
+            Command::Quota(quota) => quota.run(out).await,
             Command::Drill(drill) => drill.run(out).await,
         }
     });

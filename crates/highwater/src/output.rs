@@ -116,6 +116,12 @@ pub fn word(text: &str) -> String {
     or_dash((!text.is_empty()).then(|| escape(text.as_bytes(), "")))
 }
 
+/// One word, as a shell takes it.
+pub fn quoted(word: &str) -> String {
+    let is_plain = word.chars().all(|c| c.is_alphanumeric() || "-_./:=,@".contains(c));
+    if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}
+
 pub fn count(number: i64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

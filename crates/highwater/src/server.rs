@@ -21,7 +21,7 @@ struct ConfigArgs {
     #[arg(long, value_name = "FILE")]
     config: PathBuf,
     /// A setting that overrides the file and the environment
-    #[arg(long = "override", value_name = "KEY=VALUE", value_parser = args::key_value)]
+    #[arg(long = "override", value_name = "KEY=VALUE", value_parser = args::Unquoted(args::key_value))]
     overrides: Vec<(String, String)>,
 }
 
@@ -60,14 +60,10 @@ impl ConfigArgs {
 
     /// These arguments as a shell takes them, but for secrets.
     fn spelt(&self) -> String {
-        let quote = |word: String| {
-            let plain = word.chars().all(|c| c.is_alphanumeric() || "-_./:=,@".contains(c));
-            if plain { word } else { format!("'{}'", word.replace('\'', r"'\''")) }
-        };
         let overrides = self.overrides.iter().map(|(key, value)| {
-            format!(" --override {}", quote(format!("{key}={}", if is_secret(key) { "..." } else { value })))
+            format!(" --override {}", output::quoted(&format!("{key}={}", if is_secret(key) { "..." } else { value })))
         });
-        format!("--config {}{}", quote(self.config.display().to_string()), overrides.collect::<String>())
+        format!("--config {}{}", output::quoted(&self.config.display().to_string()), overrides.collect::<String>())
     }
 }
 

@@ -1,13 +1,16 @@
-//! Which cluster a command is for, and by when it must be done.
+//! Which cluster a command is for, as whom it dials, and by when it must be done.
 
 use std::io::ErrorKind;
+use std::path::PathBuf;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use clap::Args;
 use highwater_admin::{AdminClient, Reporter};
 use highwater_client::Cluster;
-use highwater_common::Address;
+use highwater_common::config::Sources;
+use highwater_common::{Address, AdminAddress};
 
 use crate::{args, dev, output};
 
@@ -18,17 +21,40 @@ pub struct Target {
     #[arg(long, global = true, value_name = "HOST:PORT", value_delimiter = ',', value_parser = bootstrap_server)]
     bootstrap_server: Vec<Address>,
     /// Admin listeners to ask by HTTP, separated by commas [default: as the brokers say, or http://127.0.0.1:9644]
-    #[arg(long, global = true, value_name = "URL", value_delimiter = ',', value_parser = highwater_admin::parse_url)]
-    admin: Vec<Address>,
+    #[arg(long, global = true, value_name = "URL", value_delimiter = ',', value_parser = args::Unquoted(admin_url))]
+    admin: Vec<AdminUrl>,
+    /// A Kafka client's properties file, for TLS and the login
+    #[arg(long, global = true, value_name = "FILE", env = "HIGHWATER_COMMAND_CONFIG")]
+    command_config: Option<PathBuf>,
     /// How long the command may take. For produce and consume, how long the cluster may stall
     #[arg(long, global = true, value_name = "TIME", default_value = "15s", value_parser = args::duration)]
     pub timeout: Duration,
 }
 
+#[derive(Clone)]
+struct AdminUrl {
+    address: AdminAddress,
+    /// Without one, it has TLS if the command's properties have.
+    has_scheme: bool,
+}
+
+fn admin_url(text: &str) -> Result<AdminUrl, &'static str> {
+    if text.contains('@') {
+        return Err("a user and a password go in the file of --command-config, and not in the URL");
+    }
+    Ok(AdminUrl { address: text.parse()?, has_scheme: text.contains("://") })
+}
+
 /// Kafka's tools also take an address as `listeners` spells it.
 fn bootstrap_server(text: &str) -> Result<Address, &'static str> {
     let address = text.trim().to_ascii_lowercase();
-    address.trim_start_matches("plaintext://").parse().map_err(|_| "expected HOST:PORT")
+    let protocols = ["plaintext://", "ssl://", "sasl_plaintext://", "sasl_ssl://"];
+    protocols
+        .iter()
+        .find_map(|it| address.strip_prefix(it))
+        .unwrap_or(&address)
+        .parse()
+        .map_err(|_| "expected HOST:PORT")
 }
 
 pub fn client(bootstrap: Vec<Address>) -> Cluster {
@@ -52,7 +78,19 @@ impl Target {
 
     /// A client of `--bootstrap-server`, if that was given.
     pub fn named_brokers(&self) -> Option<Cluster> {
-        (!self.bootstrap_server.is_empty()).then(|| client(self.bootstrap_server.clone()))
+        (!self.bootstrap_server.is_empty() && self.log_in().is_ok()).then(|| client(self.bootstrap_server.clone()))
+    }
+
+    /// Has the process dial as `--command-config` says. The file is read once, since it may be a pipe.
+    fn log_in(&self) -> Result<()> {
+        static READ: OnceLock<Result<(), String>> = OnceLock::new();
+        let Some(file) = &self.command_config else { return Ok(()) };
+        let read = || {
+            let (dialling, warnings) = Sources::from_file(file)?.load_client()?;
+            warnings.iter().for_each(|warning| output::say(format!("warning: {warning}")));
+            anyhow::Ok(highwater_net::dial_as(&dialling)?)
+        };
+        Ok(READ.get_or_init(|| read().map_err(|error| error.to_string())).clone().map_err(args::Usage)?)
     }
 
     /// For what an admin listener knows best.
@@ -64,17 +102,22 @@ impl Target {
     }
 
     /// The Kafka and the admin addresses that are worth asking. At least one list has some.
-    async fn addresses(&self, deadline: Instant) -> Result<(Vec<Address>, Vec<Address>)> {
-        let local = |port| vec![Address { host: dev::HOST.into(), port }];
+    async fn addresses(&self, deadline: Instant) -> Result<(Vec<Address>, Vec<AdminAddress>)> {
+        self.log_in()?;
+        let tls = highwater_net::diallers().admins.has_tls();
+        let completed =
+            |AdminUrl { address, has_scheme }| if has_scheme { address } else { AdminAddress { tls, ..address } };
+        let local = |port| Address { host: dev::HOST.into(), port };
         let is_default = self.bootstrap_server.is_empty() && self.admin.is_empty();
         let (bootstrap, admin) = match is_default {
-            true => (local(dev::PORT), local(dev::ADMIN_PORT)),
-            false => (self.bootstrap_server.clone(), self.admin.clone()),
+            true => (vec![local(dev::PORT)], vec![AdminAddress { address: local(dev::ADMIN_PORT), tls }]),
+            false => (self.bootstrap_server.clone(), self.admin.iter().cloned().map(completed).collect()),
         };
-        let (no_kafka, no_admin) = tokio::join!(all_refuse(&bootstrap, deadline), all_refuse(&admin, deadline));
+        let sockets = Vec::from_iter(admin.iter().map(|it| it.address.clone()));
+        let (no_kafka, no_admin) = tokio::join!(all_refuse(&bootstrap, deadline), all_refuse(&sockets, deadline));
         if no_kafka && no_admin {
             let hint = if is_default { "; start `highwater dev`, or pass --bootstrap-server or --admin" } else { "" };
-            bail!("nothing listens at {}{hint}", output::list(bootstrap.iter().chain(&admin)));
+            bail!("nothing listens at {}{hint}", output::list(bootstrap.iter().chain(&sockets)));
         }
         // The default ports may be two clusters', so the broker says which admin listener is its own.
         let skip_admin = no_admin || (is_default && !no_kafka);

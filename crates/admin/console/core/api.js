@@ -2,6 +2,7 @@
 
 import { query } from "./query.js";
 import { search } from "./route.js";
+import { mayOnCluster } from "./session.js";
 
 /** @import { Query } from "./query.js" */
 /** @import { Params } from "./route.js" */
@@ -20,6 +21,9 @@ export const node = () => query("node");
 
 /** @type {() => Query<Api.Cluster>} */
 export const cluster = () => query("cluster", SLOW);
+
+/** For what merely adorns a page, and is not asked for if it would be refused. @template T @param {() => Query<T>} ask */
+export const ifPermitted = (ask) => (mayOnCluster("Describe") ? ask() : /** @type {Query<T>} */ ({}));
 
 /** @type {() => Query<Api.Problems>} */
 export const problems = () => query("problems");

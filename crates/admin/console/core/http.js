@@ -50,7 +50,8 @@ export async function request(method, path, body, signal) {
     response = await fetch(`api/v1/${path}`, {
       method,
       cache: "no-store",
-      headers: isRead ? {} : { "Content-Type": "application/json" },
+      // Without the first, a 401 would make the browser ask for a password in a dialog of its own.
+      headers: { "X-Requested-With": "console", ...(isRead ? {} : { "Content-Type": "application/json" }) },
       body: body === undefined ? null : stringify(body),
       signal: signal ? AbortSignal.any([signal, timeout]) : timeout,
     });

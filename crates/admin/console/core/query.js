@@ -17,6 +17,8 @@ const EVERY_MS = 2000;
 /** A slow answer is asked for less often, so that an open console takes at most this share of a busy node's time. */
 const MAX_DUTY = 1 / 3;
 const MAX_PAUSE_MS = 10_000;
+/** Each refusal is a line in the audit log. */
+const REFUSED_EVERY_MS = 60_000;
 /** Answers that no page shows are kept so that going back is instant, up to this many and this old. */
 const MAX_KEPT = 12;
 const MAX_KEPT_MS = 30_000;
@@ -97,11 +99,13 @@ async function ask(path, entry) {
   } catch (error) {
     if (!(error instanceof Failure)) throw error;
     if (!signal.aborted) entry.failure = error;
-    // What is gone is not stale.
-    if (error.status === 404) entry.data = undefined;
+    // What is gone, or is no longer the user's to see, is not stale.
+    if ([401, 403, 404].includes(error.status)) entry.data = undefined;
+    const session = entries.get("session");
+    if (error.status === 401 && session && session !== entry) session.dueMs = 0;
   }
   const restMs = Math.min((performance.now() - startMs) * (1 / MAX_DUTY - 1), MAX_PAUSE_MS);
-  const waitMs = entry.failure ? EVERY_MS : Math.max(entry.everyMs, restMs);
+  const waitMs = entry.failure?.status === 403 ? REFUSED_EVERY_MS : entry.failure ? EVERY_MS : Math.max(entry.everyMs, restMs);
   entry.dueMs = signal.aborted ? 0 : performance.now() + waitMs;
   entry.asking = undefined;
   redraw();
@@ -112,6 +116,15 @@ export function refresh() {
   for (const entry of entries.values()) {
     entry.asking?.abort();
     entry.dueMs = 0;
+  }
+  redraw();
+}
+
+/** Drops every answer, for a change of user. */
+export function forget() {
+  for (const entry of entries.values()) {
+    entry.asking?.abort();
+    Object.assign(entry, { data: undefined, atMs: undefined, failure: undefined, dueMs: 0 });
   }
   redraw();
 }

@@ -10,7 +10,7 @@ import { button, pageHead } from "../parts/layout.js";
 import { empty, loaded, partial } from "../parts/states.js";
 import { kindName, timeline } from "../parts/timeline.js";
 
-const KINDS = ["quorum", "broker", "election", "isr", "topic", "config", "reassignment", "rebalance", "disk"];
+const KINDS = ["quorum", "broker", "election", "isr", "topic", "config", "reassignment", "rebalance", "disk", "access"];
 const SUBJECTS = ["node", "topic", "partition", "group"];
 
 export function eventsPage() {

@@ -30,7 +30,7 @@ function targets(typed) {
     pages,
     api.topics(asked, "jump").data?.topics.map((it) => target("Topic", "topics", it.name)),
     api.groups(asked, "jump").data?.groups.map((it) => target("Group", "groups", it.group_id)),
-    api.cluster().data?.brokers.map((it) => target("Broker", "brokers", it.node_id, `Broker ${it.node_id}`)),
+    api.ifPermitted(api.cluster).data?.brokers.map((it) => target("Broker", "brokers", it.node_id, `Broker ${it.node_id}`)),
   ];
   const all = found.flatMap((kind) => kind?.filter(matches).slice(0, MAX_OF_A_KIND) ?? []);
   return all.toSorted((a, b) => Number(b.label === typed) - Number(a.label === typed));

@@ -2,9 +2,13 @@
 
 import * as api from "../core/api.js";
 import { h, redraw } from "../core/dom.js";
-import { capital, clock } from "../core/format.js";
+import { capital, clock, sentence } from "../core/format.js";
+import { Failure } from "../core/http.js";
 import { isPaused, setPaused } from "../core/query.js";
 import { href } from "../core/route.js";
+import { logOut, mayOnCluster, session } from "../core/session.js";
+import { plain, text } from "../core/text.js";
+import { toast } from "./dialog.js";
 import { icon } from "./icon.js";
 import { openJump, SECTIONS } from "./jump.js";
 import { button } from "./layout.js";
@@ -36,18 +40,40 @@ function nextTheme() {
 
 /** Other nodes' consoles, remembered for when this node stops answering. */
 function elsewhere() {
-  const [cluster, own] = [api.cluster().data, api.node().data?.node_id];
+  const [cluster, own] = [api.ifPermitted(api.cluster).data, api.node().data?.node_id];
   const nodes = [...(cluster?.brokers ?? []), ...(cluster?.controllers ?? [])];
   const others = new Map(nodes.filter((it) => it.admin_address && it.node_id !== own).map((it) => [it.node_id, it]));
   return [...others.values()].slice(0, 6).map(({ node_id, admin_address }) =>
-    h("a", { href: `http://${admin_address}/${location.hash}`, rel: "noreferrer" }, `Node ${node_id}`));
+    h("a", { href: `${admin_address?.startsWith("https://") ? "" : "http://"}${admin_address}/${location.hash}`, rel: "noreferrer" }, `Node ${node_id}`));
+}
+
+async function leave() {
+  try {
+    await logOut();
+  } catch (error) {
+    if (!(error instanceof Failure)) throw error;
+    toast("bad", ["You are still logged in. ", text(sentence(error.message))]);
+  }
+}
+
+/** Only a session can be left: a certificate comes with every connection. */
+function account() {
+  const who = session().data;
+  if (who?.read_only) {
+    const title = "Without a login, only callers on the node's own machine can change anything";
+    return h("p.account", { title }, icon("lock"), h("span", null, "Read only"));
+  }
+  return who?.user && h("p.account", null,
+    icon("user"),
+    h("span", { title: plain(who.user) }, h("span.unseen-label", null, "Logged in as "), text(who.user)),
+    who.by === "session" && button(icon("leave"), leave, { class: "square bare", "aria-label": "Log out", title: "Log out" }));
 }
 
 /** @param {string} section @param {Child} content */
 export function shell(section, content) {
   const node = api.node();
   const isLost = node.failure?.status === 0;
-  const { data, failure } = api.problems();
+  const { data, failure } = api.ifPermitted(api.problems);
   // An old verdict must not pass for a present one.
   const now = failure || isLost ? undefined : data;
   /** @type {[string, string, Api.Verdict | undefined][]} */
@@ -73,9 +99,10 @@ export function shell(section, content) {
         icon("search"), h("span", null, "Jump to"), h("kbd", null, "/")),
       h("nav.sections", { "aria-label": "Sections" }, SECTIONS.map(([id, label]) =>
         h("a", { href: href([id]), "aria-current": id === section ? "page" : null }, icon(id), label))),
-      h("div.verdicts", { role: "status", "aria-label": "Verdicts" }, planes.map(([label, id, verdict = "unknown"]) =>
+      h("div.verdicts", { role: "status", "aria-label": "Verdicts" }, mayOnCluster("Describe") && planes.map(([label, id, verdict = "unknown"]) =>
         h("a", { href: href([id]), class: TONES[verdict] },
           icon(TONES[verdict]), h("span", null, label), h("b", null, capital(verdict))))),
+      account(),
       h("div.tools", null,
         h("span.pulse", { class: tone }, h("i"), state),
         button(icon(isPaused() ? "play" : "pause"), () => setPaused(!isPaused()), {

@@ -39,6 +39,11 @@ export function loaded({ data, failure, atMs }, view) {
     return h("div.stack", { class: failure && "stale" }, stale, view(data));
   }
   if (!failure) return skeleton();
+  if (failure.status === 401) return skeleton();
+  if (failure.status === 403) {
+    return h("section.empty.failed", null,
+      icon("lock"), h("strong", null, "Not permitted"), h("p", null, text(sentence(failure.message))), button("Try again", refresh));
+  }
   const isMissing = failure.status === 404;
   return h("section.empty.failed", null,
     icon(isMissing ? "search" : "warn"),

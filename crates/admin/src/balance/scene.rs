@@ -124,7 +124,7 @@ async fn lag(node: &impl Inspect) -> Option<u64> {
     let listed =
         groups::groups(node).await.ok().filter(|it| it.unreachable.is_empty() && it.offline_partitions == 0)?;
     let ids = Vec::from_iter(listed.groups.into_iter().map(|group| group.group_id));
-    let lags = stream::iter(ids).map(|id| async move { groups::group(node, &id).await.ok()?.lag });
+    let lags = stream::iter(ids).map(|id| async move { groups::group(node, None, &id).await.ok()?.lag });
     let lags: Vec<_> = lags.buffer_unordered(2).collect().await;
     lags.into_iter().map(|lag| u64::try_from(lag?).ok()).reduce(|a, b| Some(a? + b?))?
 }

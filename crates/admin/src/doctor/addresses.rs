@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use futures_util::future::join_all;
 use highwater_client::{self as client, Connection};
-use highwater_common::Address;
+use highwater_common::{Address, AdminAddress};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::{DescribeConfigsRequest, MetadataRequest};
@@ -49,7 +49,7 @@ impl Fault {
 
     /// `bound` and `advertised` are the settings that say where the node listens, and what it tells others.
     fn fix(&self, address: &str, [bound, advertised]: [&str; 2]) -> String {
-        let (host, port) = address.rsplit_once(':').unwrap_or((address, ""));
+        let (host, port) = address.trim_start_matches("https://").rsplit_once(':').unwrap_or((address, ""));
         match self {
             _ if is_loopback(host) => format!(
                 "{host} leads to the caller's own machine or container: in {advertised}, give a name or an IP by \
@@ -142,7 +142,8 @@ pub(super) async fn listeners(diagnosis: &mut Diagnosis, cluster: &Cluster, vant
 }
 
 async fn ask_who(address: &str, cluster_id: &str, node_id: i32) -> Result<(), Fault> {
-    let address = knock(address).await?;
+    let address: AdminAddress = address.parse().map_err(|_| Fault::Unresolved)?;
+    knock(&address.address.to_string()).await?;
     match AdminClient::new(vec![address]).node(Instant::now() + PATIENCE).await {
         Ok(said) if (said.node_id, &*said.cluster_id) == (node_id, cluster_id) => Ok(()),
         Ok(said) => Err(Fault::Stranger(format!("node {} of cluster {} answers", said.node_id, said.cluster_id))),
@@ -150,9 +151,8 @@ async fn ask_who(address: &str, cluster_id: &str, node_id: i32) -> Result<(), Fa
     }
 }
 
-async fn knock(address: &str) -> Result<Address, Fault> {
-    let address = parsed(address)?;
-    highwater_net::dial(&address, PATIENCE).await.map(|_| address).map_err(|error| Fault::of(&error))
+async fn knock(address: &str) -> Result<(), Fault> {
+    highwater_net::dial(&parsed(address)?, PATIENCE).await.map(drop).map_err(|error| Fault::of(&error))
 }
 
 /// The addresses that only other nodes need: the controllers', and the admin listeners.

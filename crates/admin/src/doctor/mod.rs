@@ -8,9 +8,11 @@ mod tests;
 use std::time::Instant;
 
 use highwater_client as client;
+use highwater_common::Timestamp;
 use highwater_common::metadata::Image;
 
 use self::layout::{Layout, Placed};
+use crate::health::certificates;
 use crate::report::*;
 use crate::words::{count, size, span};
 use crate::{AdminError, Inspect, health, survey};
@@ -60,7 +62,8 @@ impl Diagnosis {
 
 /// `dials` says whether to dial the brokers' listeners too, which a client does better from where it is.
 pub(crate) async fn examine(node: &impl Inspect, dials: bool) -> Result<Diagnosis, String> {
-    let (cluster, (conditions, gaps)) = tokio::join!(survey::cluster(node), health::conditions(node));
+    let (cluster, (conditions, gaps), others) =
+        tokio::join!(survey::cluster(node), health::conditions(node), certificates::others(node));
     let (cluster, vantage) = (cluster?, format!("node {}", node.node().node_id));
     let mut diagnosis = Diagnosis { unreachable: [cluster.unreachable.clone(), gaps].concat(), ..Diagnosis::default() };
     if dials {
@@ -69,6 +72,13 @@ pub(crate) async fn examine(node: &impl Inspect, dials: bool) -> Result<Diagnosi
     addresses::nodes(&mut diagnosis, &cluster, &vantage).await;
     Layout { cluster: &cluster, partitions: node.with_image(placed)? }.examine(&mut diagnosis);
     disks(&mut diagnosis, conditions.iter().map(|(_, condition)| condition));
+    for Trouble { summary, evidence, remedy, .. } in certificates::troubles(&conditions, &others, Timestamp::now()) {
+        diagnosis.find("certificates", Gravity::Warning, evidence[0].node_id, summary, remedy.advice);
+    }
+    let nodes = conditions.iter().map(|(_, condition)| &condition.node).chain(&others);
+    if let listeners @ 1.. = nodes.map(|node| node.certificates.len()).sum() {
+        diagnosis.checked("certificates", format!("the next two weeks, for {}", count(listeners, "listener")));
+    }
     Ok(diagnosis.concluded())
 }
 

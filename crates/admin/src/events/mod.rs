@@ -1,7 +1,7 @@
 //! The event timeline. Each node keeps its own, so that reading it needs no quorum, and the API merges them.
 //!
 //! `narrate` turns a commit into [entries](entry), `kept` bounds them, `file` stores them, [`Events`] joins the three,
-//! and `query` answers for one node or for all.
+//! `query` answers for one node or for all, and `sight` takes out what a caller may not see.
 
 mod entry;
 mod file;
@@ -9,6 +9,7 @@ mod kept;
 mod narrate;
 mod query;
 mod route;
+mod sight;
 mod store;
 #[cfg(test)]
 mod tests;

@@ -10,7 +10,7 @@ use highwater_common::{NodeId, PartitionId, TopicId};
 
 use super::entry::{Change, Entry, Key, Part, Spread, list, topic_weight};
 
-/// Of a commit's changes to topics, unclean elections and skipped moves, this many each are told one by one.
+/// Of a commit's changes to topics and to access, unclean elections and skipped moves, this many each are told one by one.
 const MAX_TOLD_SINGLY: usize = 20;
 /// An event names as many of its topics as fit in this.
 const MAX_SPREAD_BYTES: usize = 1 << 20;
@@ -35,6 +35,7 @@ pub(super) fn narrate(image: &Image, commit: &Commit) -> Told {
         topic_changes: 0,
         unclean_elections: 0,
         skipped_moves: 0,
+        access_changes: 0,
     };
     commit.records.iter().for_each(|record| story.note(record));
     story.finish()
@@ -73,6 +74,7 @@ struct Story<'a> {
     topic_changes: usize,
     unclean_elections: usize,
     skipped_moves: usize,
+    access_changes: usize,
 }
 
 impl<'a> Story<'a> {
@@ -99,7 +101,12 @@ impl<'a> Story<'a> {
                 self.seen.is_registered.insert(*broker, false);
                 self.of_broker(Severity::Info, *broker, format!("unregistered broker {broker}"), None);
             }
-            Record::ChangeAccess(_) => {}
+            Record::ChangeAccess(change) => {
+                self.access_changes += 1;
+                if self.access_changes <= MAX_TOLD_SINGLY {
+                    self.tell(Kind::Access, Severity::Info, Subject::Cluster, change.to_string(), None);
+                }
+            }
             Record::CordonBroker { broker, cordoned } => {
                 let what = format!("{} broker {broker}", if *cordoned { "cordoned" } else { "uncordoned" });
                 self.of_broker(Severity::Info, *broker, what, None);
@@ -320,6 +327,10 @@ impl<'a> Story<'a> {
     }
 
     fn finish(mut self) -> Told {
+        if let more @ 1.. = self.access_changes.saturating_sub(MAX_TOLD_SINGLY) {
+            let what = format!("made {} to users, ACLs and quotas", crate::words::count(more, "further change"));
+            self.tell(Kind::Access, Severity::Info, Subject::Cluster, what, None);
+        }
         for ((position, change), Tally { topics, nodes, last }) in std::mem::take(&mut self.tallies) {
             let topics = topics.into_iter().map(|(name, parts)| (name.to_owned(), Vec::<Part>::from_iter(parts)));
             let (mut topics, cause) = (Vec::from_iter(topics), self.causes[position]);

@@ -17,7 +17,7 @@ const DEFAULT_LIMIT: usize = 100;
 const MAX_LIMIT: usize = 1000;
 const MAX_TOPICS_NAMED: usize = 10;
 
-pub const KINDS: [(&str, Kind); 9] = [
+pub const KINDS: [(&str, Kind); 10] = [
     ("quorum", Kind::Quorum),
     ("broker", Kind::Broker),
     ("election", Kind::Election),
@@ -27,6 +27,7 @@ pub const KINDS: [(&str, Kind); 9] = [
     ("reassignment", Kind::Reassignment),
     ("rebalance", Kind::Rebalance),
     ("disk", Kind::Disk),
+    ("access", Kind::Access),
 ];
 pub const SEVERITIES: [(&str, Severity); 3] =
     [("info", Severity::Info), ("warning", Severity::Warning), ("error", Severity::Error)];
@@ -40,7 +41,7 @@ pub struct EventFilter {
     pub since: Option<String>,
     /// The latest time, in the same forms.
     pub until: Option<String>,
-    /// Some of quorum, broker, election, isr, topic, config, reassignment, rebalance and disk, with commas.
+    /// Some of quorum, broker, election, isr, topic, config, reassignment, rebalance, disk and access, with commas.
     pub kind: Option<String>,
     /// The least of info, warning and error.
     pub severity: Option<String>,
@@ -166,6 +167,22 @@ impl EventFilter {
 }
 
 impl Wanted {
+    /// The same question from `before` on, for as many events as a page can have.
+    pub fn widened(&self, before: Option<String>) -> Self {
+        let filter = EventFilter { limit: Some(MAX_LIMIT), before, ..self.filter.clone() };
+        let before = filter.before.as_deref().and_then(Key::from_cursor);
+        Self { filter, before, limit: MAX_LIMIT, kinds: self.kinds.clone(), ..*self }
+    }
+
+    /// Says whether the page is full, and cuts what is beyond that.
+    pub fn cut(&self, page: &mut EventPage) -> bool {
+        if page.events.len() > self.limit {
+            page.events.truncate(self.limit);
+            page.next = page.events.last().and_then(|last| Key::from_id(last.at_ms, &last.id)).map(Key::cursor);
+        }
+        page.events.len() == self.limit
+    }
+
     /// The question for another node, whose clock has no say in it.
     pub fn for_peers(&self) -> EventFilter {
         let [since, until] = [self.since, self.until].map(|time| time.map(|time| time.to_string()));

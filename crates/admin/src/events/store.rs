@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use highwater_common::disk::Disk;
-use highwater_common::events::{Event, Kind, Severity, Subject, Timeline};
+use highwater_common::events::{Audit, Event, Kind, Severity, Subject, Timeline};
 use highwater_common::metadata::{Commit, Image};
 use highwater_common::{IncarnationId, NodeId};
 use parking_lot::{Condvar, Mutex};
@@ -19,6 +19,7 @@ use super::entry::{Entry, Key};
 use super::file::File;
 use super::kept::Kept;
 use super::narrate::narrate;
+use crate::AuditLog;
 
 /// The target of the log lines that tell what the active controller has committed.
 pub const METADATA_TARGET: &str = "metadata";
@@ -34,6 +35,7 @@ pub struct Events {
     shared: Arc<Shared>,
     /// It starts anywhere, so that no two nodes and no two runs name an event alike.
     next_name: AtomicU64,
+    audit_log: Option<AuditLog>,
 }
 
 #[derive(Default)]
@@ -54,7 +56,18 @@ struct State {
 impl Events {
     /// A timeline without a file.
     pub fn in_memory(node: NodeId) -> Self {
-        Self { node, shared: Arc::default(), next_name: AtomicU64::new(IncarnationId::random().0.as_u64_pair().1) }
+        let next_name = AtomicU64::new(IncarnationId::random().0.as_u64_pair().1);
+        Self { node, shared: Arc::default(), next_name, audit_log: None }
+    }
+
+    /// Without one, what is audited is dropped.
+    pub fn with_audit_log(mut self, log: AuditLog) -> Self {
+        self.audit_log = Some(log);
+        self
+    }
+
+    pub fn audit_log(&self) -> Option<&AuditLog> {
+        self.audit_log.as_ref()
     }
 
     /// Reads the timeline in `folder`, which exists. One that cannot be read is left as it is, and stops no node.
@@ -180,6 +193,10 @@ impl Timeline for Events {
         log!("event", &event);
         let node = if let Subject::Node(node) = event.subject { node } else { self.node };
         self.keep([Entry { serial: Key::named(event.at, name).serial, event, nodes: [node].into(), spread: None }]);
+    }
+
+    fn audit(&self, line: Audit) {
+        self.audit_log.iter().for_each(|log| log.add(&line));
     }
 
     fn observe(&self, image: &Image, commit: &Commit) {

@@ -7,11 +7,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use highwater_common::Offset;
+use highwater_common::authorize::Resource;
 
 use super::progress::{self, WINDOW_MS, per_second};
 use super::survey::from_insight;
+use crate::access::Caller;
 use crate::metrics::lags::{self, Measured};
-use crate::report::{Group, GroupPartition, Standing, Unreachable};
+use crate::report::{Group, GroupPartition, Progress, Standing, Unreachable};
 use crate::survey::PATIENCE;
 use crate::{Inspect, peers};
 
@@ -24,12 +26,26 @@ pub(crate) struct Standings {
     earlier: VecDeque<Arc<Measured>>,
 }
 
-pub(crate) async fn of_cluster(node: &impl Inspect) -> (Vec<Standing>, Vec<Unreachable>) {
+async fn of_cluster(node: &impl Inspect) -> (Vec<Standing>, Vec<Unreachable>) {
     // A fenced broker coordinates nothing.
     let mut serving = peers::brokers(node);
     node.with_image(|image| serving.retain(|peer| image.is_unfenced(peer.id))).ok();
     let (answers, gaps) = peers::ask_within(node, &serving, "/api/v1/node/standings", local(node), PATIENCE * 2).await;
     (answers.into_iter().flat_map(|(_, standings)| standings).collect(), gaps)
+}
+
+/// Those that the caller may describe. Of a group that reads a topic which they may not, the sums are not told.
+pub(crate) async fn seen_by(node: &impl Inspect, caller: &Caller) -> (Vec<Standing>, Vec<Unreachable>) {
+    let (mut standings, gaps) = of_cluster(node).await;
+    caller.narrow(node, &mut standings, |it| Resource::Group(&it.group_id));
+    for it in &mut standings {
+        let all = it.topics.len();
+        caller.narrow(node, &mut it.topics, |topic| Resource::Topic(topic));
+        if it.topics.len() < all {
+            (it.lag, it.lag_seconds, it.status, it.expired) = (None, None, Progress::Unknown, 0);
+        }
+    }
+    (standings, gaps)
 }
 
 pub(crate) async fn local(node: &impl Inspect) -> Result<Vec<Standing>, String> {

@@ -5,12 +5,14 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use highwater_client as client;
+use highwater_common::authorize::Resource;
 use highwater_common::metadata::{Image, OFFSETS_TOPIC};
 use highwater_common::{AdminAddress, NodeId, Timestamp, TopicId};
 use highwater_coordinator::{GroupInsight, MemberInsight, OffsetInsight, partition_for};
 use tokio::sync::Semaphore;
 
 use super::{CLIENT_ID, logs, no_such_group, progress};
+use crate::access::Caller;
 use crate::report::*;
 use crate::survey::{PATIENCE, check_identity, client_of};
 use crate::{AdminError, Inspect};
@@ -40,7 +42,8 @@ pub(crate) async fn groups(node: &impl Inspect) -> Result<Groups, String> {
     super::list(&kafka, Instant::now() + TIMEOUT).await.map_err(|error| error.to_string())
 }
 
-pub(crate) async fn group(node: &impl Inspect, id: &str) -> Result<Group, AdminError> {
+/// For a caller, as if the topics that they may not describe were none of the group's.
+pub(crate) async fn group(node: &impl Inspect, caller: Option<&Caller>, id: &str) -> Result<Group, AdminError> {
     let (own, deadline) = (node.node(), Instant::now() + TIMEOUT);
     let turn = tokio::time::timeout(TIMEOUT / 2, DESCRIBING.acquire()).await;
     let _turn = turn.map_err(|_| AdminError::Unavailable("too many groups are being described at once".into()))?;
@@ -53,6 +56,14 @@ pub(crate) async fn group(node: &impl Inspect, id: &str) -> Result<Group, AdminE
             Group { unreachable, ..super::stored(&kafka, id, deadline).await? }
         }
     };
+    if let Some(caller) = caller {
+        caller.narrow(node, &mut group.partitions, |row| Resource::Topic(&row.topic));
+        for member in &mut group.members {
+            let mut assigned = Vec::from_iter(std::mem::take(&mut member.assignment));
+            caller.narrow(node, &mut assigned, |(topic, _)| Resource::Topic(topic));
+            member.assignment = assigned.into_iter().collect();
+        }
+    }
     let metadata = super::metadata_for(&kafka, &group, deadline).await?;
     let wanted = assigned_by_leader(&metadata, &group);
     let others = if wanted.is_empty() { &[][..] } else { &metadata.brokers };

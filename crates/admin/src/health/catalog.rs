@@ -49,6 +49,8 @@ kinds! {
     LOG_DAMAGED: "log-damaged", Data, Warning, "Keep the other replicas running, since the repair reads from them.";
     RECORDS_LOST: "records-lost", Data, Warning, "Tell the topic's readers, and check the disk.";
     COMPACTION_FAILED: "compaction-failed", Data, Warning, "The log grows until the cause is gone.";
+    CERTIFICATE_EXPIRING: "certificate-expiring", Control, Warning,
+        "Replace the node's key and certificate files before then. It reads them again without a restart.";
     CONSUMER_STUCK: "consumer-stuck", Consumer, Warning, "Look at the members' own logs, at the offset where they stand.";
     CONSUMER_FALLING_BEHIND: "consumer-falling-behind", Consumer, Warning,
         "Add members, up to one for each partition, or make them faster.";
@@ -58,7 +60,7 @@ kinds! {
 
 /// These tell of the past or of the future, while a verdict is on the work that the cluster can do now.
 pub(super) fn sways_verdict(trouble: &Trouble) -> bool {
-    [DISK_FILLING, RECORDS_LOST, COMPACTION_FAILED].iter().all(|kind| kind.id != trouble.id)
+    [DISK_FILLING, RECORDS_LOST, COMPACTION_FAILED, CERTIFICATE_EXPIRING].iter().all(|kind| kind.id != trouble.id)
 }
 
 impl Kind {
@@ -79,6 +81,7 @@ impl Kind {
             QUORUM_DOWN | BROKER_RECOVERING | NO_BROKER => "cluster health --wait --timeout 10m".into(),
             CONTROLLER_DOWN | CONTROLLER_LAGGING | METADATA_STALE => "quorum status".into(),
             BROKER_DOWN | FOLDER_FAILED => format!("cluster events --since 1h --node {}", (*node_id)?),
+            CERTIFICATE_EXPIRING => "cluster doctor".into(),
             DISK_FULL | DISK_FILLING => "balance status".into(),
             LOG_DAMAGED | RECORDS_LOST => format!("cluster verify --topic={}", topic.as_ref()?),
             _ if self.plane == Plane::Consumer => format!("group describe --group={}", quoted(group_id.as_ref()?)?),

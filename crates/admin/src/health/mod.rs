@@ -1,6 +1,7 @@
 //! Judges each plane, and whether a node can stop, from the metadata and a [`Pulse`] of who is alive.
 
 mod catalog;
+pub(crate) mod certificates;
 mod consumers;
 mod pulse;
 mod storage;
@@ -9,17 +10,19 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-use highwater_common::NodeId;
+use highwater_common::authorize::Resource;
 use highwater_common::metadata::{self, Image, OFFSETS_TOPIC, is_internal_topic};
+use highwater_common::{NodeId, Timestamp};
 
 use self::catalog::*;
 use self::pulse::Pulse;
 pub(crate) use self::pulse::conditions;
 use crate::Inspect;
+use crate::access::Caller;
 use crate::groups::standings;
 use crate::report::*;
 use crate::survey::{settled_replicas, waiting_for};
-use crate::words::some;
+use crate::words::{count, some};
 
 /// Partitions by what ails them, so that a dead broker makes one reason and not thousands.
 struct Ailments<'a, K>(BTreeMap<(K, String), Vec<(&'a str, i32)>>);
@@ -45,22 +48,41 @@ fn partitions(image: &Image) -> impl Iterator<Item = (&str, i32, &metadata::Part
         .flat_map(|topic| topic.indexed_partitions().map(|(id, state)| (&*topic.name, id.index, state)))
 }
 
-pub(crate) async fn health(node: &impl Inspect) -> ClusterHealth {
-    let pulse = Pulse::take(node).await;
+pub(crate) async fn health(node: &impl Inspect, caller: &Caller) -> ClusterHealth {
+    let (pulse, others) = tokio::join!(Pulse::take(node), certificates::others(node));
     let (control_plane, mut problems) = control_plane(&pulse);
-    let (data_plane, more) = node.with_image(|image| data_plane(image, &pulse)).unwrap_or_else(|why| {
+    let (mut data_plane, mut more) = node.with_image(|image| data_plane(image, &pulse)).unwrap_or_else(|why| {
         let trouble = METADATA_STALE.one(why.clone(), quorum(None));
         (DataPlane { reasons: vec![why], ..DataPlane::default() }, vec![trouble])
     });
+    if caller.ask(node, Caller::sees_all) == Ok(false) {
+        more.iter_mut().for_each(|trouble| narrow(node, caller, trouble));
+        data_plane.reasons = verdict(&more).1;
+    }
     problems.extend(more);
+    problems.extend(certificates::troubles(&pulse.conditions, &others, Timestamp::now()));
     problems.sort_by_key(|trouble| trouble.severity);
     let healthy = control_plane.verdict.max(data_plane.verdict) == Verdict::Healthy;
     let (cluster_id, unreachable) = (node.node().cluster_id, pulse.gaps);
     ClusterHealth { cluster_id, healthy, control_plane, data_plane, problems, unreachable }
 }
 
-pub(crate) async fn problems(node: &impl Inspect) -> Problems {
-    let (mut health, (groups, gaps)) = tokio::join!(health(node), standings::of_cluster(node));
+/// Keeps how many partitions a problem has, and names only those that the caller may describe.
+fn narrow(node: &impl Inspect, caller: &Caller, trouble: &mut Trouble) {
+    if trouble.evidence.iter().all(|it| it.topic.is_none()) {
+        return;
+    }
+    let mut evidence = std::mem::take(&mut trouble.evidence);
+    caller.narrow(node, &mut evidence, |it| Resource::Topic(it.topic.as_deref().unwrap_or_default()));
+    let names = evidence.iter().filter_map(|it| Some(format!("{}-{}", it.topic.as_ref()?, it.partition?)));
+    let names = if evidence.is_empty() { count(trouble.count, "partition") } else { some(names, trouble.count) };
+    // Every such summary says what is wrong before its first colon, and where after it.
+    let what = trouble.summary.split_once(": ").map_or(trouble.id.as_str(), |(what, _)| what);
+    (trouble.summary, trouble.evidence, trouble.remedy.command) = (format!("{what}: {names}"), evidence, None);
+}
+
+pub(crate) async fn problems(node: &impl Inspect, caller: &Caller) -> Problems {
+    let (mut health, (groups, gaps)) = tokio::join!(health(node, caller), standings::seen_by(node, caller));
     let all_led = |topic: &metadata::Topic| topic.partitions.iter().all(|it| it.leader.is_some());
     let is_whole =
         gaps.is_empty() && node.with_image(|it| it.topic_named(OFFSETS_TOPIC).is_none_or(all_led)) == Ok(true);

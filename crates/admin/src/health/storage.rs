@@ -40,7 +40,7 @@ pub(super) fn troubles(id: NodeId, condition: &Condition) -> Vec<Trouble> {
     }
     if let all @ [first, ..] = &condition.compaction_failures[..] {
         let names = some(all.iter().map(|it| format!("{}-{}", it.topic, it.partition)), all.len());
-        let summary = format!("broker {id} cannot compact {names}: {}", first.error);
+        let summary = format!("broker {id} cannot compact some logs: {names}: {}", first.error);
         found.push(COMPACTION_FAILED.many(summary, all.len(), all.iter().map(|it| replica(&it.topic, it.partition))));
     }
     found

@@ -15,6 +15,7 @@ use prometheus::proto::MetricFamily;
 
 pub(crate) use self::lags::Lags;
 pub use self::series::Series;
+pub(crate) use self::series::steers;
 use crate::Inspect;
 use crate::events::Events;
 use crate::routes::{Failure, Routes, routes};
@@ -58,8 +59,7 @@ async fn metrics<I: Inspect>(State(node): State<Arc<I>>) -> Result<impl IntoResp
 #[cfg(test)]
 impl Measure for crate::tests::Fake {
     fn events(&self) -> &Events {
-        static NONE: std::sync::OnceLock<Events> = std::sync::OnceLock::new();
-        NONE.get_or_init(|| Events::in_memory(highwater_common::NodeId(0)))
+        &self.events
     }
 
     fn metrics(&self) -> Vec<MetricFamily> {

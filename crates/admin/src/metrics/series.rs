@@ -60,7 +60,7 @@ pub(super) fn text(mut families: Vec<MetricFamily>) -> String {
 }
 
 /// The format has an escape for a line break, and would pass every other control character on to a terminal.
-fn steers(c: char) -> bool {
+pub(crate) fn steers(c: char) -> bool {
     c != '\n' && (c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}'))
 }
 

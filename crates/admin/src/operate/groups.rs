@@ -40,7 +40,18 @@ pub async fn delete(
 pub async fn plan_reset(
     kafka: &Cluster,
     id: &str,
+    asked: &ResetOffsets,
+    deadline: Instant,
+) -> Result<(OffsetsReset, Commits), AdminError> {
+    plan_reset_of(kafka, id, asked, |_| Ok(()), deadline).await
+}
+
+/// `admit` can refuse a topic before anything is asked about it.
+pub(crate) async fn plan_reset_of(
+    kafka: &Cluster,
+    id: &str,
     ResetOffsets { to, topics, .. }: &ResetOffsets,
+    admit: impl Fn(&str) -> Result<(), AdminError>,
     deadline: Instant,
 ) -> Result<(OffsetsReset, Commits), AdminError> {
     if matches!(to, ResetTo::Offset(..0) | ResetTo::TimeMs(..0)) {
@@ -59,6 +70,7 @@ pub async fn plan_reset(
     let mut plan = OffsetsReset { group_id: id.to_owned(), creates_group: found.is_none(), ..OffsetsReset::default() };
     let commits = found.unwrap_or_default();
     for (topic, partitions) in scope(topics, &commits) {
+        admit(&topic)?;
         let partitions = partitions.map(Vec::from_iter);
         plan.partitions.extend(moves(kafka, *to, &topic, partitions.as_deref(), &commits, deadline).await?);
     }

@@ -15,6 +15,7 @@ macro_rules! reports {
     )*};
 }
 
+mod access;
 mod changes;
 mod checks;
 mod groups;
@@ -22,6 +23,7 @@ mod load;
 mod records;
 mod troubles;
 
+pub use access::*;
 pub use changes::*;
 pub use checks::*;
 pub use groups::*;
@@ -52,7 +54,10 @@ reports! {
         pub version: String,
         pub started_at_ms: i64,
         pub listeners: Vec<Listener>,
+        /// `HOST:PORT`, or `https://HOST:PORT`.
         pub admin_address: Option<String>,
+        /// Of the listeners that have TLS.
+        pub certificates: Vec<Certificate>,
         pub ready: Health,
         pub in_sync: Health,
     }

@@ -96,7 +96,7 @@ reports! {
     }
 
     pub struct Finding {
-        /// `addresses`, `replication`, `placement`, `voters` or `disks`.
+        /// `addresses`, `replication`, `placement`, `voters`, `disks` or `certificates`.
         pub check: String,
         pub severity: Gravity,
         pub node_id: Option<i32>,

@@ -11,6 +11,7 @@ use utoipa::IntoParams;
 use super::extract::within;
 use super::node::Only;
 use super::{Answer, Path, Query, Routes, routes};
+use crate::access::Caller;
 use crate::report::*;
 use crate::{AdminError, Inspect, doctor, health, history, load, survey, verify};
 
@@ -31,8 +32,8 @@ pub(super) fn all<I: Inspect>() -> Routes<I> {
 #[utoipa::path(get, path = "/api/v1/cluster/health", responses(
     (status = 200, description = "The verdicts, good or bad", body = ClusterHealth),
 ))]
-async fn cluster_health<I: Inspect>(State(node): State<Arc<I>>) -> Json<ClusterHealth> {
-    Json(health::health(&*node).await)
+async fn cluster_health<I: Inspect>(State(node): State<Arc<I>>, caller: Caller) -> Json<ClusterHealth> {
+    Json(health::health(&*node, &caller).await)
 }
 
 /// Whether stopping a node now would take a partition below its min ISR, or the quorum below a majority.
@@ -83,8 +84,8 @@ async fn cluster<I: Inspect>(State(node): State<Arc<I>>) -> Answer<Cluster> {
 #[utoipa::path(get, path = "/api/v1/problems", responses(
     (status = 200, description = "The verdicts and the problems, good or bad", body = Problems),
 ))]
-async fn problems<I: Inspect>(State(node): State<Arc<I>>) -> Json<Problems> {
-    Json(health::problems(&*node).await)
+async fn problems<I: Inspect>(State(node): State<Arc<I>>, caller: Caller) -> Json<Problems> {
+    Json(health::problems(&*node, &caller).await)
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -115,8 +116,12 @@ struct Top {
     (status = 200, description = "The brokers, with those that could not be asked", body = Brokers),
     (status = 503, description = "The node has no metadata yet", body = Problem),
 ))]
-async fn brokers<I: Inspect>(State(node): State<Arc<I>>, Query(Top { top }): Query<Top>) -> Answer<Brokers> {
-    Ok(Json(load::brokers(&*node, within("top", top.unwrap_or(10), 0..=load::MAX_TOP)?).await?))
+async fn brokers<I: Inspect>(
+    State(node): State<Arc<I>>,
+    caller: Caller,
+    Query(Top { top }): Query<Top>,
+) -> Answer<Brokers> {
+    Ok(Json(load::brokers(&*node, &caller, within("top", top.unwrap_or(10), 0..=load::MAX_TOP)?).await?))
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -41,7 +41,7 @@ async fn elect<I: Inspect>(State(node): State<Arc<I>>, Body(asked): Body<Elect>)
     let mut ballot = Ballot::open(&kafka, &asked, deadline).await?;
     if is_unclean {
         let (brokers, all) = (node.with_image(survey::brokers_of)?, PartitionFilter::default());
-        let names = ballot.at_stake(topics::list(node, &TopicFilter::default(), Page::default()).await?);
+        let names = ballot.at_stake(topics::list(node, None, &TopicFilter::default(), Page::default()).await?);
         for names in names.chunks(TOPICS_AT_ONCE) {
             if Instant::now() + CHANGE_TIMEOUT / 2 > deadline {
                 return Err("too many topics are offline to weigh them in time; name one".to_owned().into());

@@ -4,39 +4,49 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use axum::Json;
 use axum::extract::{FromRequest, FromRequestParts, Request, State};
-use axum::http::StatusCode;
 use axum::http::request::Parts;
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use axum::{Extension, Json};
+use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
 
 use crate::AdminError;
 use crate::report::Problem;
 
-pub(super) const MAX_BODY_BYTES: usize = 8 << 20;
-
 pub(crate) type Answer<T> = Result<Json<T>, Failure>;
 
-#[derive(Debug)]
-pub(crate) struct Failure(pub StatusCode, pub String);
+/// The answer also carries it as an extension, for the audit log.
+#[derive(Clone, Debug)]
+pub(crate) struct Failure {
+    pub status: StatusCode,
+    pub why: String,
+    pub retry_seconds: Option<u64>,
+}
+
+impl Failure {
+    pub fn new(status: StatusCode, why: String) -> Self {
+        Self { status, why, retry_seconds: None }
+    }
+}
 
 impl<E: Into<AdminError>> From<E> for Failure {
     fn from(error: E) -> Self {
         let error = error.into();
-        Self(error.status(), error.to_string())
+        Self::new(error.status(), error.to_string())
     }
 }
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        (self.0, Json(Problem { error: self.1 })).into_response()
+        let retry = self.retry_seconds.map(|seconds| [(header::RETRY_AFTER, seconds)]);
+        (self.status, retry, Extension(self.clone()), Json(Problem { error: self.why })).into_response()
     }
 }
 
 fn invalid(why: String) -> Failure {
-    Failure(StatusCode::BAD_REQUEST, why)
+    Failure::new(StatusCode::BAD_REQUEST, why)
 }
 
 pub(super) fn within<T: PartialOrd + Display>(name: &str, value: T, range: RangeInclusive<T>) -> Result<T, AdminError> {
@@ -81,25 +91,22 @@ pub(super) async fn only_known(
     }
 }
 
-/// A JSON body. The guard has checked its declared type.
+/// A JSON body. The guard has checked its declared type, and the gate has read it within the limits.
 pub(crate) struct Body<T>(pub T);
 
 impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
     type Rejection = Failure;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Failure> {
-        let bytes = match Limited::new(request.into_body(), MAX_BODY_BYTES).collect().await {
-            Ok(body) => body.to_bytes(),
-            Err(error) if error.is::<LengthLimitError>() => {
-                let why = format!("the body is larger than the limit of {MAX_BODY_BYTES} bytes");
-                return Err(Failure(StatusCode::PAYLOAD_TOO_LARGE, why));
-            }
-            Err(error) => return Err(invalid(format!("the body broke off: {error}"))),
-        };
-        // `curl -d @file` sends the byte order mark that some editors save.
-        let mut json = serde_json::Deserializer::from_slice(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes));
-        let read = serde_path_to_error::deserialize(&mut json).map_err(|error| error.to_string());
-        let read = read.and_then(|value| json.end().map(|()| Self(value)).map_err(|error| error.to_string()));
-        read.map_err(|why| invalid(format!("the body is not valid: {why}")))
+        let body = request.into_body().collect().await.map_err(|error| invalid(error.to_string()))?;
+        json(&body.to_bytes()).map(Self)
     }
+}
+
+pub(crate) fn json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Failure> {
+    // `curl -d @file` sends the byte order mark that some editors save.
+    let mut json = serde_json::Deserializer::from_slice(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes));
+    let read = serde_path_to_error::deserialize(&mut json).map_err(|error| error.to_string());
+    let read = read.and_then(|value| json.end().map(|()| value).map_err(|error| error.to_string()));
+    read.map_err(|why| invalid(format!("the body is not valid: {why}")))
 }

@@ -7,12 +7,14 @@ use std::time::Instant;
 use axum::Json;
 use axum::extract::State;
 use highwater_client as client;
+use highwater_common::authorize::{Operation, Resource};
 use highwater_common::metadata::OFFSETS_TOPIC;
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
 use super::extract::within;
 use super::{Answer, Body, CHANGE_TIMEOUT, Path, Query, Routes, routes};
+use crate::access::Caller;
 use crate::groups::{no_such_group, standings, survey};
 use crate::paging::{Page, matches};
 use crate::report::*;
@@ -45,21 +47,23 @@ enum GroupOrder {
     Lag,
 }
 
-/// The groups.
+/// The groups that the caller may describe. One that reads a topic which they may not has no lag.
 #[utoipa::path(get, path = "/api/v1/groups", params(GroupFilter, Page), responses(
     (status = 200, description = "The groups, with the brokers that could not be asked", body = Groups),
     (status = 503, description = "No broker answers", body = Problem),
 ))]
 async fn groups<I: Inspect>(
     State(node): State<Arc<I>>,
+    caller: Caller,
     Query(GroupFilter { filter, state, topic, lag, sort }): Query<GroupFilter>,
     Query(page): Query<Page>,
 ) -> Answer<Groups> {
     let needs_lag = lag == Some(true) || topic.is_some() || sort == Some(GroupOrder::Lag);
-    let measured = async { if needs_lag { standings::of_cluster(&*node).await } else { Default::default() } };
+    let measured = async { if needs_lag { standings::seen_by(&*node, &caller).await } else { Default::default() } };
     let (listed, (measured, gaps)) = tokio::join!(survey::groups(&*node), measured);
     let (mut listed, mut measured) =
         (listed?, BTreeMap::from_iter(measured.into_iter().map(|it| (it.group_id.clone(), it))));
+    caller.narrow(&*node, &mut listed.groups, |group| Resource::Group(&group.group_id));
     listed.unreachable.extend(gaps);
     listed.unreachable.sort_by_key(|gap| gap.node_id);
     listed.unreachable.dedup_by_key(|gap| gap.node_id);
@@ -83,14 +87,14 @@ async fn groups<I: Inspect>(
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct Named {
+pub(crate) struct Named {
     /// The group's id, in place of a `-` in the path. URLs fold away the ids `.` and `..`.
     #[serde(rename = "id")]
     given: Option<String>,
 }
 
 impl Named {
-    fn or(self, in_path: String) -> Result<String, AdminError> {
+    pub fn or(self, in_path: String) -> Result<String, AdminError> {
         let id = self.given.filter(|_| in_path == "-").unwrap_or(in_path);
         within("the length of a group's id", id.len(), 0..=i16::MAX as usize).map(|_| id)
     }
@@ -122,10 +126,11 @@ async fn group<I: Inspect>(
     State(node): State<Arc<I>>,
     Path(id): Path<String>,
     Query(named): Query<Named>,
+    caller: Caller,
     Query(RowFilter { topic, sort }): Query<RowFilter>,
     Query(page): Query<Page>,
 ) -> Answer<Group> {
-    let mut group = survey::group(&*node, &named.or(id)?).await?;
+    let mut group = survey::group(&*node, Some(&caller), &named.or(id)?).await?;
     group.partitions.retain(|row| topic.as_ref().is_none_or(|topic| *topic == row.topic));
     if sort == Some(RowOrder::Lag) {
         group.partitions.sort_by_key(|row| row.lag);
@@ -143,8 +148,18 @@ async fn group_history<I: Inspect>(
     State(node): State<Arc<I>>,
     Path(id): Path<String>,
     Query(named): Query<Named>,
+    caller: Caller,
 ) -> Answer<GroupHistory> {
-    Ok(Json(history::of_group(&*node, &named.or(id)?).await?))
+    let id = named.or(id)?;
+    let mut history = history::of_group(&*node, &id).await?;
+    // A sample is a sum over all the group's topics.
+    if !caller.ask(&*node, Caller::sees_all)? {
+        let (standings, _) = standings::seen_by(&*node, &caller).await;
+        if !standings.iter().any(|it| it.group_id == id && it.lag.is_some()) {
+            history.samples.iter_mut().for_each(|sample| (sample.lag, sample.committed) = (None, 0));
+        }
+    }
+    Ok(Json(history))
 }
 
 /// A client for a change to a group, which fails at once if the group has no coordinator.
@@ -155,7 +170,7 @@ fn coordinated(node: &impl Inspect, id: &str) -> Result<client::Cluster, AdminEr
     Ok(peers::kafka(node)?)
 }
 
-/// Moves the committed offsets of a group without members.
+/// Moves the committed offsets of a group without members. It also needs Read on each of their topics.
 #[utoipa::path(post, path = "/api/v1/groups/{id}/reset", params(("id" = String, Path), Named),
     request_body = ResetOffsets, responses(
     (status = 200, description = "What has moved, or would", body = OffsetsReset),
@@ -166,11 +181,20 @@ async fn reset_group<I: Inspect>(
     State(node): State<Arc<I>>,
     Path(id): Path<String>,
     Query(named): Query<Named>,
+    caller: Caller,
     Body(asked): Body<ResetOffsets>,
 ) -> Answer<OffsetsReset> {
     let (id, deadline) = (named.or(id)?, Instant::now() + CHANGE_TIMEOUT);
+    asked.topics.iter().try_for_each(|it| caller.require(&*node, Operation::Read, Resource::Topic(&it.topic)))?;
     let kafka = coordinated(&*node, &id)?;
-    let (mut plan, _) = operate::groups::plan_reset(&kafka, &id, &asked, deadline - CHANGE_TIMEOUT / 2).await?;
+    // The caller has not named these topics, so no refusal may.
+    let admit =
+        |topic: &str| match caller.ask(&*node, |caller, it| caller.may(it, Operation::Read, Resource::Topic(topic)))? {
+            true => Ok(()),
+            false => Err(caller.lacks("Read on one of the group's topics; name those to reset")),
+        };
+    let (mut plan, _) =
+        operate::groups::plan_reset_of(&kafka, &id, &asked, admit, deadline - CHANGE_TIMEOUT / 2).await?;
     if !asked.dry_run {
         operate::groups::apply_reset(&kafka, &mut plan, deadline).await?;
     }

@@ -1,5 +1,5 @@
-//! The one gate that every request passes. It keeps other sites' pages out, and is no login: a program that can reach
-//! the listener can do anything.
+//! The first check on every request. It keeps other sites' pages out, which a browser would lend its user's address,
+//! cookie or certificate. Who is calling is a matter for [`crate::access`].
 //!
 //! A page has two ways in. It can send to this origin, which its browser admits in `Sec-Fetch-Site` or `Origin`, and
 //! cannot do with a JSON type unless CORS allows it. Or it can point its own name at this address (DNS rebinding),
@@ -14,9 +14,11 @@ use axum::http::header::{self, HeaderMap, HeaderValue};
 use axum::http::{Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use highwater_common::events::{Audit, Timeline};
 
 use super::Failure;
 use crate::Inspect;
+use crate::access::{LISTENER, Peer};
 use crate::report::Node;
 
 /// On every answer, as `NODE@CLUSTER`.
@@ -45,14 +47,24 @@ pub(super) struct Guard {
     identity: HeaderValue,
 }
 
-pub(super) async fn pass(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
+pub(super) async fn pass<I: Inspect>(
+    State((guard, node)): State<(Arc<Guard>, Arc<I>)>,
+    request: Request,
+    next: Next,
+) -> Response {
     let is_read = request.method().is_safe();
     let mut response = match guard.check(request.method(), request.uri().path(), request.headers()) {
         Ok(()) => tokio::time::timeout(REQUEST_TIMEOUT, next.run(request)).await.unwrap_or_else(|_| {
             let status = if is_read { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::GATEWAY_TIMEOUT };
-            Failure(status, format!("the request took more than {} s", REQUEST_TIMEOUT.as_secs())).into_response()
+            Failure::new(status, format!("the request took more than {} s", REQUEST_TIMEOUT.as_secs())).into_response()
         }),
-        Err(refusal) => refusal.into_response(),
+        Err(refusal) => {
+            if let (StatusCode::FORBIDDEN, Some(Peer { host, .. })) = (refusal.status, request.extensions().get()) {
+                let action = format!("{} {}", request.method(), request.uri().path());
+                node.events().audit(Audit { action, ..Audit::failed_login(*host, LISTENER, &refusal.why) });
+            }
+            refusal.into_response()
+        }
     };
     for (name, value) in HEADERS {
         response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
@@ -70,7 +82,7 @@ impl Guard {
 
     fn check(&self, method: &Method, path: &str, headers: &HeaderMap) -> Result<(), Failure> {
         let text = |name: &str| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).to_lowercase());
-        let forbid = |why| Err(Failure(StatusCode::FORBIDDEN, why));
+        let forbid = |why| Err(Failure::new(StatusCode::FORBIDDEN, why));
         // Probes and scrapers come by whatever name their platform makes up.
         let is_open = method.is_safe() && (path.starts_with("/health/") || path == "/metrics");
         let host = text("host");
@@ -93,7 +105,7 @@ impl Guard {
         let declared = text(header::CONTENT_TYPE.as_str()).unwrap_or_default();
         if method != Method::DELETE && declared.split(';').next().map(str::trim) != Some("application/json") {
             let why = "a change needs the header Content-Type: application/json";
-            return Err(Failure(StatusCode::UNSUPPORTED_MEDIA_TYPE, why.into()));
+            return Err(Failure::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, why.into()));
         }
         Ok(())
     }

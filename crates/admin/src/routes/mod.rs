@@ -1,5 +1,6 @@
 //! The HTTP routes and their description. A route is served at the method and path that its description gives.
 
+pub(crate) mod bodies;
 mod cluster;
 mod elections;
 mod extract;
@@ -12,31 +13,38 @@ mod records;
 mod server;
 mod settings;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod topics;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::handler::Handler;
+use axum::http::Method;
 use axum::middleware::map_request_with_state;
 use axum::routing::{MethodFilter, on};
 use axum::{Json, Router};
 use highwater_client as client;
 use utoipa::openapi::path::{Operation, ParameterIn, PathItem};
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{Content, Info, OpenApi, Ref, ResponseBuilder};
 
-pub(crate) use self::extract::{Answer, Body, Failure, Path, Query};
+pub(crate) use self::extract::{Answer, Body, Failure, Path, Query, json};
+pub(crate) use self::groups::Named as NamedGroup;
 pub(crate) use self::guard::{IDENTITY, NOT_A_PAGE};
 pub use self::server::serve;
+#[cfg(test)]
+pub(crate) use self::server::{MAX_CONNECTIONS_OF_AN_ADDRESS, router};
+use crate::access::need_of;
 use crate::{AdminError, Inspect, peers, survey};
 
 /// With the look at the quorum before it and the wait after it, a change ends within a request's time.
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(20);
 
-fn all<I: Inspect>() -> Routes<I> {
+pub(crate) fn all<I: Inspect>() -> Routes<I> {
     routes![openapi::<I>]
         .and(probes::all())
+        .and(crate::access::routes())
         .and(node::all())
         .and(cluster::all())
         .and(quorum::all())
@@ -90,8 +98,8 @@ impl<I: Inspect> Routes<I> {
     pub fn with<T: 'static>(mut self, handler: impl Handler<T, Arc<I>>, describe: fn() -> OpenApi) -> Self {
         for (path, mut item) in describe().paths.paths {
             for (method, operation) in operations(&mut item) {
-                let mut route = on(method, handler.clone());
-                if method != MethodFilter::GET {
+                let mut route = on(MethodFilter::try_from(method.clone()).expect("it is a usual one"), handler.clone());
+                if method != Method::GET {
                     let in_query =
                         operation.parameters.iter().flatten().filter(|it| it.parameter_in == ParameterIn::Query);
                     let known: Arc<[String]> = in_query.map(|it| it.name.clone()).collect();
@@ -117,27 +125,39 @@ impl<I: Inspect> Routes<I> {
         for (path, item) in &mut whole.paths.paths {
             operations(item).for_each(|(method, operation)| complete(path, method, operation));
         }
+        let password = SecurityScheme::Http(Http::new(HttpAuthScheme::Basic));
+        whole.components.get_or_insert_default().add_security_scheme("password", password);
         whole
     }
 }
 
-fn operations(item: &mut PathItem) -> impl Iterator<Item = (MethodFilter, &mut Operation)> {
+fn operations(item: &mut PathItem) -> impl Iterator<Item = (Method, &mut Operation)> {
     let PathItem { get, post, put, patch, delete, .. } = item;
-    let methods = [MethodFilter::GET, MethodFilter::POST, MethodFilter::PUT, MethodFilter::PATCH, MethodFilter::DELETE];
+    let methods = [Method::GET, Method::POST, Method::PUT, Method::PATCH, Method::DELETE];
     methods.into_iter().zip([get, post, put, patch, delete]).filter_map(|(method, it)| Some((method, it.as_mut()?)))
 }
 
-/// Adds what holds for all routes: a tag by resource, and the answers of the guard and of the extractors.
-fn complete(path: &str, method: MethodFilter, operation: &mut Operation) {
+/// Adds what holds for all routes: a tag by resource, the permission, and the answers of the guard, the gate and the extractors.
+fn complete(path: &str, method: Method, operation: &mut Operation) {
     let resource = path.trim_start_matches("/api/v1").split(['/', '.']).nth(1);
     operation.tags = resource.map(|resource| vec![resource.to_owned()]);
-    let (has_body, changes) = (operation.request_body.is_some(), method != MethodFilter::GET);
+    let (has_body, changes) = (operation.request_body.is_some(), method != Method::GET);
+    let need = need_of(&method, path).and_then(|need| need.in_words());
+    if let Some(need) = &need {
+        operation.description = Some(format!("It needs {need}."));
+        let password = SecurityRequirement::new("password", [""; 0]);
+        operation.security = Some(vec![password, SecurityRequirement::default()]);
+    }
     for (applies, status, meaning) in [
         (changes || operation.parameters.is_some(), "400", "The request is not valid"),
+        (need.is_some(), "401", "The listener needs a login, or the password is wrong"),
+        (need.is_some(), "403", "The caller lacks the permission, or the guard against other sites has refused"),
         (path.starts_with("/api/"), "403", "It comes from another site's page, or names a host that is not allowed"),
+        (has_body, "408", "The body came too slowly"),
         (has_body, "413", "The body is too large"),
         (has_body, "415", "The body is not declared as application/json"),
         (changes, "503", "Nothing was changed, since a part of the cluster is down"),
+        (need.is_some(), "503", "The node has no metadata yet, and so no users or ACLs"),
         (changes, "504", "The change may or may not have been made"),
     ] {
         let body = Content::new(Some(Ref::from_schema_name("Problem")));

@@ -4,9 +4,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::Json;
+use axum::body::HttpBody;
 use axum::extract::{FromRequest, Request, State};
 use axum::http::StatusCode;
 use highwater_common::Timestamp;
+use highwater_common::quota::QuotaKind;
 use serde::Deserialize;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use utoipa::IntoParams;
@@ -14,6 +16,7 @@ use utoipa::IntoParams;
 use super::extract::within;
 use super::topics::{existing, writable};
 use super::{Answer, Body, Failure, Path, Query, Routes, routes};
+use crate::access::Caller;
 use crate::records::cursor::{Cursor, Start};
 use crate::records::read::Shape;
 use crate::report::*;
@@ -105,10 +108,12 @@ impl Reading {
 #[utoipa::path(get, path = "/api/v1/topics/{name}/records", params(("name" = String, Path), Reading), responses(
     (status = 200, description = "The records, with the partitions that could not be read", body = Records),
     (status = 404, description = "There is no such topic or partition", body = Problem),
+    (status = 429, description = "The caller is over a quota", body = Problem),
     (status = 503, description = "No broker answers", body = Problem),
 ))]
 async fn read_records<I: Inspect>(
     State(node): State<Arc<I>>,
+    caller: Caller,
     Path(name): Path<String>,
     Query(asked): Query<Reading>,
 ) -> Answer<Records> {
@@ -120,7 +125,11 @@ async fn read_records<I: Inspect>(
     let wait = Duration::from_millis(within("wait_ms", asked.wait_ms.unwrap_or(0), 0..=20_000)?);
     let cursor = asked.cursor(existing(&*node, &name)?.1).map_err(AdminError::Invalid)?;
     let (_turn, kafka) = (turn(&READING).await?, peers::kafka(&*node)?);
-    Ok(Json(records::read::read(&kafka, &name, cursor, shape, wait).await?))
+    caller.check_bytes(&*node, QuotaKind::FetchBytes)?;
+    let page = records::read::read(&kafka, &name, cursor, shape, wait).await?;
+    let bytes = page.records.iter().flat_map(|record| [record.key_bytes, record.value_bytes]).flatten().sum();
+    caller.charge_bytes(&*node, QuotaKind::FetchBytes, bytes);
+    Ok(Json(page))
 }
 
 /// A change that has failed in part still tells of each part.
@@ -133,15 +142,18 @@ fn in_parts<T>((result, failure): (T, Option<AdminError>)) -> (StatusCode, Json<
     request_body = ProduceRecords, responses(
     (status = 200, description = "All were acknowledged", body = Produced),
     (status = 404, description = "There is no such topic or partition", body = Problem),
+    (status = 429, description = "The caller is over a quota", body = Problem),
 ))]
 async fn produce_records<I: Inspect>(
     State(node): State<Arc<I>>,
+    caller: Caller,
     Path(name): Path<String>,
     request: Request,
 ) -> Result<(StatusCode, Json<Produced>), Failure> {
     writable(&*node, &name)?;
-    // The body is read within the turn, which so bounds the memory.
     let _turn = turn(&PRODUCING).await?;
+    caller.check_bytes(&*node, QuotaKind::ProduceBytes)?;
+    caller.charge_bytes(&*node, QuotaKind::ProduceBytes, request.body().size_hint().lower() as usize);
     let Body(asked) = Body::from_request(request, &()).await?;
     Ok(in_parts(records::write::produce(&peers::kafka(&*node)?, &name, asked).await?))
 }

@@ -13,7 +13,7 @@ use crate::tests::{Fake, start};
 const JSON: &str = "Content-Type: application/json";
 
 /// The status, the head in lower case, and the body. `Host` is the address unless `headers` has one.
-async fn raw(at: &Address, line: &str, headers: &[&str], body: &str) -> (u16, String, String) {
+pub(crate) async fn raw(at: &Address, line: &str, headers: &[&str], body: &str) -> (u16, String, String) {
     let mut head = Vec::from_iter(headers.iter().map(|header| format!("{header}\r\n")));
     if !headers.iter().any(|header| header.starts_with("Host:")) {
         head.push(format!("Host: {at}\r\n"));
@@ -29,7 +29,7 @@ async fn raw(at: &Address, line: &str, headers: &[&str], body: &str) -> (u16, St
     (head[9..12].parse().unwrap(), head.to_lowercase(), body.to_owned())
 }
 
-fn description() -> Value {
+pub(crate) fn description() -> Value {
     serde_json::to_value(all::<Fake>().description()).unwrap()
 }
 
@@ -146,7 +146,7 @@ async fn a_name_that_is_not_the_nodes_reads_only_the_probes() {
 
 #[tokio::test]
 async fn a_bad_request_gets_json_that_names_the_cause_under_the_security_headers() {
-    let (node, huge) = (start(1, None), " ".repeat(super::extract::MAX_BODY_BYTES + 1));
+    let (node, huge) = (start(1, None), " ".repeat(super::bodies::MAX_BYTES + 1));
     for (line, body, expected, cause) in [
         ("GET /nowhere", "", 404, "no such route"),
         ("PUT /api/v1/topics", "", 405, "takes no PUT"),
@@ -163,7 +163,7 @@ async fn a_bad_request_gets_json_that_names_the_cause_under_the_security_headers
         ("POST /api/v1/topics", r#"{"name": "a", "configs": {"k": 1}}"#, 400, "configs.k"),
         ("POST /api/v1/topics", r#"{"name": "a"} {}"#, 400, "trailing"),
         ("POST /api/v1/cluster/elections", r#"{"kind": "unclean"}"#, 400, "accept_data_loss"),
-        ("POST /api/v1/topics", &huge, 413, "limit of 8388608 bytes"),
+        ("POST /api/v1/topics/a/records", &huge, 413, "limit of 8388608 bytes"),
     ] {
         let (status, head, body) = raw(&node, line, &[JSON], body).await;
         let said = serde_json::from_str::<Value>(&body).unwrap()["error"].to_string();

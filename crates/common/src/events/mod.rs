@@ -31,6 +31,8 @@ pub enum Kind {
     Reassignment,
     Rebalance,
     Disk,
+    /// Users, ACLs and quotas.
+    Access,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

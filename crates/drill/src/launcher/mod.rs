@@ -4,11 +4,13 @@
 //! nodes and keeps their files.
 
 mod child;
+mod keys;
 mod plan;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::fs::{self, File};
+use std::io::Write;
 use std::path::Path;
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
@@ -18,6 +20,7 @@ use highwater_admin::{AdminClient, AdminError};
 use highwater_common::config::VARIABLE_PREFIX;
 use highwater_common::identity::{Identity, LOCK_FILE};
 use highwater_common::{Address, ClusterId, NodeId};
+pub use keys::{Keys, SECURE_LISTENER, User};
 use parking_lot::Mutex;
 pub use plan::{Node, OWN_KEYS, Plan, Shape};
 pub use rustix::process::Signal;
@@ -96,6 +99,10 @@ impl LocalCluster {
         self.id
     }
 
+    pub fn keys(&self) -> Option<&Keys> {
+        self.plan.keys.as_ref()
+    }
+
     /// The plan must be [proxied](Plan::proxied).
     pub fn links(&self) -> &Links {
         self.links.as_ref().expect("only a proxied cluster has links to break")
@@ -135,8 +142,17 @@ impl LocalCluster {
     /// Formats a node's folder, unless it is formatted.
     pub fn format(&self, id: NodeId) -> Result<(), LaunchError> {
         let mut command = self.command("format", id);
-        let output = command.args(["--ignore-formatted", &format!("--cluster-id={}", self.id)]).output();
-        let output = output.map_err(failed_to(format!("run {}", self.plan.binary.display())))?;
+        command.args(["--ignore-formatted", &format!("--cluster-id={}", self.id)]);
+        let mut run = || {
+            let (passwords, mut pipe) = std::io::pipe()?;
+            for login in self.keys().filter(|_| self.node(id).controller.is_some()).into_iter().flat_map(Keys::logins) {
+                command.args(["--user", &login.user]);
+                writeln!(pipe, "{}", login.password.reveal())?;
+            }
+            drop(pipe);
+            command.stdin(passwords).output()
+        };
+        let output = run().map_err(failed_to(format!("run {}", self.plan.binary.display())))?;
         if output.status.success() {
             return Ok(());
         }
@@ -264,6 +280,7 @@ impl LocalCluster {
     pub async fn operate(&self, id: NodeId, arguments: &[&str]) -> Result<(), LaunchError> {
         let (mut command, line) = (self.program(), arguments.join(" "));
         command.args(arguments);
+        command.envs(self.keys().map(|keys| ("HIGHWATER_COMMAND_CONFIG", keys.command_config(User::Admin))));
         let mut child = self.spawn(id, command).map_err(failed_to(format!("run `{line}`")))?;
         match end_of(&mut child, Instant::now() + PATIENCE).await {
             Some(status) if status.success() => Ok(()),

@@ -4,10 +4,11 @@ use std::fmt::Write;
 use std::fs;
 use std::path::PathBuf;
 
-use highwater_common::{Address, NodeId};
+use highwater_common::disk::replace_privately;
+use highwater_common::{Address, AdminAddress, NodeId};
 use highwater_net::Bound;
 
-use super::{LaunchError, failed_to};
+use super::{Keys, LaunchError, SECURE_LISTENER, failed_to};
 use crate::links::Route;
 
 const LOOPBACK: &str = "127.0.0.1";
@@ -46,6 +47,8 @@ pub struct Plan {
     pub admin: Address,
     /// Whether the nodes reach each other through proxies, which can put faults on their links.
     pub proxied: bool,
+    /// They secure every listener, unless `settings` say otherwise. Whoever asks the nodes must dial by them.
+    pub keys: Option<Keys>,
 }
 
 #[derive(Clone, Debug)]
@@ -55,7 +58,7 @@ pub struct Node {
     pub broker: Option<Address>,
     /// Its controller listener, if it is a controller.
     pub controller: Option<Address>,
-    pub admin: Address,
+    pub admin: AdminAddress,
     /// The first of `data_dirs`. A controller keeps its log there.
     pub data_dir: PathBuf,
     /// Its `log.dirs`.
@@ -101,6 +104,7 @@ impl Plan {
             port: 0,
             admin: Address { host: LOOPBACK.into(), port: 0 },
             proxied: false,
+            keys: None,
         }
     }
 
@@ -135,7 +139,7 @@ impl Plan {
                 id: NodeId(id),
                 broker: None,
                 controller: (kind != "broker").then(|| ports.on_loopback()).transpose()?,
-                admin: ports.on_loopback()?,
+                admin: AdminAddress { address: ports.on_loopback()?, tls: self.keys.is_some() },
                 data_dir: self.folder.join(&name),
                 data_dirs: [name.clone()].into_iter().chain(further).map(|name| self.folder.join(name)).collect(),
                 config_file: self.folder.join(format!("{name}.properties")),
@@ -146,8 +150,8 @@ impl Plan {
                 let port = port.ok_or_else(|| LaunchError("the brokers' ports would pass 65535".into()))?;
                 node.broker = Some(Address { host: self.advertise.clone(), port: ports.reserve(&self.listen, port)? });
                 if brokers == 0 && self.admin.port != 0 {
-                    node.admin.port = ports.reserve(&self.admin.host, self.admin.port)?;
-                    node.admin.host.clone_from(&self.admin.host);
+                    node.admin.address.port = ports.reserve(&self.admin.host, self.admin.port)?;
+                    node.admin.address.host.clone_from(&self.admin.host);
                 }
                 brokers += 1;
             }
@@ -162,7 +166,7 @@ impl Plan {
             }
         }
         for node in &nodes {
-            let written = fs::write(&node.config_file, self.properties(node, &nodes, &routes));
+            let written = replace_privately(&node.config_file, self.properties(node, &nodes, &routes).as_bytes());
             written.map_err(failed_to(format!("write {}", node.config_file.display())))?;
         }
         // Elsewhere, a bound socket would keep the node itself from binding.
@@ -192,10 +196,11 @@ impl Plan {
 
     fn properties(&self, node: &Node, nodes: &[Node], routes: &[Route]) -> String {
         let voter = |node: &Node| node.controller.as_ref().map(|address| format!("{}@{address}", node.id));
+        let name = if self.keys.is_some() { SECURE_LISTENER } else { "PLAINTEXT" };
         let (mut roles, mut listeners) = (Vec::new(), Vec::new());
         if let Some(Address { port, .. }) = node.broker {
             roles.push("broker");
-            listeners.push(format!("PLAINTEXT://{}", Address { host: self.listen.clone(), port }));
+            listeners.push(format!("{name}://{}", Address { host: self.listen.clone(), port }));
         }
         if let Some(address) = &node.controller {
             roles.push("controller");
@@ -208,20 +213,26 @@ impl Plan {
             ("controller.listener.names", "CONTROLLER".into()),
             ("listeners", listeners.join(",")),
             ("log.dirs", Vec::from_iter(node.data_dirs.iter().map(|it| it.to_string_lossy())).join(",")),
-            ("admin.listener", node.admin.to_string()),
+            ("admin.listener", node.admin.address.to_string()),
         ];
-        let advertised = node.broker.iter().map(|address| ("advertised.listeners", format!("PLAINTEXT://{address}")));
+        let advertised = node.broker.iter().map(|address| ("advertised.listeners", format!("{name}://{address}")));
         let own_routes = routes.iter().filter(|route| route.from == node.id);
         let overrides: Vec<_> = own_routes.map(|route| format!("{}={}", route.target, route.proxy)).collect();
         let overrides = self.proxied.then(|| ("peer.address.overrides", overrides.join(",")));
-        let shared = self.settings.iter().map(|(key, value)| (key.as_str(), value.clone()));
+        let mut secured = self.keys.as_ref().map(Keys::settings).unwrap_or_default();
+        secured.retain(|(key, _)| self.settings.iter().all(|(given, _)| given != key));
+        let shared = secured.iter().chain(&self.settings).map(|(key, value)| (key.as_str(), value.clone()));
         let mut text = String::new();
         for (key, value) in shared.chain(own).chain(advertised).chain(overrides) {
-            let value = value.replace('\\', "\\\\").replace('\n', "\\n").replace('\r', "\\r");
-            writeln!(text, "{key}={value}").expect("a string takes any write");
+            writeln!(text, "{key}={}", escaped(&value)).expect("a string takes any write");
         }
         text
     }
+}
+
+/// As a value in a properties file.
+pub(super) fn escaped(value: &str) -> String {
+    value.replace('\\', "\\\\").replace('\n', "\\n").replace('\r', "\\r")
 }
 
 #[cfg(all(test, target_os = "linux"))]

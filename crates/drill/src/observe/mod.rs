@@ -13,7 +13,7 @@ mod view;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use highwater_common::Address;
+use highwater_common::{Address, AdminAddress};
 pub use history::{MAX_MARKS, MAX_PHASES};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -49,7 +49,7 @@ struct State {
 
 impl Observer {
     /// `admins` are the admin listeners of all nodes. With none, the replicas' offsets stay unknown.
-    pub fn start(bootstrap: Vec<Address>, admins: Vec<Address>, topic: &str, group: Option<&str>) -> Self {
+    pub fn start(bootstrap: Vec<Address>, admins: Vec<AdminAddress>, topic: &str, group: Option<&str>) -> Self {
         let state = Mutex::new(State { view: View::default(), history: History::new(Instant::now()) });
         let shared = Arc::new(Shared { topic: topic.into(), state, marked: Notify::new() });
         let mut tasks = poll::start(&shared, bootstrap, admins, group);

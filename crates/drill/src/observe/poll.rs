@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use highwater_admin::{AdminClient, Reporter};
 use highwater_client::{Cluster, Connection, Error, OffsetQuery};
-use highwater_common::{Address, IncarnationId};
+use highwater_common::{Address, AdminAddress, IncarnationId};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
@@ -27,7 +27,7 @@ const MAX_BROKERS: usize = 256;
 pub(super) fn start(
     shared: &Arc<Shared>,
     bootstrap: Vec<Address>,
-    admins: Vec<Address>,
+    admins: Vec<AdminAddress>,
     group: Option<&str>,
 ) -> JoinSet<()> {
     let (mut tasks, cluster) = (JoinSet::new(), Cluster::new(bootstrap.clone(), CLIENT_ID));

@@ -47,6 +47,7 @@ fn drill((index, report): (usize, &Report)) -> String {
     let began = DateTime::from_timestamp_millis(timeline.started_at_ms).filter(|_| timeline.started_at_ms > 0);
     let facts = [
         Some(report.mode.clone()),
+        report.secure.then(|| "TLS, SASL and ACLs".to_owned()),
         report.seed.map(|seed| format!("seed {seed}")),
         (timeline.duration_ms > 0).then(|| span(timeline.duration_ms)),
         began.map(|began| began.format("%Y-%m-%d %H:%M UTC").to_string()),

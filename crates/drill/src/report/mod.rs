@@ -54,6 +54,9 @@ pub struct Report {
     /// `split`, `combined`, or `existing` for a cluster that the drill did not start.
     pub mode: String,
     pub seed: Option<u64>,
+    /// The drill has put TLS, SASL and ACLs on its cluster.
+    #[serde(default)]
+    pub secure: bool,
     pub verdict: Verdict,
     /// The sum over the loads. What a load is allowed to lose is counted apart.
     pub records: Records,

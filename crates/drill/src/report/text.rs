@@ -4,7 +4,9 @@ use super::Report;
 
 /// A line for each drill, one under it for each thing that went wrong, and a last one for them all.
 pub fn verdict_text(reports: &[Report]) -> String {
-    let title = |report: &Report| plain(&format!("{} ({})", report.drill, report.mode));
+    let title = |report: &Report| {
+        plain(&format!("{} ({}{})", report.drill, report.mode, if report.secure { ", secure" } else { "" }))
+    };
     let width = reports.iter().map(|report| title(report).chars().count()).max().unwrap_or(0);
     let mut lines = Vec::new();
     for report in reports {

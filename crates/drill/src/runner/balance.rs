@@ -5,11 +5,11 @@
 use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
+use highwater_admin::AdminClient;
 use highwater_admin::balance::{ApplyPlan, PlanState};
 use highwater_admin::report::Partition;
-use highwater_common::Address;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::time::{sleep, timeout_at};
+use highwater_common::AdminAddress;
+use tokio::time::sleep;
 
 use super::probe::{Sight, sight};
 use super::stage::{Stage, list};
@@ -21,7 +21,6 @@ const TOLERANCE: f64 = 0.15;
 const MEASURING: Duration = Duration::from_secs(2);
 const OUTBOUND_COUNTERS: [&str; 2] =
     ["highwater_broker_consumer_bytes_out_total", "kafka_server_brokertopicmetrics_replicationbytesout_total"];
-const MAX_METRICS_BYTES: u64 = 64 << 20;
 
 /// Does what `highwater balance apply` does, to the end of the plan. Gives the plan's summary.
 pub async fn apply(stage: &Stage) -> Result<String, Trouble> {
@@ -69,16 +68,11 @@ fn judge(rates: &[f64], wanted: Spread) -> Sight {
 }
 
 /// What a broker has sent to consumers and followers, and when it said so.
-async fn bytes_sent(admin: &Address) -> Result<(Instant, f64), Trouble> {
-    let scrape = async {
-        let (mut stream, mut text) = (highwater_net::dial(admin, PATIENCE).await?, String::new());
-        stream.write_all(format!("GET /metrics HTTP/1.0\r\nHost: {admin}\r\n\r\n").as_bytes()).await?;
-        stream.take(MAX_METRICS_BYTES).read_to_string(&mut text).await.map(|_| text)
-    };
-    let text = timeout_at(soon().into(), scrape).await??;
+async fn bytes_sent(admin: &AdminAddress) -> Result<(Instant, f64), Trouble> {
+    let text = AdminClient::new(vec![admin.clone()]).metrics(soon()).await?;
     let value = |name| text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse::<f64>().ok());
     let sum = OUTBOUND_COUNTERS.into_iter().map(value).sum::<Option<f64>>();
-    Ok((Instant::now(), sum.ok_or_else(|| Trouble::new(format!("http://{admin}/metrics has no byte counters")))?))
+    Ok((Instant::now(), sum.ok_or_else(|| Trouble::new(format!("{}/metrics has no byte counters", admin.url())))?))
 }
 
 /// The epochs also show a leader that has left and come back.

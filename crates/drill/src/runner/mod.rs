@@ -24,7 +24,7 @@ use self::disks::Flip;
 use self::pressure::{Kind, Pressure};
 use self::probe::Probe;
 use self::stage::{Stage, list};
-use crate::launcher::Plan;
+use crate::launcher::{Keys, Plan};
 use crate::ledger::{Counts, Ledger, Load, LoadOptions};
 use crate::observe::Observer;
 use crate::report::{Check, LoadReport, Progress, Report, Timeline};
@@ -47,6 +47,8 @@ pub struct Options {
     pub seed: u64,
     /// For every node. A drill's own settings come before them.
     pub settings: Settings,
+    /// TLS, SASL and ACLs on every listener. The whole process then dials as the drill's user.
+    pub secure: bool,
 }
 
 /// What was seen in place of what was wanted. It ends up in a check, so its kind does not matter.
@@ -98,7 +100,10 @@ pub async fn run(script: &Script, mode: Mode, options: &Options) -> Report {
             let layers = base.iter().chain(&options.settings).chain(&script.settings).cloned();
             let settings = std::collections::BTreeMap::from_iter(layers).into_iter().collect();
             let plan = Plan { settings, ..Plan::new(&options.binary, folder.path(), script.shape(mode)) };
-            play(script, mode, plan, options.seed).await
+            match options.secure.then(|| Keys::open(folder.path(), &[])).transpose() {
+                Ok(keys) => play(script, mode, Plan { keys, ..plan }, options.seed).await,
+                Err(error) => Err(error.into()),
+            }
         }
         Err(error) => Err(Trouble(format!("cannot use {}: {error}", options.out_dir.display()))),
     };
@@ -106,7 +111,7 @@ pub async fn run(script: &Script, mode: Mode, options: &Options) -> Report {
         .unwrap_or_else(|trouble| (Timeline::default(), Vec::new(), vec![check("the cluster starts", Err(trouble))]));
     let report = Report::new(&script.name, &mode.to_string(), timeline, loads, checks);
     let kept = folder.ok().filter(|_| !report.passed()).map(|folder| folder.keep().display().to_string());
-    Report { about: script.description.clone(), seed: Some(options.seed), kept, ..report }
+    Report { about: script.description.clone(), seed: Some(options.seed), secure: options.secure, kept, ..report }
 }
 
 async fn play(

@@ -6,15 +6,16 @@ use std::fmt::Display;
 use std::fs;
 use std::time::{Duration, Instant};
 
-use highwater_admin::AdminClient;
 use highwater_admin::report::{Partition, Verification};
+use highwater_admin::{AdminClient, AdminError};
 use highwater_client::{Cluster, ConfigResource, NewTopic};
+use highwater_common::authorize::{Acl, Operation, Pattern, Permission, Principal, Resource};
 use highwater_common::control::Election;
-use highwater_common::{Address, NodeId};
+use highwater_common::{Address, AdminAddress, NodeId};
 
 use super::disks::{self, Filler, Flip};
 use super::{PATIENCE, TOPIC, Trouble, soon, until};
-use crate::launcher::{LocalCluster, Node, Plan};
+use crate::launcher::{LocalCluster, Node, Plan, User};
 use crate::links::Fault;
 use crate::script::{Action, Script, Verb, Who};
 
@@ -80,7 +81,9 @@ impl Stage {
     /// Starts the cluster, and gives it the drill's topic.
     pub async fn open(&mut self, script: &Script) -> Result<(), Trouble> {
         self.members().try_for_each(|node| self.cluster.start(node.id))?;
+        self.cluster.keys().map_or(Ok(()), |keys| keys.dial_as(User::Admin))?;
         self.settle().await?;
+        self.step_down().await?;
         let topic = NewTopic {
             name: TOPIC.into(),
             partitions: Some(script.topic.partitions.0 as i32),
@@ -93,6 +96,35 @@ impl Stage {
         self.recast().await
     }
 
+    /// In a secured cluster, goes on as a user who is no super user, so that the ACLs decide on each of its requests.
+    async fn step_down(&self) -> Result<(), Trouble> {
+        let Some(keys) = self.cluster.keys() else { return Ok(()) };
+        let all = [Resource::Topic("*"), Resource::Group("*"), Resource::TransactionalId("*"), Resource::Cluster];
+        let acls = all.into_iter().flat_map(|resource| {
+            let operations = resource.operations().iter().filter(|it| **it != Operation::ClusterAction);
+            operations.map(move |&operation| Acl {
+                resource_type: resource.parts().0,
+                pattern: Pattern::Literal,
+                name: resource.parts().1.into(),
+                principal: Principal::user(User::Client.name()).to_string(),
+                host: "*".into(),
+                operation,
+                permission: Permission::Allow,
+            })
+        });
+        keys.dial_as(User::Client)?;
+        if !matches!(self.admin()?.cluster(soon()).await, Err(AdminError::Denied(_))) {
+            return Err(Trouble::new("a user without ACLs is not refused"));
+        }
+        keys.dial_as(User::Admin)?;
+        self.client().create_acls(&Vec::from_iter(acls), Instant::now() + PATIENCE).await?;
+        keys.dial_as(User::Client)?;
+        for node in self.members() {
+            until(PATIENCE, async || Ok(self.cluster.admin_of(node.id).cluster(soon()).await?)).await?;
+        }
+        Ok(())
+    }
+
     /// The nodes of the topology, which the spare broker is not among.
     fn members(&self) -> impl Iterator<Item = &Node> {
         self.cluster.nodes().iter().filter(|node| Some(node.id) != self.spare)
@@ -102,7 +134,7 @@ impl Stage {
         self.members().filter_map(|node| node.broker.clone()).collect()
     }
 
-    pub fn admins(&self) -> Vec<Address> {
+    pub fn admins(&self) -> Vec<AdminAddress> {
         self.members().map(|node| node.admin.clone()).collect()
     }
 

@@ -165,10 +165,10 @@ fn flatten(
     ensure(earlier.is_none(), value, format!("{key:?} is set twice"))
 }
 
-/// The keys that place a node, and those that name the listeners which a drill does not have.
+/// The keys that place a node and its audit log, and those of listeners which a drill does not have.
 fn reserved_keys() -> impl Iterator<Item = &'static str> {
     let listeners = ["inter.broker.listener.name", "listener.security.protocol.map", "peer.address.overrides"];
-    OWN_KEYS.split_whitespace().chain(listeners)
+    OWN_KEYS.split_whitespace().chain(listeners).chain(["admin.metrics.token", "audit.log.file"])
 }
 
 /// Gives the warnings of a node with these settings.
@@ -197,7 +197,15 @@ fn node_settings(all: &Settings) -> Result<(), String> {
 pub fn team_settings(path: &Path) -> Result<(Settings, Vec<String>), ConfigError> {
     let mut sources = Sources::from_file(path)?;
     let left_out = Vec::from_iter(reserved_keys().filter(|key| sources.remove(key)));
+    // Its keys, its users and its listeners are another cluster's.
+    let mut had_security = sources.remove_security();
+    for (key, _) in sources.pairs().iter().filter(|(key, _)| key.to_ascii_lowercase().starts_with("listener.name.")) {
+        had_security |= sources.remove(key);
+    }
     let (settings, mut remarks) = (sources.pairs(), try_on_a_node(sources)?);
+    if had_security {
+        remarks.push(format!("{}: its TLS, SASL and ACL settings are left out; --secure has its own", path.display()));
+    }
     if !left_out.is_empty() {
         remarks.push(format!("{}: the drill has its own {}", path.display(), left_out.join(", ")));
     }

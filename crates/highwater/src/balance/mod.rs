@@ -111,19 +111,7 @@ fn rate(text: &str) -> Result<i64, &'static str> {
     if matches!(text.as_str(), "none" | "-1") {
         return Ok(-1);
     }
-    let text = text.trim_end_matches("/s").trim_end_matches('b');
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let units = [
-        ("", 1),
-        ("k", 1000),
-        ("m", 1_000_000),
-        ("g", 1_000_000_000),
-        ("ki", 1 << 10),
-        ("mi", 1 << 20),
-        ("gi", 1 << 30),
-    ];
-    let rate = units.into_iter().find(|it| it.0 == unit).zip(number.trim().parse::<f64>().ok());
-    let rate = rate.map(|((_, unit), number)| number * f64::from(unit)).filter(|rate| (1.0..=1e12).contains(rate));
+    let rate = args::bytes_per_second(&text).filter(|rate| (1.0..=1e12).contains(rate));
     rate.map(|rate| rate.round() as i64).ok_or("expected bytes a second, such as 500kB, 80MB or 1GiB, or none")
 }
 

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use highwater_admin::report::{self, PartitionCounts};
+use highwater_common::AdminAddress;
 
 use crate::output::{self, Output, or_dash};
 use crate::target::Target;
@@ -12,7 +13,9 @@ pub async fn run(target: &Target, out: Output) -> Result<()> {
 }
 
 fn cluster_text(cluster: &report::Cluster) -> String {
-    let url = |address: &Option<String>| or_dash(address.as_ref().map(|address| format!("http://{address}")));
+    let url = |address: &Option<String>| {
+        or_dash(address.as_ref().and_then(|it| it.parse().ok()).as_ref().map(AdminAddress::url))
+    };
     let controllers = cluster.controllers.iter().map(|it| {
         let state = cluster.active_controller_id.map(|id| if id == it.node_id { "active" } else { "standby" });
         [it.node_id.to_string(), or_dash(state), or_dash(it.address.as_ref()), url(&it.admin_address)]

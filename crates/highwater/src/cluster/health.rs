@@ -50,7 +50,9 @@ async fn ask<T>(
             last = attempt(Instant::now() + ATTEMPT).await;
             let why = match &last {
                 Ok(answer) => obstacle(answer).cloned(),
-                Err(error) if matches!(error.downcast_ref(), Some(AdminError::NotFound(_))) => None,
+                Err(error) if matches!(error.downcast_ref(), Some(AdminError::NotFound(_) | AdminError::Denied(_))) => {
+                    None
+                }
                 Err(error) => Some(error.to_string()),
             };
             let Some(why) = why else { break };

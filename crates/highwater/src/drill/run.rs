@@ -35,9 +35,12 @@ pub struct Run {
     /// Where the reports go, and the logs and data of a drill that fails
     #[arg(long, value_name = "DIR", default_value = "highwater-drills")]
     out: PathBuf,
-    /// A server.properties for every node. Its roles, ids, listeners and folders are left out
+    /// A server.properties for every node. Its roles, ids, listeners, folders and security are left out
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Put TLS and SCRAM on every listener, and run the drill as a user who has only what ACLs allow
+    #[arg(long)]
+    secure: bool,
 }
 
 fn mode() -> impl TypedValueParser<Value = Mode> {
@@ -138,6 +141,6 @@ impl Run {
             }
         }
         let binary = std::env::current_exe().context("cannot find this program")?;
-        Ok(Options { binary, out_dir: self.out.clone(), seed: self.seed, settings })
+        Ok(Options { binary, out_dir: self.out.clone(), seed: self.seed, settings, secure: self.secure })
     }
 }

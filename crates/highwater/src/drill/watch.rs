@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 use clap::Args;
 use highwater_admin::{AdminClient, Reporter};
 use highwater_client::{Broker, NewTopic};
-use highwater_common::{Address, Timestamp};
+use highwater_common::{AdminAddress, Timestamp};
 use highwater_drill::ledger::{Load, LoadOptions, MAX_SAVED_RECORDS};
 use highwater_drill::observe::{MAX_PHASES, Observer};
 use highwater_drill::report::Progress;
@@ -113,13 +113,13 @@ fn own_topic(brokers: &[Broker]) -> NewTopic {
 }
 
 /// The admin listeners that answer as nodes of this cluster. At a default address, another cluster's may.
-async fn admins(reporter: Reporter, deadline: Instant) -> Vec<Address> {
+async fn admins(reporter: Reporter, deadline: Instant) -> Vec<AdminAddress> {
     let Reporter::Admin(admin) = reporter else { return Vec::new() };
     let Ok(cluster) = admin.cluster(deadline).await else { return Vec::new() };
     let told = cluster.brokers.iter().map(|it| &it.admin_address);
     let told = told.chain(cluster.controllers.iter().map(|it| &it.admin_address));
     let mut admins = Vec::new();
-    for address in told.flatten().filter_map(|address| address.parse::<Address>().ok()) {
+    for address in told.flatten().filter_map(|address| address.parse::<AdminAddress>().ok()) {
         let node = AdminClient::new(vec![address.clone()]).node(Instant::now() + Duration::from_millis(500)).await;
         if !admins.contains(&address) && node.is_ok_and(|node| node.cluster_id == cluster.cluster_id) {
             admins.push(address);

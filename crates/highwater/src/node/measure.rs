@@ -33,6 +33,19 @@ impl Measure for View {
             Series::one("highwater_node_ready", "1 while /health/ready answers 200.", &[], node.ready.ok.into()),
             Series::one("highwater_timeline_failing", "1 while events cannot be written to disk.", &[], failing.into()),
         ];
+        if let Some(log) = self.events.audit_log() {
+            let (failing, left_out) = (log.is_failing().into(), log.left_out() as f64);
+            families.extend([
+                Series::one("highwater_audit_failing", "1 while the audit log cannot be written.", &[], failing),
+                Series::one("highwater_audit_left_out_total", "Lines that came too fast to be audited.", &[], left_out),
+            ]);
+        }
+        let help = "When the listener's certificate expires, since the epoch.";
+        let mut expiry = Series::new("highwater_certificate_expiry_timestamp_seconds", help);
+        node.certificates
+            .iter()
+            .for_each(|it| expiry.add(&[("listener", &it.listener)], it.expires_at_ms as f64 / 1e3));
+        families.push(expiry.into());
         families.extend(process(node.started_at_ms));
         families.extend(self.controller.get().into_iter().flat_map(Controller::metrics));
         families.extend(self.broker.get().into_iter().flat_map(Broker::metrics));

@@ -12,12 +12,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use highwater_admin::AuditLog;
 use highwater_admin::events::Events;
 use highwater_broker::{Broker, Start};
-use highwater_common::Address;
 use highwater_common::config::{AdminConfig, NodeConfig};
 use highwater_common::disk::{Disk, OsDisk};
 use highwater_common::identity::Storage;
+use highwater_common::{Address, AdminAddress};
 use highwater_controller::Controller;
 use highwater_drill::disk::{FaultyDisk, Plane};
 use highwater_net::Bound;
@@ -48,10 +49,12 @@ impl Node {
         let admin = bound.as_ref().map(|bound| config.advertised_admin(bound.port()));
         let folder = storage.folders().iter().find(|it| it.identity == storage.metadata()).expect("it is one of them");
         let events_disk = disk(&config, if config.controller.is_some() { Plane::Metadata } else { Plane::Data });
-        let events = Arc::new(Events::open(events_disk, &folder.path, config.id)?);
+        let events =
+            Arc::new(Events::open(events_disk, &folder.path, config.id)?.with_audit_log(audit_log(&config, storage)?));
         let view = Arc::new(View::new(config.clone(), cluster, admin.clone(), events.clone()));
         if let Some(bound) = bound {
-            tokio::spawn(highwater_admin::serve(bound.listen().context("cannot listen for HTTP")?, view.clone()));
+            let listener = bound.listen().context("cannot listen for HTTP")?;
+            tokio::spawn(highwater_admin::serve(listener, view.clone(), &config.security)?);
         }
 
         let control = control_runtime()?;
@@ -85,8 +88,8 @@ impl Node {
         Ok(Self { view, data })
     }
 
-    pub fn admin_address(&self) -> Option<Address> {
-        self.view.admin.clone().map(|admin| admin.address)
+    pub fn admin_address(&self) -> Option<AdminAddress> {
+        self.view.admin.clone()
     }
 
     /// The broker's first listener, as advertised.
@@ -107,6 +110,7 @@ impl Node {
     pub async fn run(&self, signals: &mut StopSignals, alongside: impl Future<Output = Result<()>>) -> Result<()> {
         let outcome = self.run_and_stop(signals, alongside).await;
         self.view.events.flush(FLUSH_PATIENCE);
+        self.view.events.audit_log().map(|log| log.flush(FLUSH_PATIENCE));
         outcome
     }
 
@@ -143,6 +147,14 @@ fn disk(config: &NodeConfig, plane: Plane) -> Arc<dyn Disk> {
     let data = config.broker.iter().flat_map(|broker| &broker.log_dirs);
     let folders = data.chain(config.controller.as_ref().map(|controller| &controller.metadata_dir));
     Arc::new(FaultyDisk::new(plane, folders.cloned()))
+}
+
+fn audit_log(config: &NodeConfig, storage: &Storage) -> Result<AuditLog> {
+    let (chosen, usual) = (config.security.audit_file.as_ref(), storage.folders()[0].path.join("audit.log"));
+    if let Some(path) = chosen {
+        AuditLog::check(path).with_context(|| format!("cannot write audit.log.file, {}", path.display()))?;
+    }
+    Ok(AuditLog::start(chosen.unwrap_or(&usual), config.security.audit_max_bytes)?)
 }
 
 fn bind_admin(AdminConfig { listener, required, .. }: &AdminConfig) -> Result<Option<Bound>> {

@@ -5,12 +5,13 @@ use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 
 use highwater_admin::events::Events;
-use highwater_admin::report::{self, Follower, Listener, LocalReplica};
+use highwater_admin::report::{self, Certificate, Follower, Listener, LocalReplica};
 use highwater_admin::{Inspect, Memory};
 use highwater_broker::{Broker, Checksum, DamageStatus, FolderStatus, Holdings, ReplicaStatus};
 use highwater_common::config::{NodeConfig, Voter};
 use highwater_common::load::BrokerLoad;
 use highwater_common::metadata::{Endpoint, Image};
+use highwater_common::users::Credentials;
 use highwater_common::{AdminAddress, ClusterId, MetadataOffset, Offset, PartitionId, Timestamp, TopicId};
 use highwater_controller::{Controller, Role};
 use highwater_coordinator::GroupInsight;
@@ -139,6 +140,11 @@ impl Inspect for View {
             started_at_ms: self.started_at.0,
             listeners: self.endpoints().iter().map(Listener::from).collect(),
             admin_address: self.admin.as_ref().map(AdminAddress::to_string),
+            certificates: Vec::from_iter(
+                highwater_net::certificate_expiries()
+                    .into_iter()
+                    .map(|(listener, at)| Certificate { listener, expires_at_ms: at.0 }),
+            ),
             ready: self.readiness().into(),
             in_sync: self.in_sync().into(),
         }
@@ -165,6 +171,12 @@ impl Inspect for View {
             (None, Some(controller)) => controller.with_image(read),
             (None, None) => Err(STARTING.into()),
         }
+    }
+
+    fn credentials(&self, user: &str) -> Result<Credentials, String> {
+        let stored = self.with_image(|image| image.access().users.get(user).cloned().unwrap_or_default());
+        // Only a controller knows the first users before there is a quorum.
+        stored.or_else(|why| self.controller.get().map(|controller| controller.credentials(user)).ok_or(why))
     }
 
     fn replicas(&self, topic: TopicId) -> Vec<LocalReplica> {

@@ -119,6 +119,9 @@ impl Lines {
         for topic in image.topics() {
             self.topic("topic", topic.id, &topic.name, json!(topic.settings), &topic.partitions)?;
         }
+        for change in image.access().as_changes() {
+            self.print("access", json!({ "change": change.to_string() }))?;
+        }
         for (id, brokers) in image.departures() {
             self.print(
                 "departed",
