@@ -1,11 +1,13 @@
 //! The data plane: stores, replicates and serves records.
 //!
 //! `core` decides, `partition` applies its decisions to a log, and `hosted` shares that between tasks. `connection`,
-//! `api` and `fetch` serve the Kafka protocol, `shards` runs the coordinators of `groups` and `transactions`, and
+//! `api` and `fetch` serve the Kafka protocol within what `access` and `quotas` allow,
+//! `shards` runs the coordinators of `groups` and `transactions`, and
 //! `drivers` are the tasks that talk to the controller and to other brokers. It knows the controller only as messages.
 //!
 //! This crate is internal and offers no stable Rust API.
 
+mod access;
 mod api;
 mod audit;
 mod connection;
@@ -22,6 +24,7 @@ mod measure;
 mod node;
 pub mod partition;
 mod progress;
+mod quotas;
 mod shards;
 mod status;
 mod throttles;

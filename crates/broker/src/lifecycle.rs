@@ -9,13 +9,13 @@ use highwater_common::disk::Disk;
 use highwater_common::events::Timeline;
 use highwater_common::{Address, AdminAddress, ClusterId, DirectoryId, MetadataOffset, sealed};
 use highwater_log::{ClosedLog, DirOptions, Fault, LogDir, Scanned};
-use highwater_net::{Bound, ControllerClient};
+use highwater_net::{Bound, ControllerClient, TlsError};
 use rustix::process::{Resource, getrlimit};
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex, Notify, watch};
 use tokio::task::{JoinSet, block_in_place};
 
-use crate::connection::FrameMemory;
+use crate::connection::{Door, SharedMemory};
 use crate::drivers::membership::{self, Membership};
 use crate::drivers::{ProducerIds, chores, cleaner, handover, isr, metadata, repair, retention, scrub, space, syncs};
 use crate::fetch::SessionCache;
@@ -46,6 +46,8 @@ pub enum StartError {
     Pin(#[from] sealed::ReadError),
     #[error(transparent)]
     Logs(#[from] Fault),
+    #[error(transparent)]
+    Tls(#[from] TlsError),
 }
 
 /// A handle to a running broker.
@@ -77,6 +79,8 @@ impl Broker {
             }
             bound.push(socket);
         }
+        let doors = config.listeners.iter().map(|it| Door::new(&it.listener, &node_config.security).map(Arc::new));
+        let doors = doors.collect::<Result<_, _>>()?;
         let pinned = membership::pinned_quorum(&config.log_dirs)?;
         let files = FileBudget::within(getrlimit(Resource::Nofile).current);
         let max_open_files = files.segments.div_ceil(config.log_dirs.len());
@@ -120,7 +124,11 @@ impl Broker {
             meters: Default::default(),
             progress: Default::default(),
             files,
-            frame_memory: FrameMemory::new(config.request_max_bytes, config.queued_request_max_bytes),
+            doors,
+            connections: Default::default(),
+            closures: Default::default(),
+            quotas: Default::default(),
+            memory: SharedMemory::new(config.request_max_bytes, config.queued_request_max_bytes),
             fetch_sessions: SessionCache::new(config.fetch_session_slots),
             producer_ids: Default::default(),
             auto_creation: Default::default(),

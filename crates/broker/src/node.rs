@@ -11,13 +11,13 @@ use highwater_common::control::LogReport;
 use highwater_common::events::Timeline;
 use highwater_common::metadata::{Endpoint, Image};
 use highwater_common::{AdminAddress, BrokerEpoch, ClusterId, DirectoryId, MetadataOffset, NodeId, PartitionId};
-use highwater_net::ControllerClient;
+use highwater_net::{Census, ControllerClient};
 use kafka_protocol::ResponseError;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, Semaphore, watch};
 
 use crate::api::AutoCreation;
-use crate::connection::FrameMemory;
+use crate::connection::{Closures, Door, SharedMemory};
 use crate::core::Session;
 use crate::drivers::{Fetchers, ProducerIds};
 use crate::faults::Troubles;
@@ -27,6 +27,7 @@ use crate::groups::Groups;
 use crate::hosted::{Chores, Hosted};
 use crate::measure::Meters;
 use crate::progress::Progress;
+use crate::quotas::Quotas;
 use crate::shards::Shards;
 use crate::throttles::Throttles;
 use crate::transactions::{Peers, Transactions};
@@ -76,7 +77,12 @@ pub struct Node {
     pub progress: Progress,
 
     pub files: FileBudget,
-    pub frame_memory: FrameMemory,
+    pub memory: SharedMemory,
+    /// In the order of the listeners.
+    pub doors: Vec<Arc<Door>>,
+    pub connections: Census,
+    pub closures: Closures,
+    pub quotas: Quotas,
     pub fetch_sessions: SessionCache,
     pub producer_ids: ProducerIds,
     pub auto_creation: AutoCreation,

@@ -15,8 +15,12 @@ pub enum Error {
     Connect { address: Address, cause: Arc<io::Error> },
     #[error("{address} does not speak the Kafka protocol: {cause}")]
     NotKafka { address: Address, cause: String },
-    #[error("{address} hung up on its first request: it is stopping, or is not a plaintext Kafka listener")]
+    #[error(
+        "{address} hung up on its first request: it is stopping or full, or wants TLS or a login (--command-config)"
+    )]
     HungUp { address: Address },
+    #[error("cannot log in at {address}: {why}")]
+    Login { address: Address, why: String },
     #[error("the connection to {address} broke during {api:?}: {cause}")]
     Broken { address: Address, api: ApiKey, cause: Arc<io::Error> },
     #[error("{address} did not answer {api:?} in time")]

@@ -42,6 +42,8 @@ pub struct Caller {
     pub host: IpAddr,
     /// The version of the request. The reply encodes at it.
     pub version: i16,
+    /// For a heartbeat that subscribes, unless the caller may describe every topic.
+    pub viewer: Option<crate::Viewer>,
 }
 
 impl Caller {

@@ -22,6 +22,7 @@ mod shard;
 #[cfg(test)]
 mod tests;
 pub mod transactions;
+mod viewer;
 
 pub use context::{Caller, Effects, Now, Producer, Reply, Ticket, WriteId};
 pub use insight::{
@@ -31,6 +32,7 @@ pub use load::{LoadError, Loader, Replay};
 pub use message::{Failure, Request, Response, merge_offset_fetch, split_offset_fetch};
 pub use records::RecordError;
 pub use shard::Shard;
+pub use viewer::Viewer;
 
 /// The partition that holds a group or a transactional id. It is Kafka's choice: Java's string hash, made positive.
 pub fn partition_for(key: &str, partitions: i32) -> i32 {

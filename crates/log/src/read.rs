@@ -270,8 +270,13 @@ impl Slice {
 
     /// Fills `buffer` from the slice's start. It may be shorter than the slice, and not longer.
     pub fn read_into(&self, buffer: &mut [u8], wait: Wait) -> Result<(), ReadError> {
-        assert!(buffer.len() <= self.size(), "a buffer of {} bytes reaches past {:?}", buffer.len(), self.range);
-        let read = wait.read(&*self.file, self.range.position, buffer);
+        self.read_part(0, buffer, wait)
+    }
+
+    /// The same, from `at` bytes into the slice.
+    pub fn read_part(&self, at: usize, buffer: &mut [u8], wait: Wait) -> Result<(), ReadError> {
+        assert!(at + buffer.len() <= self.size(), "{} bytes at {at} reach past {:?}", buffer.len(), self.range);
+        let read = wait.read(&*self.file, self.range.position + at as u64, buffer);
         let path = || self.view.folder.path_of(Kind::Segment, self.segment_base);
         self.view.confirm(read.map_err(|error| self.view.judge(Fault::io("read", &path(), &error)))?)
     }

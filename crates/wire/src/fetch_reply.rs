@@ -27,6 +27,7 @@ impl Payload for Bytes {
 
 #[derive(Clone, Debug)]
 pub struct FetchReply<P> {
+    pub throttle_ms: i32,
     pub error: i16,
     pub session_id: i32,
     pub topics: Vec<FetchedTopic<P>>,
@@ -96,8 +97,7 @@ impl<P: Payload> FetchReply<P> {
         writer.out.put_bytes(0, LENGTH_BYTES);
         writer.out.put_i32(head.correlation_id);
         writer.tag_count(0);
-        let throttle_time_ms = 0;
-        writer.out.put_i32(throttle_time_ms);
+        writer.out.put_i32(self.throttle_ms);
         if head.version >= 7 {
             writer.out.put_i16(self.error);
             writer.out.put_i32(self.session_id);

@@ -141,6 +141,12 @@ pub fn decode_request<R: Request>(head: &RequestHead, body: Bytes) -> Result<R, 
     head.decode(head.served()?.request, body, MAX_REQUEST_ELEMENTS)
 }
 
+/// How many elements [`decode_request`] would make room for. It allocates nothing.
+pub fn count_request_elements(head: &RequestHead, body: &[u8]) -> Result<usize, Malformed> {
+    let mut walk = Walk::new(body, head.version, head.is_flexible(), MAX_REQUEST_ELEMENTS);
+    walk.over(head.served()?.request).map(|()| walk.elements)
+}
+
 /// The whole frame that answers `head`, with its length.
 pub fn encode_response<M: Encodable + HeaderVersion>(head: &RequestHead, response: &M) -> Result<Bytes, Unencodable> {
     head.encode(&[&head.correlation_id.to_be_bytes(), no_tags(M::header_version(head.version) >= 1)], response)

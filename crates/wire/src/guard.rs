@@ -21,7 +21,7 @@ pub struct Walk<'a> {
     pub rest: &'a [u8],
     version: i16,
     flexible: bool,
-    elements: usize,
+    pub elements: usize,
     max_elements: usize,
     /// For errors.
     field: &'static str,

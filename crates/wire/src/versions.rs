@@ -13,6 +13,7 @@ use crate::shape::admin::*;
 use crate::shape::cluster::*;
 use crate::shape::data::*;
 use crate::shape::groups::*;
+use crate::shape::security::*;
 use crate::shape::transactions::*;
 
 #[derive(Debug)]
@@ -42,6 +43,7 @@ pub static SERVED: &[Api] = &[
     api(ApiKey::SyncGroup, 0..=5, &SYNC_GROUP_REQUEST, &SYNC_GROUP_RESPONSE),
     api(ApiKey::DescribeGroups, 0..=6, &DESCRIBE_GROUPS_REQUEST, &DESCRIBE_GROUPS_RESPONSE),
     api(ApiKey::ListGroups, 0..=5, &LIST_GROUPS_REQUEST, &LIST_GROUPS_RESPONSE),
+    api(ApiKey::SaslHandshake, 0..=1, &SASL_HANDSHAKE_REQUEST, &SASL_HANDSHAKE_RESPONSE),
     api(ApiKey::ApiVersions, 0..=4, &API_VERSIONS_REQUEST, &API_VERSIONS_RESPONSE),
     api(ApiKey::CreateTopics, 2..=7, &CREATE_TOPICS_REQUEST, &CREATE_TOPICS_RESPONSE),
     api(ApiKey::DeleteTopics, 1..=6, &DELETE_TOPICS_REQUEST, &DELETE_TOPICS_RESPONSE),
@@ -53,10 +55,14 @@ pub static SERVED: &[Api] = &[
     api(ApiKey::EndTxn, 0..=5, &END_TXN_REQUEST, &END_TXN_RESPONSE),
     api(ApiKey::WriteTxnMarkers, 1..=1, &WRITE_TXN_MARKERS_REQUEST, &WRITE_TXN_MARKERS_RESPONSE),
     api(ApiKey::TxnOffsetCommit, 0..=5, &TXN_OFFSET_COMMIT_REQUEST, &TXN_OFFSET_COMMIT_RESPONSE),
+    api(ApiKey::DescribeAcls, 1..=3, &ACL, &DESCRIBE_ACLS_RESPONSE),
+    api(ApiKey::CreateAcls, 1..=3, &CREATE_ACLS_REQUEST, &CREATE_ACLS_RESPONSE),
+    api(ApiKey::DeleteAcls, 1..=3, &CREATE_ACLS_REQUEST, &DELETE_ACLS_RESPONSE),
     api(ApiKey::DescribeConfigs, 1..=4, &DESCRIBE_CONFIGS_REQUEST, &DESCRIBE_CONFIGS_RESPONSE),
     api(ApiKey::AlterConfigs, 0..=2, &ALTER_CONFIGS_REQUEST, &ALTER_CONFIGS_RESPONSE),
     api(ApiKey::AlterReplicaLogDirs, 1..=2, &ALTER_REPLICA_LOG_DIRS_REQUEST, &ALTER_REPLICA_LOG_DIRS_RESPONSE),
     api(ApiKey::DescribeLogDirs, 1..=4, &DESCRIBE_LOG_DIRS_REQUEST, &DESCRIBE_LOG_DIRS_RESPONSE),
+    api(ApiKey::SaslAuthenticate, 0..=2, &SASL_AUTHENTICATE_REQUEST, &SASL_AUTHENTICATE_RESPONSE),
     api(ApiKey::CreatePartitions, 0..=3, &CREATE_PARTITIONS_REQUEST, &CREATE_PARTITIONS_RESPONSE),
     api(ApiKey::DeleteGroups, 0..=2, &DELETE_GROUPS_REQUEST, &DELETE_GROUPS_RESPONSE),
     api(ApiKey::ElectLeaders, 0..=2, &ELECT_LEADERS_REQUEST, &ELECT_LEADERS_RESPONSE),
@@ -74,6 +80,10 @@ pub static SERVED: &[Api] = &[
         &LIST_PARTITION_REASSIGNMENTS_RESPONSE,
     ),
     api(ApiKey::OffsetDelete, 0..=0, &OFFSET_DELETE_REQUEST, &OFFSET_DELETE_RESPONSE),
+    api(ApiKey::DescribeClientQuotas, 0..=1, &DESCRIBE_CLIENT_QUOTAS_REQUEST, &DESCRIBE_CLIENT_QUOTAS_RESPONSE),
+    api(ApiKey::AlterClientQuotas, 0..=1, &ALTER_CLIENT_QUOTAS_REQUEST, &ALTER_CLIENT_QUOTAS_RESPONSE),
+    api(ApiKey::DescribeUserScramCredentials, 0..=0, &DESCRIBE_USERS_REQUEST, &DESCRIBE_USERS_RESPONSE),
+    api(ApiKey::AlterUserScramCredentials, 0..=0, &ALTER_USERS_REQUEST, &ALTER_USERS_RESPONSE),
     api(ApiKey::DescribeQuorum, 0..=2, &DESCRIBE_QUORUM_REQUEST, &DESCRIBE_QUORUM_RESPONSE),
     api(ApiKey::DescribeCluster, 0..=2, &DESCRIBE_CLUSTER_REQUEST, &DESCRIBE_CLUSTER_RESPONSE),
     api(ApiKey::DescribeProducers, 0..=0, &DESCRIBE_PRODUCERS_REQUEST, &DESCRIBE_PRODUCERS_RESPONSE),

@@ -15,6 +15,7 @@ use super::translate::{Failure, control_deadline, repeated, text};
 use crate::node::Node;
 
 const DEFAULT: i32 = -1;
+const FIRST_STRICT_VERSION: i16 = 6;
 /// How often a creation that waits for brokers to register is tried again.
 const RETRY: Duration = Duration::from_millis(200);
 
@@ -31,6 +32,10 @@ pub async fn handle(call: &Call<'_>, request: CreateTopicsRequest) -> CreateTopi
             Err(failure) => results.push(failed(&topic.name, failure)),
         }
     }
+
+    let costs = topics.iter().map(|topic| if request.validate_only { Some(0) } else { cost(node, topic) }).collect();
+    let admission = call.admit_changes(costs, call.head.version >= FIRST_STRICT_VERSION, deadline).await;
+    admission.sift(&mut topics, |topic, failure| results.push(failed(&topic.name, failure)));
 
     while !topics.is_empty() {
         let asked = CreateTopics { topics: std::mem::take(&mut topics), validate_only: request.validate_only };
@@ -55,7 +60,16 @@ pub async fn handle(call: &Call<'_>, request: CreateTopicsRequest) -> CreateTopi
             tokio::time::sleep(RETRY).await;
         }
     }
-    CreateTopicsResponse::default().with_topics(results)
+    CreateTopicsResponse::default().with_topics(results).with_throttle_time_ms(admission.throttle_ms)
+}
+
+/// Applications create their topics at every start, so one that exists is free.
+fn cost(node: &Node, topic: &NewTopic) -> Option<u32> {
+    match &topic.layout {
+        _ if node.image.read().topic_named(&topic.name).is_some() => Some(0),
+        Layout::Placed { partitions, .. } => partitions.map(|count| count.max(0) as u32),
+        Layout::Assigned(assignments) => Some(assignments.len() as u32),
+    }
 }
 
 fn new_topic(node: &Node, topic: &CreatableTopic) -> Result<NewTopic, Failure> {

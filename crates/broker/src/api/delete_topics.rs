@@ -12,6 +12,7 @@ use super::translate::{Failure, control_deadline, repeated, text, topic_name};
 use super::{Call, Caller};
 
 const FIRST_DELETION_DISABLED_VERSION: i16 = 3;
+const FIRST_STRICT_VERSION: i16 = 5;
 
 pub async fn handle(call: &Call<'_>, request: DeleteTopicsRequest) -> DeleteTopicsResponse {
     let node = call.node;
@@ -31,6 +32,19 @@ pub async fn handle(call: &Call<'_>, request: DeleteTopicsRequest) -> DeleteTopi
     let repeated = repeated(topics.iter().cloned());
     topics.retain(|topic| !repeated.contains(topic));
     results.extend(repeated.iter().map(|topic| failed(topic, Failure::invalid("the request names it twice"))));
+
+    let cost = |topic: &TopicRef| {
+        let image = node.image.read();
+        let found = match topic {
+            TopicRef::Name(name) => image.topic_named(name),
+            TopicRef::Id(id) => image.topic(*id),
+        };
+        Some(found.filter(|_| node.config.delete_topics).map_or(0, |topic| topic.partitions.len() as u32))
+    };
+    let admission = call
+        .admit_changes(topics.iter().map(cost).collect(), call.head.version >= FIRST_STRICT_VERSION, deadline)
+        .await;
+    admission.sift(&mut topics, |topic, failure| results.push(failed(topic, failure)));
 
     let asked = DeleteTopics { request: Uuid::new_v4(), topics };
     let decided = match (node.config.delete_topics, call.head.version >= FIRST_DELETION_DISABLED_VERSION) {
@@ -54,7 +68,7 @@ pub async fn handle(call: &Call<'_>, request: DeleteTopicsRequest) -> DeleteTopi
         }
         Err(failure) => results.extend(asked.topics.iter().map(|topic| failed(topic, failure.clone()))),
     }
-    DeleteTopicsResponse::default().with_responses(results)
+    DeleteTopicsResponse::default().with_responses(results).with_throttle_time_ms(admission.throttle_ms)
 }
 
 fn failed(topic: &TopicRef, failure: Failure) -> DeletableTopicResult {

@@ -186,6 +186,7 @@ fn entry(request: &DescribeConfigsRequest, setting: Described) -> DescribeConfig
         .with_name(text(setting.name))
         .with_value(setting.value().map(text))
         .with_read_only(setting.read_only)
+        .with_is_sensitive(setting.value_type == ValueType::Password)
         .with_config_source(setting.source())
         .with_synonyms(synonyms.collect())
         .with_config_type(setting.value_type as i8)

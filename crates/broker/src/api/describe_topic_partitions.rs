@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use highwater_common::authorize::Resource;
+use highwater_common::authorize::{Operation, Resource};
 use highwater_common::metadata::{Image, Partition, check_topic_name, is_internal_topic};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_topic_partitions_response::{
@@ -26,7 +26,12 @@ pub fn handle(call: &Call<'_>, request: DescribeTopicPartitionsRequest) -> Descr
 
     let image = call.node.image.read();
     let names: Box<dyn Iterator<Item = &str>> = match asked.is_empty() {
-        true => Box::new(image.topics_from(first_topic).map(|topic| &*topic.name)),
+        true => Box::new(
+            image
+                .topics_from(first_topic)
+                .map(|topic| &*topic.name)
+                .filter(|name| call.may(Operation::Describe, Resource::Topic(name))),
+        ),
         false => Box::new(asked.range(first_topic..).copied()),
     };
     let mut room = (request.response_partition_limit.max(1) as usize).min(call.node.config.describe_partition_limit);

@@ -4,6 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Instant;
 
+use highwater_common::quota::QuotaKind;
 use highwater_common::{BrokerEpoch, EpochEnd, NodeId, Offset, PartitionId, Timestamp, TopicId};
 use highwater_wire::fetch_reply::{COMPACTED_TAG, FetchReply, FetchedPartition, FetchedTopic, NodeEndpoint, Payload};
 use kafka_protocol::ResponseError;
@@ -12,12 +13,14 @@ use uuid::Uuid;
 
 use super::Call;
 use super::translate::{self, epoch, isolation, leader_hint};
+use crate::access;
 use crate::connection::Closed;
 use crate::core::Holding;
 use crate::drivers::{REPAIRER, tagged_offset};
 use crate::fetch::{Answer, Asker, Bounds, Client, Fetcher, Limits, News, Records, Round, Session, TopicKey, Wanted};
 use crate::measure::{Counter, Timed};
 use crate::partition::{Cursor, Isolation};
+use crate::quotas::Meter;
 
 const FIRST_TOPIC_ID_VERSION: i16 = 13;
 const FIRST_REPLICA_STATE_VERSION: i16 = 15;
@@ -42,13 +45,19 @@ pub struct State {
 pub async fn handle(
     call: &Call<'_>,
     state: &mut State,
-    request: FetchRequest,
+    mut request: FetchRequest,
     arrival: impl Future<Output = Result<(), Closed>>,
 ) -> Result<FetchReply<Records>, Closed> {
     let node = call.node;
-    let mut reply = FetchReply { error: 0, session_id: 0, topics: Vec::new(), node_endpoints: Vec::new() };
+    let mut reply =
+        FetchReply { throttle_ms: 0, error: 0, session_id: 0, topics: Vec::new(), node_endpoints: Vec::new() };
+    let readable = access::screen_fetch(call, &mut request);
     let (fetcher, asker) = identify(call, state, &request);
     let is_follower = matches!(fetcher, Fetcher::Follower(..));
+    let is_consumer = matches!(asker, Asker::Consumer(..));
+    let meter = is_consumer.then(|| call.meter(QuotaKind::FetchBytes)).flatten();
+    // As in Kafka, it is then told how long to wait, and nothing else.
+    let is_overdrawn = meter.as_ref().is_some_and(Meter::is_overdrawn);
     let by_id = call.head.version >= FIRST_TOPIC_ID_VERSION;
     let started = Instant::now();
     let mut now = started;
@@ -62,6 +71,7 @@ pub async fn handle(
         let may_keep = |id| node.image.read().broker(id).is_some();
         let keep = request.session_epoch == OPEN
             && partitions > 0
+            && !is_overdrawn
             && !matches!(fetcher, Fetcher::Follower(id, _) if !may_keep(id));
         (
             keep.then(|| node.fetch_sessions.open(now, &fetcher, partitions)).flatten(),
@@ -78,14 +88,15 @@ pub async fn handle(
     session.inbox.note_fetch(Timestamp::now());
 
     let max_bytes = size(request.max_bytes).min(node.config.fetch_max_bytes as usize).min(MAX_REPLY_BYTES);
+    // A second's worth at a time, so that the rate holds over short spans too.
+    let max_bytes = meter.as_ref().map_or(max_bytes, |meter| max_bytes.min(meter.rate.get() as usize));
     let limits = Limits { min_bytes: size(request.min_bytes).min(max_bytes), max_bytes };
     let (max_wait_ms, read_committed) =
         (request.max_wait_ms, isolation(request.isolation_level) == Isolation::Committed);
     drop(request);
 
-    let is_consumer = matches!(asker, Asker::Consumer(..));
-    let mut round = Round::new(node, &mut session, limits, asker);
-    if !round.gather(now) && max_wait_ms > 0 {
+    let (mut round, mut bytes) = (Round::new(node, &mut session, limits, asker, &readable), 0);
+    if !is_overdrawn && !round.gather(now) && max_wait_ms > 0 {
         let mut expiry = pin!(tokio::time::sleep_until(translate::deadline(max_wait_ms).into()));
         let (mut arrival, mut arrived) = (pin!(arrival), false);
         loop {
@@ -104,10 +115,15 @@ pub async fn handle(
     }
     round.finish(|topic, index, answer| {
         if let Ok(Answer { news: News::Records(records), .. }) = &answer {
+            bytes += records.size();
             count(records, state.client.as_ref().filter(|_| is_consumer));
         }
         add_answer(call, &mut reply, read_committed, topic, index, answer);
     });
+    if let Some(meter) = meter {
+        // An empty answer without a time to wait would be taken for a fault.
+        reply.throttle_ms = (meter.charge(bytes).as_millis() as i32).max(is_overdrawn.into());
+    }
     node.meters
         .time_request(if is_consumer { Timed::Api(ApiKey::Fetch) } else { Timed::FetchFollower }, started.elapsed());
     if let Some(lease) = lease.filter(|_| !session.is_empty()) {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use highwater_common::authorize::Resource;
-use highwater_coordinator::{Caller, Request, Response, merge_offset_fetch, split_offset_fetch};
+use highwater_coordinator::{Caller, Request, Response, Viewer, merge_offset_fetch, split_offset_fetch};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::*;
 
@@ -21,13 +21,26 @@ pub(super) async fn submit(
 ) -> impl Future<Output = Response> + use<> {
     let version = call.head.version;
     let failure = request.failure(version);
-    let caller =
-        Caller { client_id: call.head.client_id.clone().unwrap_or_default(), host: call.caller.peer.ip(), version };
+    let caller = Caller {
+        client_id: call.head.client_id.clone().unwrap_or_default(),
+        host: call.caller.peer.ip(),
+        version,
+        viewer: viewer(call, &request),
+    };
     let awaited = match door {
         Ok(door) => Ok(door.ask(|answer| Message::Request(caller, Box::new(request), guard, answer)).await),
         Err(error) => Err(error),
     };
     async move { async { awaited?.answer().await }.await.unwrap_or_else(|error| failure.response(error)) }
+}
+
+fn viewer(call: &Call<'_>, request: &Request) -> Option<Viewer> {
+    let (policy, principal) = (&call.node.node_config.security.policy, &call.caller.principal);
+    let Request::ConsumerGroupHeartbeat(heartbeat) = request else { return None };
+    let subscribes = heartbeat.subscribed_topic_names.is_some() || heartbeat.subscribed_topic_regex.is_some();
+    (subscribes && !policy.exempts(principal)).then(|| {
+        Viewer::new(&call.node.image.read(), principal.clone(), call.caller.peer.ip(), policy.allows_without_acls)
+    })
 }
 
 pub(super) fn door(call: &Call<'_>, request: &Request) -> Result<Door<Groups>, ResponseError> {

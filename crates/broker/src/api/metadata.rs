@@ -36,7 +36,7 @@ pub async fn handle(call: &Call<'_>, request: MetadataRequest) -> MetadataRespon
     }
     if request.allow_auto_topic_creation && !by_id {
         let names = asked.iter().flatten().filter_map(|topic| topic.name.as_ref());
-        auto_create::create_missing(call.node, names.map(|name| name.as_str()).collect()).await;
+        auto_create::create_missing(call, names.map(|name| name.as_str()).collect()).await;
     }
 
     // A client that is sent to a leader before it has taken the role would be refused, and back off for longer.

@@ -236,6 +236,16 @@ impl Write<'_> {
 }
 
 impl InFlight {
+    /// Adds the answers for the topics that were kept from the handler, and the time that a quota imposes.
+    pub fn amend(&mut self, refused: Vec<TopicProduceResponse>, throttle: Duration) {
+        self.response.responses.extend(refused);
+        self.response.throttle_time_ms = throttle.as_millis() as i32;
+    }
+
+    pub fn partition_count(&self) -> usize {
+        self.response.responses.iter().map(|topic| 1 + topic.partition_responses.len()).sum()
+    }
+
     /// Whether every partition has its answer.
     pub fn is_settled(&mut self) -> bool {
         while let Some(wait) = self.waits.front_mut() {

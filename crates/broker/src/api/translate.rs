@@ -147,17 +147,19 @@ impl Call<'_> {
     }
 
     /// Has the controller decide on those of `items` that have not already failed. The results are in their order.
-    pub async fn decide_each<T, C>(
+    pub async fn decide_each<T, U, C>(
         &self,
         items: Vec<Result<T, Failure>>,
         ask: impl FnOnce(Vec<T>) -> C,
         deadline: Instant,
-    ) -> Vec<Result<(), Failure>>
+    ) -> Vec<Result<U, Failure>>
     where
-        C: highwater_net::Call<Reply = Decided<Vec<Result<(), Refusal>>>>,
+        U: Default,
+        C: highwater_net::Call<Reply = Decided<Vec<Result<U, Refusal>>>>,
     {
         let mut sound = Vec::new();
-        let mut results: Vec<_> = items.into_iter().map(|item| item.map(|item| sound.push(item))).collect();
+        let mut results: Vec<_> =
+            items.into_iter().map(|item| item.map(|item| sound.push(item)).map(|()| U::default())).collect();
         if !sound.is_empty() {
             let open = results.iter_mut().filter(|result| result.is_ok());
             match self.decide(&ask(sound), deadline).await {
@@ -194,8 +196,8 @@ impl Call<'_> {
 
     /// The caller's authorised operations as a bit field, if it `asked`.
     pub fn operations(&self, asked: bool, resource: Resource) -> i32 {
-        let operations = resource.operations();
-        if asked { operations.iter().fold(0, |bits, &operation| bits | 1 << operation as i32) } else { i32::MIN }
+        let allowed = resource.operations().iter().filter(|operation| self.may(**operation, resource));
+        if asked { allowed.fold(0, |bits, &operation| bits | 1 << operation as i32) } else { i32::MIN }
     }
 }
 

@@ -87,9 +87,9 @@ impl Follower {
         if self.unopened.is_none() {
             self.roles.reconcile(&image, touched, acting_as.is_some());
         }
-        for (bound, endpoint) in bound.into_iter().zip(&node.config.listeners) {
+        for ((bound, endpoint), door) in bound.into_iter().zip(&node.config.listeners).zip(&node.doors) {
             let socket = bound.listen().map_err(|error| format!("cannot listen on {}: {error}", endpoint.address))?;
-            self.listeners.spawn(listener::run(node.clone(), endpoint.listener.as_str().into(), socket));
+            self.listeners.spawn(listener::run(node.clone(), door.clone(), socket));
         }
         node.applied.send_replace(image.offset());
         if is_new {

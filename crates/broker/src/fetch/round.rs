@@ -11,6 +11,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::session::{Bounds, Session, TopicKey};
 use super::watch::Fetcher;
+use crate::access::Readable;
 use crate::core::FetchPosition;
 use crate::hosted::Hosted;
 use crate::node::Node;
@@ -86,6 +87,7 @@ pub struct Round<'a> {
     session: &'a mut Session,
     limits: Limits,
     asker: Asker,
+    readable: &'a Readable<'a>,
     answers: Vec<(usize, Result<Answer, ResponseError>)>,
     marked: Vec<usize>,
     bytes: usize,
@@ -96,9 +98,15 @@ pub struct Round<'a> {
 }
 
 impl<'a> Round<'a> {
-    pub fn new(node: &'a Node, session: &'a mut Session, limits: Limits, asker: Asker) -> Self {
+    pub fn new(
+        node: &'a Node,
+        session: &'a mut Session,
+        limits: Limits,
+        asker: Asker,
+        readable: &'a Readable<'a>,
+    ) -> Self {
         let (urgent, answers, marked) = (session.is_empty(), Vec::new(), Vec::new());
-        Self { node, session, limits, asker, answers, marked, bytes: 0, urgent, held_until: None }
+        Self { node, session, limits, asker, readable, answers, marked, bytes: 0, urgent, held_until: None }
     }
 
     /// Looks at the partitions that changed since the last look, and says whether it is time to answer.
@@ -117,7 +125,7 @@ impl<'a> Round<'a> {
             if let Some((_, Ok(earlier))) = self.answers.get(at) {
                 self.bytes -= earlier.size();
             }
-            let answer = self.look(now, place);
+            let answer = self.readable.check(&slot.topic).and_then(|()| self.look(now, place));
             self.bytes += answer.as_ref().map_or(0, Answer::size);
             self.urgent |= answer.as_ref().map_or(true, |answer| self.cannot_wait(answer, told, held));
             match self.answers.get_mut(at) {

@@ -89,6 +89,8 @@ pub struct Meters {
     pub isr_shrinks: Counter,
     pub isr_expands: Counter,
     pub repairs: Counter,
+    /// Requests of which the ACLs refused some part.
+    pub refusals: Counter,
     pub scrubbed_bytes: Counter,
     pub compactions: Counter,
     pub compaction_read_bytes: Counter,
@@ -107,6 +109,7 @@ impl Default for Meters {
             isr_shrinks: Counter::default(),
             isr_expands: Counter::default(),
             repairs: Counter::default(),
+            refusals: Counter::default(),
             scrubbed_bytes: Counter::default(),
             compactions: Counter::default(),
             compaction_read_bytes: Counter::default(),

@@ -47,6 +47,7 @@ impl Broker {
             topics_and_clients(node, &mut out);
         }
         self.storage(&mut out);
+        limits(node, &mut out);
         coordinators(node, &mut out);
         for (kind, rate, bytes) in node.throttles.readings(node) {
             series! { out, &[("kind", kind)];
@@ -94,6 +95,28 @@ impl Broker {
                 "The time that those passes took.";
             "highwater_log_uncleanable_partitions" = self.compaction_failures().len(),
                 "Partitions whose last compaction failed.";
+        }
+    }
+}
+
+fn limits(node: &Node, out: &mut Families) {
+    series! { out, &[];
+        "highwater_connections" = node.connections.total(), "Open connections that count against max.connections.";
+        "highwater_requests_denied_total" = node.meters.refusals.get(), "Requests of which the ACLs refused some part.";
+    }
+    for (reason, count) in node.closures.counts() {
+        series! { out, &[("reason", reason)];
+            "highwater_connections_closed_total" = count, "Connections that the broker refused or closed.";
+        }
+    }
+    for (held_for, bytes) in node.memory.held() {
+        series! { out, &[("use", held_for)];
+            "highwater_request_memory_bytes" = bytes, "What requests and replies hold of the memory that they share.";
+        }
+    }
+    for (quota, time) in node.quotas.throttled() {
+        series! { out, &[("quota", quota)];
+            "highwater_quota_throttled_seconds_total" = time.as_secs_f64(), "How long clients were made to wait.";
         }
     }
 }

@@ -38,9 +38,12 @@ impl Principal {
     }
 }
 
+/// It stays on one line, whatever the name holds.
 impl fmt::Display for Principal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+        self.0
+            .chars()
+            .try_for_each(|it| if it.is_control() { write!(f, "{}", it.escape_default()) } else { write!(f, "{it}") })
     }
 }
 

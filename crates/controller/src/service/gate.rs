@@ -5,20 +5,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use highwater_common::authorize::{Operation, Policy, Principal, Resource};
-use highwater_common::config::security::{ListenerSecurity, SecurityConfig};
+use highwater_common::config::security::{ListenerSecurity, Login, Mechanism, SecurityConfig};
 use highwater_common::control::{Reason, Refusal};
 use highwater_common::events::{Audit, Outcome, Timeline};
-use highwater_common::users::{Credentials, Users};
+use highwater_common::users::{Credentials, ITERATIONS, Users};
 use highwater_net::protocol::{Answer, Declined, Request};
-use highwater_net::{Acceptor, Census, LinkError, MAX_FRAME_BYTES, Seat, Stream, TlsError};
+use highwater_net::{Acceptor, LinkError, MAX_FRAME_BYTES, Stream, TlsError, sasl};
 use tokio::net::TcpStream;
 
 use crate::quorum::Quorum;
 
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(5);
-/// Guests are those that have not shown a cluster identity, or not yet. They cannot take the nodes' room.
-const MAX_GUESTS: usize = 2048;
-const MAX_GUESTS_FROM_ONE_ADDRESS: usize = 256;
+/// For those without a cluster identity.
 const MAX_GUEST_FRAME_BYTES: usize = 16 << 10;
 
 pub struct Gate {
@@ -27,7 +25,8 @@ pub struct Gate {
     acceptor: Acceptor,
     policy: Policy,
     pub first_users: Users,
-    guests: Census,
+    /// The user that this node dials the other controllers as.
+    own_user: Users,
     timeline: Arc<dyn Timeline>,
 }
 
@@ -36,12 +35,12 @@ pub struct Visitor {
     host: IpAddr,
     /// Whether the principal is a user in the metadata, who may be deleted.
     is_stored: bool,
-    guest: Option<Seat>,
+    pub is_guest: bool,
 }
 
 impl Visitor {
     pub fn frame_limit(&self) -> usize {
-        if self.guest.is_some() { MAX_GUEST_FRAME_BYTES } else { MAX_FRAME_BYTES }
+        if self.is_guest { MAX_GUEST_FRAME_BYTES } else { MAX_FRAME_BYTES }
     }
 }
 
@@ -54,15 +53,12 @@ impl Gate {
     ) -> Result<Self, TlsError> {
         let security = config.listeners.get(listener).cloned().unwrap_or_default();
         let (acceptor, policy) = (Acceptor::new(listener, &security)?, config.policy.clone());
-        Ok(Self {
-            listener: listener.into(),
-            security,
-            acceptor,
-            policy,
-            first_users,
-            guests: Census::default(),
-            timeline,
-        })
+        let own_user = config.dialling.controllers.login.iter().filter_map(|Login { mechanism, user, password }| {
+            let Mechanism::Scram(hash) = *mechanism else { return None };
+            Some((user.clone(), [(hash, sasl::credential(hash, password.reveal(), *ITERATIONS.start()))].into()))
+        });
+        let own_user = own_user.collect();
+        Ok(Self { listener: listener.into(), security, acceptor, policy, first_users, own_user, timeline })
     }
 
     /// The first users stand in until the metadata has users, since founding the quorum takes a login already.
@@ -71,29 +67,33 @@ impl Gate {
         (if access.has_had_users { &access.users } else { &self.first_users }).get(user).cloned().unwrap_or_default()
     }
 
+    /// A controller that is new, or was away when the nodes' user was made, learns of it only from a node that it lets in.
+    fn of_node(&self, quorum: &Quorum, user: &str) -> Credentials {
+        let mut credentials = self.own_user.get(user).cloned().unwrap_or_default();
+        credentials.extend(self.credentials(quorum, user));
+        credentials
+    }
+
     pub async fn let_in(
         &self,
         quorum: &Quorum,
         socket: TcpStream,
         host: IpAddr,
     ) -> Result<(Stream, Visitor), LinkError> {
-        let too_many = |_| LinkError::Login("too many connections have not shown a cluster identity".into());
-        let seat = self.guests.admit(host, MAX_GUESTS, MAX_GUESTS_FROM_ONE_ADDRESS).map_err(too_many)?;
         let log_in = async {
             let (mut stream, certified) = self.acceptor.accept(socket).await?;
-            let identity =
-                highwater_net::authenticate(&mut stream, &self.security, |user| self.credentials(quorum, user));
+            let identity = highwater_net::authenticate(&mut stream, &self.security, |user| self.of_node(quorum, user));
             let identity = identity.await?;
             let is_stored = identity.as_ref().is_some_and(|it| it.is_stored);
             let principal = identity.map(|it| it.principal).or(certified).unwrap_or_else(Principal::anonymous);
-            Ok((stream, Visitor { principal, host, is_stored, guest: None }))
+            Ok((stream, Visitor { principal, host, is_stored, is_guest: true }))
         };
         let outcome = tokio::time::timeout(LOGIN_TIMEOUT, log_in).await.unwrap_or(Err(LinkError::Silent));
         if let Err(why @ (LinkError::Login(_) | LinkError::Tls(_))) = &outcome {
             self.timeline.audit(Audit::failed_login(host, &self.listener, why));
         }
         let (stream, mut visitor) = outcome?;
-        visitor.guest = (!self.allows(quorum, &visitor, Operation::ClusterAction)).then_some(seat);
+        visitor.is_guest = !self.allows(quorum, &visitor, Operation::ClusterAction);
         Ok((stream, visitor))
     }
 
@@ -107,7 +107,7 @@ impl Gate {
             },
         );
         let Visitor { principal, host, is_stored, .. } = visitor;
-        let detail = if *is_stored && self.credentials(quorum, principal.name()).is_empty() {
+        let detail = if *is_stored && self.of_node(quorum, principal.name()).is_empty() {
             format!("{principal} has been deleted")
         } else if [usual, alternative].into_iter().any(|operation| self.allows(quorum, visitor, operation)) {
             return Ok(());
@@ -117,7 +117,8 @@ impl Gate {
             )
         };
         let refusal = Refusal::new(Reason::ClusterAuthorizationFailed, detail.clone());
-        let (principal, listener, action) = (Some(principal.to_string()), self.listener.clone(), request.name().into());
+        let (principal, listener, action) =
+            (Some(principal.as_str().into()), self.listener.clone(), request.name().into());
         self.timeline.audit(Audit { principal, host: *host, listener, action, outcome: Outcome::Refused, detail });
         Err(Declined::Refused(refusal))
     }

@@ -7,6 +7,7 @@ mod batches;
 mod desk;
 mod gate;
 mod loads;
+mod lobby;
 mod mutations;
 mod probe;
 
@@ -32,6 +33,7 @@ use tokio::time;
 
 use self::active::Active;
 pub use self::gate::Gate;
+use self::lobby::Lobby;
 use crate::quorum::{Obstacle, Quorum, Role, blocking};
 
 const MAX_CONNECTIONS: usize = 8192;
@@ -48,13 +50,22 @@ pub struct Service {
     /// As the node was started.
     live: LiveConfig,
     pub gate: Gate,
+    lobby: Lobby,
     active: Mutex<Option<Arc<Active>>>,
     last_complaint: Mutex<Option<Instant>>,
 }
 
 impl Service {
     pub fn new(quorum: Arc<Quorum>, config: ControllerConfig, live: LiveConfig, gate: Gate) -> Self {
-        Self { quorum, config, live, gate, active: Mutex::default(), last_complaint: Mutex::default() }
+        Self {
+            quorum,
+            config,
+            live,
+            gate,
+            lobby: Lobby::default(),
+            active: Mutex::default(),
+            last_complaint: Mutex::default(),
+        }
     }
 
     /// Returns only with a fault.
@@ -92,10 +103,16 @@ impl Service {
     }
 
     async fn serve(self: Arc<Self>, socket: TcpStream, peer: SocketAddr) {
-        let (stream, visitor) = match Box::pin(self.gate.let_in(&self.quorum, socket, peer.ip())).await {
-            Ok(admitted) => admitted,
-            Err(error) => return self.complain(peer, &error),
+        let mut place = self.lobby.enter(peer.ip());
+        let (stream, visitor) = tokio::select! {
+            biased;
+            admitted = Box::pin(self.gate.let_in(&self.quorum, socket, peer.ip())) => match admitted {
+                Ok(admitted) => admitted,
+                Err(error) => return self.complain(peer, &error),
+            },
+            _ = &mut place => return,
         };
+        let place = visitor.is_guest.then_some(place);
         let mut beating = None;
         let ending = highwater_net::serve(stream, visitor.frame_limit(), |greeting, request| {
             // Checked for every request: the quorum may have been founded since the greeting.
@@ -114,7 +131,10 @@ impl Service {
                 response.unwrap_or_else(Response::declined)
             }
         });
-        self.complain(peer, &ending.await);
+        tokio::select! {
+            ending = ending => self.complain(peer, &ending),
+            Some(_) = async { Some(place?.await) } => {}
+        }
         if let (Some((broker, epoch)), Ok(active)) = (beating, self.active()) {
             active.suspect(broker, epoch).await;
         }

@@ -92,6 +92,7 @@ fn updated_profile(old: Option<&Profile>, caller: &Caller, request: &ConsumerGro
             subscription.names = names.iter().map(|name| owned(name)).collect();
         }
         subscription.pattern = own(pattern).or(subscription.pattern).filter(|pattern| !pattern.is_empty());
+        subscription.viewer = subscription.pattern.as_ref().and(caller.viewer.clone());
         profile.subscription = Arc::new(subscription);
     }
     profile

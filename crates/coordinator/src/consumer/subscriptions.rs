@@ -84,7 +84,9 @@ impl Subscriptions {
                 _ => {
                     let named = subscription.names.iter().filter_map(|name| image.topic_named(name));
                     let matching = |regex| image.topics().filter(move |topic| matches(regex, &topic.name));
-                    let found = named.chain(regex.iter().flat_map(matching));
+                    let is_seen =
+                        |topic: &&Topic| subscription.viewer.as_ref().is_none_or(|it| it.sees(image, &topic.name));
+                    let found = named.chain(regex.iter().flat_map(matching).filter(is_seen));
                     *topics = found.map(|topic: &Topic| (topic.id, topic.partitions.len() as i32)).collect();
                     *as_of = Some((image.offset(), now));
                 }

@@ -92,6 +92,10 @@ impl<'a> Reader<'a> {
         Self { rest: bytes, flexible: false }
     }
 
+    pub fn rest(self) -> &'a [u8] {
+        self.rest
+    }
+
     fn take(&mut self, length: usize) -> Read<&'a [u8]> {
         self.rest.split_off(..length).ok_or(RecordError::Malformed("it ends in the middle of a field"))
     }

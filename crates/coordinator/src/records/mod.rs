@@ -15,6 +15,7 @@ use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
 pub(crate) use self::codec::{Read, Reader, Writer};
+use crate::Viewer;
 use crate::context::{millis, to_millis};
 
 /// A record of an internal topic that cannot be read.
@@ -249,6 +250,8 @@ impl Value for GroupEpoch {
 pub(crate) struct Subscription {
     pub names: BTreeSet<StrBytes>,
     pub pattern: Option<StrBytes>,
+    /// Only beside a pattern, and only for a member that ACLs apply to.
+    pub viewer: Option<Viewer>,
 }
 
 /// What a member has said of itself: Kafka's ConsumerGroupMemberMetadataValue.
@@ -260,6 +263,9 @@ pub(crate) struct Profile {
     pub rebalance_timeout: Duration,
     pub assignor: Option<StrBytes>,
 }
+
+/// Highwater's own tagged field in a member's record, far above Kafka's.
+const VIEWER_TAG: usize = 10_000;
 
 impl Value for Profile {
     fn encode(&self) -> Bytes {
@@ -274,7 +280,8 @@ impl Value for Profile {
         out.i32(to_millis(self.rebalance_timeout));
         out.nullable_string(self.assignor.as_deref());
         // A null for the classic protocol's metadata. Kafka reads its absence as a classic member.
-        out.tags(&[(0, Some(&[0]))]);
+        let viewer = self.subscription.viewer.as_ref().map(Viewer::to_bytes);
+        out.tags(&[(0, Some(&[0])), (VIEWER_TAG, viewer.as_deref())]);
         out.finish()
     }
 
@@ -285,8 +292,11 @@ impl Value for Profile {
         let names = input.array(Reader::string)?.into_iter().collect();
         let pattern = input.nullable_string()?.filter(|pattern| !pattern.is_empty());
         let rebalance_timeout = millis(input.i32()?).unwrap_or_default();
-        let subscription = Arc::new(Subscription { names, pattern });
-        Ok(Self { identity, rack, subscription, rebalance_timeout, assignor: input.nullable_string()? })
+        let (assignor, [viewer]) = (input.nullable_string()?, input.tags([VIEWER_TAG])?);
+        let viewer =
+            viewer.map(|it| Viewer::from_bytes(it.rest()).ok_or(RecordError::Malformed("a viewer is not valid")));
+        let subscription = Arc::new(Subscription { names, pattern, viewer: viewer.transpose()? });
+        Ok(Self { identity, rack, subscription, rebalance_timeout, assignor })
     }
 }
 

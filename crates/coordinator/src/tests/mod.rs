@@ -200,7 +200,7 @@ impl Driver {
 
     fn send(&mut self, request: Request) -> Ticket {
         let version = self.version.clamp(*served(&request).start(), *served(&request).end());
-        let caller = Caller { client_id: "client".into(), host: Ipv4Addr::LOCALHOST.into(), version };
+        let caller = Caller { client_id: "client".into(), host: Ipv4Addr::LOCALHOST.into(), version, viewer: None };
         self.last_ticket += 1;
         self.open.insert(self.last_ticket, version);
         let effects = self.shard.handle(self.now, &self.image, &caller, self.last_ticket, request);

@@ -11,7 +11,7 @@ use super::*;
 
 /// All that clients can learn of the group.
 fn observe(driver: &Driver, shard: &mut Shard) -> Vec<Response> {
-    let caller = Caller { client_id: "observer".into(), host: Ipv4Addr::LOCALHOST.into(), version: 6 };
+    let caller = Caller { client_id: "observer".into(), host: Ipv4Addr::LOCALHOST.into(), version: 6, viewer: None };
     let all_offsets = Request::OffsetFetch(fetch("t").with_topics(None));
     let requests = [all_offsets, Request::ConsumerGroupDescribe(group()), Request::DescribeGroups(group())];
     let ask = |request| shard.handle(driver.now, &driver.image, &caller, 0, request).replies.remove(0).response;

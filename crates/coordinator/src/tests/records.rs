@@ -74,7 +74,7 @@ fn records_have_kafkas_bytes() {
         GroupEpoch { number: 5, topics_hash: 6, empty_since: Some(at) },
         "0003000167 0000000000050200080000000000000006904e0800000000000003e8",
     );
-    let subscription = Arc::new(Subscription { names: ["t".into()].into(), pattern: Some("u.*".into()) });
+    let subscription = Arc::new(Subscription { names: ["t".into()].into(), pattern: Some("u.*".into()), viewer: None });
     let (rack, assignor) = (Some("r".into()), Some("range".into()));
     let profile = Profile { identity, rack, subscription, rebalance_timeout: REBALANCE, assignor };
     golden(

@@ -71,10 +71,13 @@ impl Server {
                 if !acts_as.is_empty() && acts_as != user {
                     return Err(OTHER_IDENTITY);
                 }
-                if !check_password(config, user, password, stored(user)).await {
+                // As in Kafka, a listener that lists its users lets in no other.
+                let is_stored = config.plain_users.is_empty();
+                if !check_password(config, user, password, if is_stored { stored(user) } else { Credentials::new() })
+                    .await
+                {
                     return Err(Failure::credentials(user));
                 }
-                let is_stored = !config.plain_users.contains_key(user);
                 Ok(Step::Done(Vec::new(), Identity { principal: Principal::user(user), is_stored }))
             }
             Stage::Start(Mechanism::Scram(hash)) => {

@@ -7,7 +7,8 @@ use super::*;
 const USER: &str = "a,n=n";
 
 async fn log_in(mechanism: Mechanism, user: &str, password: &str) -> Result<Identity, Failure> {
-    let config = SaslConfig { plain_users: [("listed".into(), Secret::new("open"))].into(), ..SaslConfig::default() };
+    let listed = user.starts_with("listed").then(|| ("listed".into(), Secret::new("open")));
+    let config = SaslConfig { plain_users: listed.into_iter().collect(), ..SaslConfig::default() };
     let known = Credentials::from(ScramHash::ALL.map(|hash| (hash, credential(hash, "sesame", 4096))));
     let stored = |user: &str| if user == "nobody" { Credentials::new() } else { known.clone() };
     let login = Login { mechanism, user: user.into(), password: Secret::new(password) };
@@ -37,9 +38,10 @@ async fn each_mechanism_lets_in_the_right_password_and_answers_a_wrong_one_as_it
 }
 
 #[tokio::test]
-async fn a_listed_user_has_only_its_listed_password_for_plain() {
+async fn a_listener_that_lists_users_for_plain_takes_no_stored_password() {
     assert!(!log_in(Mechanism::Plain, "listed", "open").await.unwrap().is_stored);
     assert!(log_in(Mechanism::Plain, "listed", "sesame").await.is_err());
+    assert!(log_in(Mechanism::Plain, "listed elsewhere", "sesame").await.is_err());
 }
 
 #[test]

@@ -94,6 +94,16 @@ async fn a_self_signed_certificate_in_the_trust_store_is_trusted_at_both_ends() 
 }
 
 #[tokio::test]
+async fn a_client_whose_own_certificate_is_trusted_cannot_sign_for_others() {
+    let (ours, ann) =
+        (authority("ours"), CertifiedIssuer::self_signed(params("ann", "x"), KeyPair::generate().unwrap()).unwrap());
+    let server = tls(text(&issue(&ours, "node", "127.0.0.1")), &ann);
+    let listener = acceptor(TlsConfig { client_auth: ClientAuth::Required, ..server }).unwrap();
+    meet(&listener, &tls(text(&(ann.key().serialize_pem() + &ann.pem())), &ours)).await.unwrap();
+    meet(&listener, &tls(text(&issue(&ann, "admin", "x")), &ours)).await.unwrap_err();
+}
+
+#[tokio::test]
 async fn a_changed_file_is_served_without_a_restart_and_a_broken_one_never() {
     let (old, new, folder) = (authority("old"), authority("new"), tempfile::tempdir().unwrap());
     let path = folder.path().join("node.pem");

@@ -10,7 +10,10 @@ use rustls::crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signat
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
-use rustls::{DigitallySignedStruct, DistinguishedName, Error, RootCertStore, SignatureScheme};
+use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, RootCertStore, SignatureScheme};
+use x509_cert::der::{Decode, Encode};
+use x509_cert::ext::pkix::BasicConstraints;
+use x509_cert::{Certificate, Version};
 
 use super::{TlsError, pem};
 
@@ -26,7 +29,8 @@ struct Trust {
 impl Trust {
     fn new(certificates: Certificates, provider: Arc<CryptoProvider>) -> Result<Self, TlsError> {
         let mut roots = RootCertStore::empty();
-        if roots.add_parsable_certificates(certificates.iter().cloned()).0 == 0 {
+        roots.add_parsable_certificates(certificates.iter().filter(|it| may_sign(it)).cloned());
+        if certificates.is_empty() {
             return Err(TlsError("there is no authority to trust; set ssl.truststore.location to a PEM file".into()));
         }
         Ok(Self { certificates, roots: Arc::new(roots), provider })
@@ -36,6 +40,14 @@ impl Trust {
         let is_in_date = || pem::expiry(certificate).is_some_and(|at| at.0 / 1000 >= now.as_secs() as i64);
         self.certificates.contains(certificate) && is_in_date()
     }
+}
+
+/// rustls takes any trust anchor for an authority, so a client whose own certificate is listed could sign for others.
+/// Certificates from before there were extensions cannot say what they are.
+fn may_sign(certificate: &[u8]) -> bool {
+    let Ok(Certificate { tbs_certificate: it, .. }) = Certificate::from_der(certificate) else { return false };
+    it.version == Version::V1
+        || matches!(it.get::<BasicConstraints>(), Ok(Some((_, BasicConstraints { ca: true, .. }))))
 }
 
 /// The methods that both verifiers have: that the other end holds its certificate's key.
@@ -102,16 +114,24 @@ impl ServerCertVerifier for ServerVerifier {
 #[derive(Debug)]
 pub struct ClientVerifier {
     trust: Trust,
-    usual: Arc<dyn ClientCertVerifier>,
+    /// `None` if no authority is trusted.
+    usual: Option<Arc<dyn ClientCertVerifier>>,
+    /// A Java client shows only a certificate whose issuer is among these.
+    hints: Vec<DistinguishedName>,
     is_required: bool,
 }
 
 impl ClientVerifier {
     pub fn new(trusted: Certificates, provider: Arc<CryptoProvider>, auth: ClientAuth) -> Result<Arc<Self>, TlsError> {
         let trust = Trust::new(trusted, provider.clone())?;
-        let usual = WebPkiClientVerifier::builder_with_provider(trust.roots.clone(), provider).build();
-        let usual = usual.map_err(|error| TlsError(format!("ssl.truststore.location cannot be used: {error}")))?;
-        Ok(Arc::new(Self { trust, usual, is_required: auth == ClientAuth::Required }))
+        let usual = WebPkiClientVerifier::builder_with_provider(trust.roots.clone(), provider).build().ok();
+        let issuers = trust
+            .certificates
+            .iter()
+            .filter(|it| !may_sign(it))
+            .filter_map(|it| Some(Certificate::from_der(it).ok()?.tbs_certificate.issuer.to_der().ok()?.into()));
+        let hints = trust.roots.subjects().into_iter().chain(issuers).collect();
+        Ok(Arc::new(Self { trust, usual, hints, is_required: auth == ClientAuth::Required }))
     }
 }
 
@@ -121,7 +141,7 @@ impl ClientCertVerifier for ClientVerifier {
     }
 
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
-        self.usual.root_hint_subjects()
+        &self.hints
     }
 
     fn verify_client_cert(
@@ -133,7 +153,7 @@ impl ClientCertVerifier for ClientVerifier {
         if self.trust.holds(certificate, now) {
             return Ok(ClientCertVerified::assertion());
         }
-        self.usual.verify_client_cert(certificate, chain, now)
+        self.usual.as_ref().ok_or(CertificateError::UnknownIssuer)?.verify_client_cert(certificate, chain, now)
     }
 
     verify_signatures!();

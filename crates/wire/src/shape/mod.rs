@@ -7,6 +7,7 @@ pub mod admin;
 pub mod cluster;
 pub mod data;
 pub mod groups;
+pub mod security;
 pub mod transactions;
 
 use std::ops::RangeInclusive;

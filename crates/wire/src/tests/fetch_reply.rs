@@ -33,7 +33,7 @@ fn full_reply() -> FetchReply<Bytes> {
         rack: (id % 2 == 0).then(|| "a".to_owned()),
     };
     let topics = vec![topic("first", 32), topic("none", 0), topic("last", 25)];
-    FetchReply { error: 70, session_id: 33, topics, node_endpoints: (0..9).map(node).collect() }
+    FetchReply { throttle_ms: 0, error: 70, session_id: 33, topics, node_endpoints: (0..9).map(node).collect() }
 }
 
 fn in_the_crates_types(reply: &FetchReply<Bytes>, version: i16) -> FetchResponse {
@@ -91,7 +91,7 @@ fn in_the_crates_types(reply: &FetchReply<Bytes>, version: i16) -> FetchResponse
 
 #[test]
 fn with_its_holes_filled_a_reply_is_what_the_crate_encodes() {
-    let empty = FetchReply { error: 0, session_id: 0, topics: Vec::new(), node_endpoints: Vec::new() };
+    let empty = FetchReply { throttle_ms: 0, error: 0, session_id: 0, topics: Vec::new(), node_endpoints: Vec::new() };
     for (version, reply) in (4..=18).flat_map(|version| [(version, full_reply()), (version, empty.clone())]) {
         let head = head(ApiKey::Fetch, version);
         let expected = encode_response(&head, &in_the_crates_types(&reply, version)).unwrap();

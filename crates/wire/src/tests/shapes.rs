@@ -153,16 +153,17 @@ fn cases() -> Vec<Case> {
     add! {
         ProduceRequest, FetchRequest, ListOffsetsRequest, MetadataRequest, OffsetCommitRequest, OffsetFetchRequest,
         FindCoordinatorRequest, JoinGroupRequest, HeartbeatRequest, LeaveGroupRequest, SyncGroupRequest,
-        DescribeGroupsRequest, ListGroupsRequest, ApiVersionsRequest, CreateTopicsRequest, DeleteTopicsRequest,
-        DeleteRecordsRequest, InitProducerIdRequest, OffsetForLeaderEpochRequest,
+        DescribeGroupsRequest, ListGroupsRequest, SaslHandshakeRequest, ApiVersionsRequest, CreateTopicsRequest,
+        DeleteTopicsRequest, DeleteRecordsRequest, InitProducerIdRequest, OffsetForLeaderEpochRequest,
         AddPartitionsToTxnRequest, AddOffsetsToTxnRequest, EndTxnRequest, WriteTxnMarkersRequest,
-        TxnOffsetCommitRequest, DescribeConfigsRequest,
-        AlterConfigsRequest, AlterReplicaLogDirsRequest, DescribeLogDirsRequest, CreatePartitionsRequest,
-        DeleteGroupsRequest, ElectLeadersRequest, IncrementalAlterConfigsRequest, AlterPartitionReassignmentsRequest,
-        ListPartitionReassignmentsRequest, OffsetDeleteRequest, DescribeQuorumRequest, DescribeClusterRequest,
-        DescribeProducersRequest, UnregisterBrokerRequest, DescribeTransactionsRequest, ListTransactionsRequest,
-        ConsumerGroupHeartbeatRequest, ConsumerGroupDescribeRequest,
-        ListConfigResourcesRequest, DescribeTopicPartitionsRequest
+        TxnOffsetCommitRequest, DescribeAclsRequest, CreateAclsRequest, DeleteAclsRequest, DescribeConfigsRequest,
+        AlterConfigsRequest, AlterReplicaLogDirsRequest, DescribeLogDirsRequest, SaslAuthenticateRequest,
+        CreatePartitionsRequest, DeleteGroupsRequest, ElectLeadersRequest, IncrementalAlterConfigsRequest,
+        AlterPartitionReassignmentsRequest, ListPartitionReassignmentsRequest, OffsetDeleteRequest,
+        DescribeClientQuotasRequest, AlterClientQuotasRequest, DescribeUserScramCredentialsRequest,
+        AlterUserScramCredentialsRequest, DescribeQuorumRequest, DescribeClusterRequest, DescribeProducersRequest,
+        UnregisterBrokerRequest, DescribeTransactionsRequest, ListTransactionsRequest, ConsumerGroupHeartbeatRequest,
+        ConsumerGroupDescribeRequest, ListConfigResourcesRequest, DescribeTopicPartitionsRequest
     }
     assert_eq!(keys, SERVED.iter().map(|api| api.key).collect::<Vec<_>>());
     cases

@@ -80,7 +80,8 @@ impl Hosted {
         };
         let turn = (*epoch, env.mint());
         commit.into_iter().for_each(|offset| env.checker.commits.offered(turn, offset));
-        let caller = Caller { client_id: "simulated".into(), host: Ipv4Addr::LOCALHOST.into(), version: 8 };
+        let caller =
+            Caller { client_id: "simulated".into(), host: Ipv4Addr::LOCALHOST.into(), version: 8, viewer: None };
         let Effects { records, replies, .. } = shard.handle(now(env), &node.image, &caller, turn.1, request(commit));
         if !records.is_empty() {
             let mut builder = BatchBuilder::new(Codec::None);

@@ -90,7 +90,12 @@ pub async fn connect(node: &Node, other: NodeId) -> Result<(Connection, BrokerEp
     let (address, epoch) = {
         let image = node.image.read();
         let broker = image.broker(other).ok_or("it is not registered")?;
-        (broker.registration.inter_broker_address().ok_or("it has no inter-broker listener")?.clone(), broker.epoch)
+        // This broker's TLS and login are for its own choice of listener, which differs while that is being changed.
+        let address = broker.registration.address(&node.config.inter_broker_listener);
+        (
+            address.or(broker.registration.inter_broker_address()).ok_or("it has no inter-broker listener")?.clone(),
+            broker.epoch,
+        )
     };
     let client_id = format!("{FOLLOWER_CLIENT_ID}{}", node.id);
     let connection = Connection::open(&address, &client_id, CONNECT_TIMEOUT).await.map_err(|e| e.to_string())?;

@@ -1,5 +1,10 @@
-//! One connection to one broker: version negotiation, framing and pipelining. It never retries or reconnects.
+//! One connection to one broker: TLS, version negotiation, logging in, framing and pipelining.
+//!
+//! It never retries or reconnects.
 
+mod login;
+
+use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -7,12 +12,13 @@ use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use highwater_common::Address;
+use highwater_common::config::security::Login;
+use highwater_net::{Dialler, Stream};
 use highwater_wire::{LENGTH_BYTES, RequestHead, decode_response, encode_request, versions};
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest};
 use kafka_protocol::protocol::{Request, StrBytes};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout_at};
 
 use crate::error::Asked;
@@ -29,7 +35,12 @@ const FIRST_READ_BYTES: usize = 4 << 10;
 pub struct Connection {
     address: Address,
     client_id: StrBytes,
-    stream: TcpStream,
+    stream: Stream,
+    login: Option<Login>,
+    /// When to log in again, if the broker limits its sessions.
+    renew_at: Option<Instant>,
+    /// Answers that had to be read to get at those of a login.
+    read_early: VecDeque<Bytes>,
     offered: Vec<ApiVersion>,
     /// Responses are slices of this. Once they are dropped, its memory is used again.
     buffer: BytesMut,
@@ -52,14 +63,30 @@ pub struct Pending<R> {
 }
 
 impl Connection {
-    /// Connects and negotiates versions, both within `timeout`.
+    /// Connects, negotiates versions and logs in as this process does, all within `timeout`.
     pub async fn open(address: &Address, client_id: &str, timeout: Duration) -> Result<Self, Error> {
+        Box::pin(Self::open_as(&highwater_net::diallers().brokers, address, client_id, timeout)).await
+    }
+
+    pub async fn open_as(
+        dialler: &Dialler,
+        address: &Address,
+        client_id: &str,
+        timeout: Duration,
+    ) -> Result<Self, Error> {
         let deadline = Instant::now() + timeout;
-        let dialled = highwater_net::dial(address, timeout).await;
+        let dialled =
+            dialler.connect(address, timeout).await.map_err(|cause| match highwater_net::is_tls_refusal(&cause) {
+                true => Error::Login { address: address.clone(), why: cause.to_string() },
+                false => Error::Connect { address: address.clone(), cause: Arc::new(cause) },
+            });
         let mut connection = Self {
             address: address.clone(),
             client_id: text(client_id),
-            stream: dialled.map_err(|cause| Error::Connect { address: address.clone(), cause: Arc::new(cause) })?,
+            stream: dialled?,
+            login: dialler.login().cloned(),
+            renew_at: None,
+            read_early: VecDeque::new(),
             // Every broker answers v0, and later versions add nothing that this client uses.
             offered: vec![ApiVersion::default().with_api_key(ApiKey::ApiVersions as i16)],
             buffer: BytesMut::new(),
@@ -73,6 +100,7 @@ impl Connection {
         Asked(address, format_args!("list its API versions")).check(greeting.error_code, None)?;
         connection.offered = greeting.api_keys;
         connection.max_frame_bytes = MAX_RESPONSE_BYTES;
+        connection.log_in(deadline).await?;
         Ok(connection)
     }
 
@@ -92,7 +120,8 @@ impl Connection {
 
     /// Whether a request sent now would be answered next, as far as this end can tell without waiting.
     pub fn is_idle(&self) -> bool {
-        let silent = || self.stream.try_read(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
+        let silent =
+            || self.stream.socket().try_read(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
         !self.out_of_step && self.asked == self.answered && self.buffer.is_empty() && silent()
     }
 
@@ -125,7 +154,10 @@ impl Connection {
         assert!(turn > self.answered, "answers are received in the order of their requests");
         self.check_in_step(head.api)?;
         loop {
-            let frame = timeout_at(deadline, self.read_frame(head.api)).await.map_err(|_| self.timeout(head.api))?;
+            let frame = match self.read_early.pop_front() {
+                Some(frame) => Ok(frame),
+                None => timeout_at(deadline, self.read_frame(head.api)).await.map_err(|_| self.timeout(head.api))?,
+            };
             self.out_of_step = frame.is_err();
             let frame = frame?;
             self.answered += 1;
@@ -142,18 +174,27 @@ impl Connection {
     }
 
     async fn write<R: Request>(&mut self, request: &R, deadline: Instant) -> Result<RequestHead, Error> {
+        self.check_in_step(api_of::<R>())?;
+        if self.renew_at.is_some_and(|at| at <= Instant::now()) {
+            Box::pin(self.log_in(deadline)).await?;
+        }
+        let head = self.write_frame(request, deadline).await?;
+        self.out_of_step = false;
+        Ok(head)
+    }
+
+    /// Leaves the connection out of step, as it must stay if the write fails, or is cancelled half way.
+    async fn write_frame<R: Request>(&mut self, request: &R, deadline: Instant) -> Result<RequestHead, Error> {
         let (api, version) = (api_of::<R>(), self.version::<R>()?);
-        self.check_in_step(api)?;
         self.last_correlation_id = self.last_correlation_id.wrapping_add(1);
         let client_id = Some(self.client_id.clone());
         let head = RequestHead { api, version, correlation_id: self.last_correlation_id, client_id };
         let frame = encode_request(&head, request);
         let frame = frame.map_err(|cause| Error::Unencodable { address: self.address.clone(), cause })?;
-        // Stays set if the write fails, or is cancelled half way.
         self.out_of_step = true;
-        let written = timeout_at(deadline, self.stream.write_all(&frame)).await;
+        let written =
+            timeout_at(deadline, async { self.stream.write_all(&frame).await.and(self.stream.flush().await) }).await;
         written.map_err(|_| self.timeout(api))?.map_err(|cause| self.broken(api, cause))?;
-        self.out_of_step = false;
         Ok(head)
     }
 
@@ -186,7 +227,14 @@ impl Connection {
     }
 
     fn broken(&self, api: ApiKey, cause: io::Error) -> Error {
-        Error::Broken { address: self.address.clone(), api, cause: Arc::new(cause) }
+        let address = self.address.clone();
+        // A listener with SASL lists its versions to anyone, and closes on the next request.
+        let was_only_greeted = self.login.is_none() && self.answered == 1 && cause.kind() == ErrorKind::UnexpectedEof;
+        match cause {
+            _ if highwater_net::is_tls_refusal(&cause) => Error::Login { address, why: cause.to_string() },
+            _ if was_only_greeted && api == ApiKey::Metadata => Error::HungUp { address },
+            _ => Error::Broken { address, api, cause: Arc::new(cause) },
+        }
     }
 
     fn timeout(&self, api: ApiKey) -> Error {
@@ -204,7 +252,7 @@ fn explain_greeting(error: Error) -> Error {
         Error::FrameTooLarge { address, bytes, .. } => {
             let cause = match (bytes as u32).to_be_bytes() {
                 [b'H', b'T', b'T', b'P'] => "it answers in HTTP".to_owned(),
-                [0x15 | 0x16, 3, ..] => "it answers in TLS".to_owned(),
+                [0x15 | 0x16, 3, ..] => "it answers in TLS; see security.protocol in --command-config".to_owned(),
                 start => format!("its answer starts with \"{}\"", start.escape_ascii()),
             };
             Error::NotKafka { address, cause }
