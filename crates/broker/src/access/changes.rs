@@ -23,10 +23,10 @@ pub trait Change: Request {
     where
         F: Future<Output = Self::Response>,
     {
-        let summary = self.summary();
+        let mut unwritten = Unwritten(call, self.summary());
         let response = handler(self).await;
         let errors = Vec::from_iter(Self::codes(&response).into_iter().filter_map(ResponseError::try_from_code));
-        match (summary, errors.first()) {
+        match (unwritten.1.take(), errors.first()) {
             (None, _) => {}
             (Some(summary), None) => call.audit(Outcome::Done, summary),
             (Some(summary), Some(first)) => {
@@ -34,6 +34,17 @@ pub trait Change: Request {
             }
         }
         response
+    }
+}
+
+/// A change whose connection is closed meanwhile may still be made, so it is written down all the same.
+struct Unwritten<'a>(&'a Call<'a>, Option<String>);
+
+impl Drop for Unwritten<'_> {
+    fn drop(&mut self) {
+        if let Some(summary) = self.1.take() {
+            self.0.audit(Outcome::Failed, format!("{summary}; the connection was closed, and the outcome is unknown"));
+        }
     }
 }
 

@@ -22,6 +22,9 @@ pub use self::records::{Readable, screen_fetch, screen_produce};
 use crate::api::{Call, Caller, text};
 use crate::node::Node;
 
+/// Of a line in the audit log. A request may name a group of 32 KB.
+const MAX_REFUSAL_BYTES: usize = 300;
+
 pub trait Guarded: Request {
     fn screen(&mut self, permit: &Permit<'_>) -> Screening<Self::Response>;
 }
@@ -61,8 +64,10 @@ impl Call<'_> {
         self.caller.may(self.node, operation, on)
     }
 
+    /// Whether asking for a topic's metadata may create it.
     pub fn may_create(&self, topic: &str) -> bool {
-        self.may(Operation::Create, Resource::Cluster) || self.may(Operation::Create, Resource::Topic(topic))
+        self.may(Operation::Describe, Resource::Topic(topic))
+            && (self.may(Operation::Create, Resource::Cluster) || self.may(Operation::Create, Resource::Topic(topic)))
     }
 
     pub fn audit(&self, outcome: Outcome, detail: String) {
@@ -118,7 +123,8 @@ impl<'a> Permit<'a> {
         }
         self.refused.get_or_init(|| {
             self.call.node.meters.refusals.add(1);
-            self.call.audit(Outcome::Refused, format!("may not {operation} {on}"));
+            let detail = format!("may not {operation} {on}");
+            self.call.audit(Outcome::Refused, detail[..detail.floor_char_boundary(MAX_REFUSAL_BYTES)].into());
         });
         let error = match on {
             Resource::Cluster => ResponseError::ClusterAuthorizationFailed,

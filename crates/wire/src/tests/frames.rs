@@ -85,7 +85,7 @@ fn produce_is_advertised_from_v0_and_served_from_v3() {
 
 #[test]
 fn unserved_apis_and_unstable_versions_are_malformed() {
-    assert_eq!(parse(&[0, 17, 0, 1, 0, 0, 0, 7, 0, 0]), Err(Malformed::Api(17)));
+    assert_eq!(parse(&[0, 38, 0, 1, 0, 0, 0, 7, 0, 0]), Err(Malformed::Api(38)));
     assert_eq!(parse(b"GET / HTTP/1.1"), Err(Malformed::Api(0x4745)));
     assert!(!versions::is_served(ApiKey::OffsetFetch, 10) && !versions::is_served(ApiKey::InitProducerId, 6));
 }
