@@ -1,8 +1,9 @@
 //! The commands against nodes that have TLS, a login and ACLs. Each runs in a process of its own, as its own user.
 
-use std::fs;
+use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::{fs, io};
 
 use highwater_common::AdminAddress;
 use highwater_common::config::Sources;
@@ -205,4 +206,26 @@ fn format_takes_first_users_and_no_error_repeats_a_secret() {
     assert_eq!(first_users(format("--ignore-formatted --user eve", b"e")), json!([]));
     assert_eq!(fs::read(home.path().join("data/first-users")).unwrap(), written);
     fails(run(home.path(), "server --config node --override audit.log.file=absent/audit"), 1, "audit.log.file");
+}
+
+#[test]
+fn without_tls_only_a_listener_that_has_a_login_is_sent_the_password() {
+    let home = tempdir().unwrap();
+    let login = "security.protocol=SASL_PLAINTEXT\nsasl.mechanism=PLAIN\nsasl.username=ann\nsasl.password=hunter2";
+    fs::write(home.path().join("ann"), login).unwrap();
+    let stranger = TcpListener::bind("127.0.0.1:0").unwrap();
+    let line = format!("quorum status --command-config ann --timeout 1s --admin {}", stranger.local_addr().unwrap());
+    run(home.path(), &line).fails(1, &["no answer in time"]);
+    stranger.set_nonblocking(true).unwrap();
+    let heard = String::from_iter(stranger.incoming().map_while(Result::ok).map(|it| io::read_to_string(it).unwrap()));
+    assert!(heard.contains("GET /api/v1/") && !heard.contains("authorization"), "{heard}");
+
+    let mut dev =
+        highwater(home.path(), "dev --port 0 --admin-port 0 --json --override admin.security.protocol=SASL_PLAINTEXT");
+    dev.args(["--override", r#"listener.name.admin.sasl.jaas.config=PlainLoginModule required user_ann="hunter2";"#]);
+    let mut dev = Process::start(dev, b"");
+    let banner: Value = serde_json::from_str(&dev.printed(|text| text.ends_with('\n'))).unwrap();
+    let line = format!("quorum status --admin {}", banner["admin"].as_str().unwrap());
+    run(home.path(), &line).fails(1, &["needs a login", "--command-config"]);
+    run(home.path(), &format!("{line} --command-config ann")).text();
 }

@@ -45,8 +45,9 @@ def log_in(console: Console, user: str, password: str = PASSWORD) -> None:
 def test_a_login_leads_to_the_page_that_was_asked_for_and_leaves_nothing_behind(
     console_on: Callable[[Node], Console], guarded: Cluster
 ) -> None:
-    topic = admin.create_topic(guarded)
+    topic = admin.create_topic(guarded, replicas=1)
     console = console_on(guarded.brokers[0])
+    replica = console.main.get_by_role("link", name="Broker 1")
     asked: list[str] = []
     console.page.on("request", lambda it: asked.extend(it.url.split("/api/v1/")[1:]))
     console.open(f"topics/{topic.name}")
@@ -57,24 +58,24 @@ def test_a_login_leads_to_the_page_that_was_asked_for_and_leaves_nothing_behind(
     expect(console.page.get_by_role("alert")).to_have_text("The user or the password is wrong.")
     console.review("login")
     log_in(console, "root")
-    expect(console.rows("Partitions").first).to_be_visible()
+    expect(replica).to_be_visible()
     expect(console.page.get_by_role("banner")).to_contain_text("Logged in as root")
     assert console.page.evaluate("document.cookie") == ""
     console.page.reload()
-    expect(console.rows("Partitions").first).to_be_visible()
+    expect(replica).to_be_visible()
 
     console.click("Log out")
     expect(console.page.get_by_role("heading", level=1)).to_have_text("Log in")
     expect(console.main).not_to_contain_text("Your session has ended")
     log_in(console, USER)
     expect(console.main).to_contain_text(f"User:{USER} lacks the permission Describe on topic")
-    expect(console.rows("Partitions")).to_have_count(0)
+    expect(replica).to_have_count(0)
 
 
 def test_a_user_sees_their_own_topics_and_is_told_what_is_refused(
     console_on: Callable[[Node], Console], guarded: Cluster
 ) -> None:
-    own, _ = admin.create_topic(guarded), admin.create_topic(guarded)
+    own, _ = admin.create_topic(guarded, replicas=1), admin.create_topic(guarded, replicas=1)
     operate(guarded, "acl", "add", "--allow", USER, "--operation", "read", "--topic", own.name)
     console = console_on(guarded.brokers[0])
     refused: list[str] = []

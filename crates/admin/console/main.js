@@ -63,6 +63,10 @@ drawWith(() => tracking(() => {
   const { data: who, failure } = session();
   // Nothing else is asked until it is known whether that would be refused.
   if (!who && !failure) return render(app, null);
+  if (failure?.status === 401) {
+    const about = "This browser, or a proxy, sends a password that the node refuses. Restarting a browser makes it forget one.";
+    return render(app, h("main.login", null, h("div.card", null, empty("Not logged in", about))));
+  }
   if (who?.needs_login) return drawLogin(who, hasEnded);
   const { path } = route();
   const [section, key] = [path[0] || (mayOnCluster("Describe") ? "overview" : "topics"), JSON.stringify(path)];

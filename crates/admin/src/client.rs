@@ -2,6 +2,7 @@
 //!
 //! It logs in as the process dials: see [`highwater_net::dial_as`].
 
+use std::collections::BTreeMap;
 use std::error::Error;
 use std::io;
 use std::time::{Duration, Instant};
@@ -17,6 +18,7 @@ use http_body_util::{BodyExt, Full, Limited};
 use hyper::http::{HeaderValue, request, response};
 use hyper::{Method, Request, StatusCode, header};
 use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -29,6 +31,9 @@ use crate::verify::peer::topic_query;
 
 /// Enough for a topic of 100,000 partitions.
 const MAX_ANSWER_BYTES: usize = 128 << 20;
+
+/// What each listener without TLS has said of itself, until it refuses a request.
+static HAS_LOGIN: Mutex<BTreeMap<AdminAddress, bool>> = Mutex::new(BTreeMap::new());
 
 #[derive(Clone, Debug)]
 pub struct AdminClient {
@@ -207,7 +212,7 @@ impl AdminClient {
             let request =
                 Request::builder().method(&method).uri(path).header(header::HOST, address.address.to_string());
             let mut request = request.header(NOT_A_PAGE, "1").header(header::CONTENT_TYPE, "application/json");
-            let password = authorization(address);
+            let password = authorization(address, until).await;
             if let Ok(password) = &password {
                 request = request.header(header::AUTHORIZATION, password);
             }
@@ -228,6 +233,7 @@ impl AdminClient {
                             why
                         }
                         AdminError::Denied(why) => {
+                            HAS_LOGIN.lock().remove(address);
                             let hint = password.err().filter(|_| head.status == StatusCode::UNAUTHORIZED);
                             return Err(AdminError::Denied(format!("{url}: {why}{}", hint.unwrap_or_default())));
                         }
@@ -254,16 +260,33 @@ async fn connect(address: &AdminAddress, timeout: Duration) -> io::Result<Stream
 }
 
 /// The value of `Authorization`, or else the end of a sentence that says why there is none.
-fn authorization(address: &AdminAddress) -> Result<String, &'static str> {
+async fn authorization(address: &AdminAddress, deadline: Instant) -> Result<String, &'static str> {
     let dialler = &highwater_net::diallers().admins;
     match dialler.login() {
         None => Err("; a command logs in with --command-config"),
         Some(_) if dialler.has_tls() && !address.tls => Err("; no password was sent, since it has no TLS"),
+        Some(_) if !address.tls && !has_login(address, deadline).await => Err("; ask again"),
         Some(login) if login.user.contains(':') => Err("; HTTP cannot carry a user's name that has a colon"),
         Some(login) => {
             Ok(format!("Basic {}", BASE64_STANDARD.encode(format!("{}:{}", login.user, login.password.reveal()))))
         }
     }
+}
+
+/// Whether a listener without TLS has a login. No password is sent in the clear to one that has no use for it.
+async fn has_login(address: &AdminAddress, deadline: Instant) -> bool {
+    if let Some(&known) = HAS_LOGIN.lock().get(address) {
+        return known;
+    }
+    let ask = async {
+        let request = Request::builder().uri("/api/v1/session").header(header::HOST, address.to_string());
+        let stream = connect(address, PATIENCE).await.ok()?;
+        let (_, body) = exchange(stream, request.header(NOT_A_PAGE, "1"), Bytes::new()).await.ok()?;
+        Some(serde_json::from_slice::<Session>(&body).ok()?.needs_login)
+    };
+    let told = tokio::time::timeout_at(deadline.into(), ask).await.ok().flatten();
+    HAS_LOGIN.lock().extend(told.map(|told| (address.clone(), told)));
+    told == Some(true)
 }
 
 async fn exchange(

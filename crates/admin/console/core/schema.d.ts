@@ -82,6 +82,10 @@ declare namespace Api {
     log_end_offset: Int64 | null;
     node_id: number;
   }
+  interface Certificate {
+    expires_at_ms: number;
+    listener: string;
+  }
   interface Checked {
     check: string;
     summary: string;
@@ -368,6 +372,7 @@ declare namespace Api {
   }
   interface Node {
     admin_address: string | null;
+    certificates: Certificate[];
     cluster_id: string;
     in_sync: Health;
     listeners: Listener[];
@@ -555,6 +560,15 @@ declare namespace Api {
     reported_by: number | null;
     size_bytes: number | null;
   }
+  interface Session {
+    by: null | SignedInBy;
+    ends_at_ms: number | null;
+    needs_certificate: boolean;
+    needs_login: boolean;
+    on_cluster: string[];
+    read_only: boolean;
+    user: string | null;
+  }
   interface SetAside {
     node_id: number;
     path: string;
@@ -571,6 +585,7 @@ declare namespace Api {
   interface Settings {
     settings: Setting[];
   }
+  type SignedInBy = "password" | "certificate" | "session";
   interface Started {
     plan: null | PlanProgress;
     proposal: null | Proposal;

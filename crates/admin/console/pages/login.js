@@ -50,7 +50,7 @@ export function loginPage({ needs_certificate }, hasEnded) {
     h("div.card.stack", null,
       h("div", null,
         h("h1", { tabindex: -1 }, "Log in"),
-        h("p.about", null, needs_certificate ? "This node knows you by a certificate." : "With the user and the password of a Kafka client.")),
+        h("p.about", null, needs_certificate ? "This node knows you by a certificate." : "As one of this cluster's users.")),
       needs_certificate
         ? notice("warn", "This browser has shown no client certificate. Install yours, and open the console in a new window.")
         : form));

@@ -10,7 +10,7 @@ use axum::body::Body;
 use axum::http::Request;
 use axum::routing::get;
 use highwater_common::Address;
-use highwater_common::authorize::{Acl, Operation, Pattern, Permission, Policy, Principal, ResourceType};
+use highwater_common::authorize::{Acl, CLUSTER_NAME, Operation, Pattern, Permission, Policy, Principal, ResourceType};
 use highwater_common::config::security::{SaslConfig, Secret, SecurityConfig};
 use highwater_common::metadata::{AccessChange, Image, Record};
 use hyper::service::Service;
@@ -22,7 +22,7 @@ use super::table::{Need, TABLE};
 use super::{Caller, Peer};
 use crate::routes::tests::{description, raw};
 use crate::routes::{MAX_CONNECTIONS_OF_AN_ADDRESS, Routes, all, bodies, router};
-use crate::tests::{Fake, bind, start};
+use crate::tests::{Fake, bind, image, start};
 use crate::{AuditLog, serve};
 
 const JSON: &str = "Content-Type: application/json";
@@ -168,6 +168,22 @@ fn seeing_all_takes_every_name_that_there_could_be() {
     let (closed, others) =
         ((Deny, "ann", All, Cluster, Literal, "kafka-cluster"), (Allow, "bob", Read, Topic, Literal, "a"));
     assert!(sees_all(true, &[closed]) && !sees_all(true, &[closed, others]));
+}
+
+#[tokio::test]
+async fn a_problem_counts_the_partitions_that_the_caller_may_not_describe_and_names_none() {
+    let mut image = image([1, 2, 3].map(|id| start(id, None)));
+    let (name, principal, host) = (CLUSTER_NAME.into(), "User:ann".into(), "*".into());
+    let (resource_type, pattern, operation) = (ResourceType::Cluster, Pattern::Literal, Operation::Describe);
+    let acl = Acl { resource_type, pattern, name, principal, host, operation, permission: Permission::Allow };
+    image.apply(&Record::ChangeAccess(Box::new(AccessChange::AddAcl(acl))));
+    for enforces in [false, true] {
+        let security = SecurityConfig { policy: Policy { enforces, ..Policy::default() }, ..with_login() };
+        let node = listen(Fake::new(9, Some(image.clone())), &security);
+        let (_, _, health) = raw(&node, "GET /api/v1/cluster/health", &[ANN], "").await;
+        assert_eq!(health.contains("orders"), !enforces, "{health}");
+        assert_eq!(health.matches("waiting for broker 3: 1 partition").count(), 2 * usize::from(enforces), "{health}");
+    }
 }
 
 async fn answer(stream: &mut TcpStream) -> String {
