@@ -1,6 +1,7 @@
 """How much work a run does, and the properties that both products get."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from harness.cluster import Settings
 
@@ -18,6 +19,22 @@ SETTINGS: Settings = {
 @dataclass(frozen=True)
 class Plan:
     rounds: int = 3
+    # Which workloads of records run, where none means all, and on which clusters.
+    record_workloads: tuple[str, ...] = ()
+    replicas: tuple[int, ...] = (1, 3)
+    # A round of records ends after this time, or once it has written `stored_bytes`.
+    round_seconds: float = 2.0
+    # No further warm-up round of a workload starts after this time.
+    warm_up_seconds: float = 25.0
+    latency: bool = True
+    # Requests a second: Kafka's most by scenario, and what to offer in place of half of that.
+    kafka_peaks: Mapping[str, float] = field(default_factory=dict)
+    rate: float = 0.0
+    # If set, one write of this length takes the place of the rounds.
+    hold_seconds: float = 0.0
+    # Created and failed over beside Kafka. Highwater alone also gets ten times as many.
+    partitions: int = 10_000
+    soak_seconds: float = 1200.0
     # Written in one round over all replicas.
     stored_bytes: int = 3 << 30
     groups: int = 1000
@@ -37,6 +54,10 @@ class Plan:
 
 SMOKE = Plan(
     rounds=1,
+    round_seconds=0.6,
+    warm_up_seconds=0.0,
+    partitions=100,
+    soak_seconds=12.0,
     stored_bytes=16 << 20,
     groups=10,
     members=5,

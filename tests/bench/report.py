@@ -1,8 +1,10 @@
 """Turns samples into medians, spreads and ratios."""
 
+import json
 import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from harness.products import NAMES
@@ -27,6 +29,29 @@ class Report:
             row = self._values.setdefault((sample.scenario, sample.measure), {})
             row.setdefault(product, []).append(sample.value)
 
+    def values(self, product: str, scenario: str, measure: str) -> list[float]:
+        return self._values.get((scenario, measure), {}).get(product, [])
+
+    def medians(self, product: str, measure: str) -> dict[str, float]:
+        """By scenario."""
+        found = {scenario: self.values(product, scenario, measure) for scenario, _ in self._values}
+        return {scenario: statistics.median(values) for scenario, values in found.items() if values}
+
+    def save(self, path: Path) -> None:
+        """What was there is replaced at once, so a run that dies leaves a whole file."""
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(".draft")
+        draft.write_text(json.dumps(self.rows(), indent=1))
+        draft.replace(path)
+
+    def fill_from(self, path: Path, *, only_gaps: bool) -> None:
+        """Takes saved figures where it has none: everywhere, or only in the rows that it has."""
+        for row in json.loads(path.read_text()):
+            key = row["scenario"], row["measure"]
+            if key in self._values or not only_gaps:
+                for product in row.keys() & set(NAMES):
+                    self._values.setdefault(key, {}).setdefault(product, row[product]["samples"])
+
     def rows(self) -> list[dict[str, Any]]:
         return [
             {
@@ -39,15 +64,19 @@ class Report:
         ]
 
     def table(self) -> str:
-        """Markdown, aligned so that it also reads well in a terminal."""
         lines = [["Scenario", "Measure", "Highwater", "Kafka", "Highwater ÷ Kafka"]]
         for row in self.rows():
-            ratio = "" if row["ratio"] is None else _figure(row["ratio"])
-            cells = (_cell(row[name]) if name in row else "" for name in NAMES)
+            ratio = "" if row["ratio"] is None else figure(row["ratio"])
+            cells = (spread(row[name]["samples"]) if name in row else "" for name in NAMES)
             lines.append([row["scenario"], row["measure"], *cells, ratio])
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        lines.insert(1, ["-" * width for width in widths])
-        return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+        return markdown(lines)
+
+
+def markdown(lines: list[list[str]]) -> str:
+    """A table under its first line, aligned so that it also reads well in a terminal."""
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    ruled = [lines[0], ["-" * width for width in widths], *lines[1:]]
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in ruled)
 
 
 def _summary(values: list[float]) -> dict[str, Any]:
@@ -62,9 +91,11 @@ def _ratio(by_product: dict[str, list[float]]) -> float | None:
     return statistics.median(by_product["highwater"]) / reference if reference else None
 
 
-def _cell(summary: dict[str, Any]) -> str:
-    return f"{_figure(summary['median'])} ({_figure(summary['min'])} to {_figure(summary['max'])})"
+def spread(values: list[float]) -> str:
+    """The median, and the range of more than one."""
+    median = figure(statistics.median(values))
+    return f"{median} ({figure(min(values))} to {figure(max(values))})" if values[1:] else median
 
 
-def _figure(value: float) -> str:
+def figure(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

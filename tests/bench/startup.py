@@ -1,10 +1,12 @@
-"""From starting a single node to its first answer, and what it holds when idle."""
+"""From starting one node to its first answer and acknowledged record, and its idle memory."""
 
 import time
 from collections.abc import Iterator
 
 from bench.plan import Plan
 from bench.report import MB, Sample
+from compat.support.batches import batch
+from harness import admin
 from harness.cluster import Topology, formatted, free_port
 from harness.paths import OUTSIDE
 from harness.process import Process
@@ -45,8 +47,31 @@ def _observe(process: Process, port: int, started: float, plan: Plan) -> list[Sa
 
     until("the node answers", lists_itself, interval_seconds=0.002)
     elapsed = time.perf_counter() - started
+    _write_first_record(port)
+    acknowledged = time.perf_counter() - started
     time.sleep(plan.idle_seconds)
     return [
         Sample("startup", "ms to first answer", elapsed * 1e3),
+        Sample("startup", "ms to first acknowledged record", acknowledged * 1e3),
         Sample("startup", "idle resident MB", process.resident_bytes() / MB),
     ]
+
+
+def _write_first_record(port: int) -> None:
+    """Creates a topic, and sends a record until it is taken."""
+    written = [{"name": "first", "partition_data": [{"index": 0, "records": batch(b"first")}]}]
+    with Connection(port) as connection:
+
+        def created() -> bool:
+            topics = [admin.creatable("first", replicas=1)]
+            answer = connection.call("create_topics", 7, topics=topics, timeout=admin.TIMEOUT_MS)
+            return not answer.topics[0].error_code
+
+        def acknowledged() -> bool:
+            answer = connection.call(
+                "produce", 9, acks=-1, timeout=admin.TIMEOUT_MS, topic_data=written
+            )
+            return not answer.responses[0].partition_responses[0].error_code
+
+        until("a topic is created", created, interval_seconds=0.002)
+        until("a record is acknowledged", acknowledged, interval_seconds=0.002)

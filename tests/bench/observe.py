@@ -1,0 +1,51 @@
+"""What the kernel knows of nodes' processes and files."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from harness.admin import Topic
+from harness.cluster import Cluster, Node
+
+
+def _proc(node: Node) -> Path:
+    return Path("/proc", str(node.process.child.pid))
+
+
+def open_files(node: Node) -> int:
+    return sum(1 for _ in (_proc(node) / "fd").iterdir())
+
+
+def device_read_bytes(cluster: Cluster) -> int:
+    accounts = ((_proc(node) / "io").read_text() for node in cluster.live_brokers)
+    return sum(int(text.partition("\nread_bytes:")[2].split()[0]) for text in accounts)
+
+
+def compiler_cpu_seconds(cluster: Cluster) -> float:
+    """What the JVMs' just-in-time compilers have spent so far. Other programs have none."""
+    ticks = 0
+    for node in cluster.nodes.values():
+        for thread in (_proc(node) / "task").iterdir():
+            # A thread may end while it is looked at.
+            with suppress(FileNotFoundError, ProcessLookupError):
+                name, _, rest = (thread / "stat").read_text().rpartition(")")
+                if "CompilerThre" in name:
+                    ticks += sum(map(int, rest.split()[11:13]))
+    return ticks / os.sysconf("SC_CLK_TCK")
+
+
+def files_of(topic: Topic) -> Iterator[Path]:
+    for node in topic.cluster.brokers:
+        # os.walk passes over a folder that vanishes under it.
+        for folder, _, names in os.walk(node.data):
+            if topic.name in folder:
+                yield from (Path(folder, name) for name in names)
+
+
+def evict(topic: Topic) -> None:
+    """Drops the topic's files, and no others, from the page cache."""
+    for path in files_of(topic):
+        with suppress(FileNotFoundError), path.open("rb") as file:
+            os.fdatasync(file)
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
