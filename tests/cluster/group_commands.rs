@@ -34,20 +34,20 @@ fn answer(scene: &Scene, line: &str, input: &str) -> Output {
 }
 
 #[track_caller]
-fn run(scene: &Scene, line: &str) -> String {
+pub fn run(scene: &Scene, line: &str) -> String {
     let Output { status, stdout, stderr } = answer(scene, line, "");
     assert!(status.success(), "{}", String::from_utf8_lossy(&stderr));
     String::from_utf8(stdout).unwrap()
 }
 
 #[track_caller]
-fn refused(scene: &Scene, line: &str, input: &str, words: &str) {
+pub fn refused(scene: &Scene, line: &str, input: &str, words: &str) {
     let Output { status, stderr, .. } = answer(scene, line, input);
     let said = String::from_utf8(stderr).unwrap();
     assert!(status.code() == Some(1) && said.contains(words), "{status}: {said}");
 }
 
-fn describe(scene: &Scene, id: &str) -> Group {
+pub fn describe(scene: &Scene, id: &str) -> Group {
     serde_json::from_str(&run(scene, &format!("group describe {id} --json"))).unwrap()
 }
 

@@ -32,5 +32,6 @@ mod secured;
 mod stores;
 mod timeline;
 mod topic_changes;
+mod transactions;
 mod voters;
 mod watch;

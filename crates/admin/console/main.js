@@ -18,6 +18,7 @@ import { quorumPage } from "./pages/quorum.js";
 import { runbookPage } from "./pages/runbook.js";
 import { topicsPage } from "./pages/topic/list.js";
 import { topicPage } from "./pages/topic/topic.js";
+import { transactionsPage } from "./pages/transactions.js";
 import { closeDialog, drawDialog, isDialogOpen } from "./parts/dialog.js";
 import { openJump } from "./parts/jump.js";
 import { pageHead } from "./parts/layout.js";
@@ -33,6 +34,7 @@ function page(section, id) {
     case "brokers": return id ? brokerPage(id) : brokersPage();
     case "topics": return id ? topicPage(id) : topicsPage();
     case "groups": return id === undefined ? groupsPage() : groupPage(id);
+    case "transactions": return transactionsPage();
     case "quorum": return quorumPage();
     case "balance": return balancePage();
     case "events": return eventsPage();

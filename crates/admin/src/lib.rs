@@ -30,6 +30,7 @@ mod survey;
 #[cfg(test)]
 mod tests;
 mod topics;
+pub mod transactions;
 mod verify;
 mod words;
 

@@ -1,5 +1,5 @@
-//! Reads assigned partitions of one topic in order, through changes of leader. It joins no group, commits nothing,
-//! and reads uncommitted.
+//! Reads assigned partitions of one topic in order, through changes of leader. It joins no group, and commits
+//! nothing.
 //!
 //! Each leader has one fetch in flight, on a task of its own, so a quiet or dead broker delays no other's records.
 
@@ -16,6 +16,7 @@ use kafka_protocol::messages::{FetchRequest, FetchResponse};
 use tokio::task::JoinSet;
 use tokio::time::{self, Instant};
 
+use crate::aborted::Aborted;
 use crate::backoff::MAX_PAUSE;
 use crate::error::Asked;
 use crate::pool::PATIENCE;
@@ -37,12 +38,21 @@ pub struct ConsumerOptions {
     pub retry_for: Duration,
     /// A record's further headers are left out. Two bytes of a batch can make a header of 64.
     pub max_headers: usize,
+    /// Whether to skip aborted transactions, and wait for open ones.
+    pub read_committed: bool,
 }
 
 impl Default for ConsumerOptions {
     fn default() -> Self {
         let (max_wait, retry_for) = (Duration::from_millis(500), Duration::from_secs(30));
-        Self { max_wait, fetch_bytes: 16 << 20, partition_bytes: 1 << 20, retry_for, max_headers: usize::MAX }
+        Self {
+            max_wait,
+            fetch_bytes: 16 << 20,
+            partition_bytes: 1 << 20,
+            retry_for,
+            max_headers: usize::MAX,
+            read_committed: false,
+        }
     }
 }
 
@@ -84,6 +94,7 @@ enum State {
     Fetched {
         from: Address,
         records: Bytes,
+        aborted: Aborted,
     },
     /// Waits for newer metadata.
     Lost,
@@ -179,9 +190,10 @@ impl Consumer {
     fn drain(&mut self) -> Option<Vec<ConsumedRecord>> {
         let (mut out, mut bytes, mut moved) = (Vec::new(), 0, false);
         for (&partition, Assigned { position, state, .. }) in &mut self.assigned {
-            while let (State::Fetched { from, records }, true) = (&mut *state, bytes < POLL_BYTES) {
+            while let (State::Fetched { from, records, aborted }, true) = (&mut *state, bytes < POLL_BYTES) {
                 let kept = out.len();
-                match read_batch(partition, records, *position, self.options.max_headers, &mut out, &mut bytes) {
+                match read_batch(partition, records, aborted, *position, self.options.max_headers, &mut out, &mut bytes)
+                {
                     Ok(Some(next)) => (moved, *position) = (moved || next > *position, next.max(*position)),
                     Ok(None) => *state = State::Ready,
                     Err(cause) => {
@@ -242,6 +254,7 @@ impl Consumer {
         let request = FetchRequest::default()
             .with_max_wait_ms(self.options.max_wait.as_millis().try_into().unwrap_or(i32::MAX))
             .with_min_bytes(1)
+            .with_isolation_level(self.options.read_committed.into())
             .with_max_bytes(self.options.fetch_bytes)
             .with_topics(vec![topic.with_partitions(partitions)]);
         let (cluster, deadline) = (self.cluster.clone(), Instant::now() + self.options.max_wait + 2 * PATIENCE);
@@ -287,7 +300,8 @@ impl Consumer {
                             (assigned.high_watermark, assigned.failing_since) =
                                 (Some(Offset(part.high_watermark)), None);
                             let records = part.records.clone().unwrap_or_default();
-                            assigned.state = State::Fetched { from: address.clone(), records };
+                            assigned.state =
+                                State::Fetched { from: address.clone(), records, aborted: Aborted::of(part) };
                         }
                         Err(error) => assigned.fail(error, retry_for),
                     }
@@ -310,6 +324,7 @@ impl Assigned {
 fn read_batch(
     partition: i32,
     fetched: &mut Bytes,
+    aborted: &mut Aborted,
     position: Offset,
     max_headers: usize,
     out: &mut Vec<ConsumedRecord>,
@@ -318,7 +333,7 @@ fn read_batch(
     let Some(batch) = batches(fetched).next().transpose()? else { return Ok(None) };
     batch.verify_crc()?;
     let header = batch.header;
-    if !header.is_control() {
+    if !aborted.hides(&batch) {
         let left = batch.for_each_record(|record| {
             if *bytes >= MAX_POLL_BYTES {
                 return ControlFlow::Break(record.offset);

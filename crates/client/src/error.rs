@@ -82,7 +82,7 @@ impl Error {
     /// Whether the same request may succeed later, or at another broker.
     pub fn is_retriable(&self) -> bool {
         match self {
-            Self::Server { error, .. } => error.is_retriable(),
+            Self::Server { error, .. } => error.is_retriable() || *error == ResponseError::ConcurrentTransactions,
             Self::Connect { .. }
             | Self::HungUp { .. }
             | Self::Broken { .. }

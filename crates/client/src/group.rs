@@ -1,4 +1,4 @@
-//! Routes a request to a group's coordinator. Membership and offsets are left to the caller.
+//! Routes a request to the coordinator of a group or a transactional id. Membership and offsets are left to the caller.
 
 use std::borrow::Borrow;
 
@@ -15,13 +15,18 @@ use crate::{Cluster, Error, text};
 
 /// A request about one group, whose answer can say that the coordinator is elsewhere or not ready.
 pub trait GroupRequest: Request {
+    /// Whether it is about a transactional id instead.
+    const IS_TRANSACTIONAL: bool;
+
     /// The error codes that speak for the whole group.
     fn group_errors(response: &Self::Response) -> impl Iterator<Item = i16>;
 }
 
 macro_rules! group_requests {
-    ($($($request:ty),+ => |$response:ident| $errors:expr;)*) => {$($(
+    ($is_transactional:literal; $($($request:ty),+ => |$response:ident| $errors:expr;)*) => {$($(
         impl GroupRequest for $request {
+            const IS_TRANSACTIONAL: bool = $is_transactional;
+
             fn group_errors($response: &Self::Response) -> impl Iterator<Item = i16> {
                 $errors.into_iter()
             }
@@ -30,6 +35,14 @@ macro_rules! group_requests {
 }
 
 group_requests! {
+    true;
+    InitProducerIdRequest, EndTxnRequest => |response| [response.error_code];
+    DescribeTransactionsRequest => |response| response.transaction_states.iter().map(|state| state.error_code);
+}
+
+group_requests! {
+    false;
+    TxnOffsetCommitRequest => |response| response.topics.iter().flat_map(|t| &t.partitions).map(|p| p.error_code);
     JoinGroupRequest, SyncGroupRequest, HeartbeatRequest, LeaveGroupRequest => |response| [response.error_code];
     ConsumerGroupHeartbeatRequest, OffsetDeleteRequest => |response| [response.error_code];
     DescribeGroupsRequest, ConsumerGroupDescribeRequest => |response| response.groups.iter().map(|g| g.error_code);
@@ -38,8 +51,16 @@ group_requests! {
     OffsetCommitRequest => |response| response.topics.iter().flat_map(|topic| &topic.partitions).map(|p| p.error_code);
 }
 
-const NOT_HERE_OR_NOT_YET: [ResponseError; 3] =
-    [ResponseError::NotCoordinator, ResponseError::CoordinatorNotAvailable, ResponseError::CoordinatorLoadInProgress];
+const NOT_HERE_OR_NOT_YET: [ResponseError; 4] = [
+    ResponseError::ConcurrentTransactions,
+    ResponseError::NotCoordinator,
+    ResponseError::CoordinatorNotAvailable,
+    ResponseError::CoordinatorLoadInProgress,
+];
+
+fn noun<R: GroupRequest>() -> &'static str {
+    if R::IS_TRANSACTIONAL { "transactional id" } else { "group" }
+}
 
 impl Cluster {
     /// Calls the group's coordinator, and retries while it moves or loads. Other error codes are the caller's.
@@ -61,11 +82,11 @@ impl Cluster {
     ) -> Result<(Address, R::Response), Error> {
         let mut backoff = Backoff::until(deadline);
         loop {
-            let address = self.coordinator(group, deadline).await?;
+            let address = self.coordinator::<R>(group, deadline).await?;
             let answer = self.call_at::<R, _>(&address, deadline, &build).await.and_then(|response| {
                 let misplaced = |code: &i16| NOT_HERE_OR_NOT_YET.iter().any(|error| error.code() == *code);
                 let code = R::group_errors(&response).find(misplaced).unwrap_or(0);
-                Asked(&address, format_args!("serve group {group:?}")).check(code, None).map(|()| response)
+                Asked(&address, format_args!("serve {} {group:?}", noun::<R>())).check(code, None).map(|()| response)
             });
             match answer {
                 Err(error) => backoff.after(error).await?,
@@ -74,17 +95,19 @@ impl Cluster {
         }
     }
 
-    async fn coordinator(&self, group: &str, deadline: Instant) -> Result<Address, Error> {
+    async fn coordinator<R: GroupRequest>(&self, group: &str, deadline: Instant) -> Result<Address, Error> {
+        let request = || FindCoordinatorRequest::default().with_key_type(R::IS_TRANSACTIONAL.into());
         let build = |version| match version {
-            4.. => FindCoordinatorRequest::default().with_coordinator_keys(vec![text(group)]),
-            _ => FindCoordinatorRequest::default().with_key(text(group)),
+            4.. => request().with_coordinator_keys(vec![text(group)]),
+            _ => request().with_key(text(group)),
         };
         self.ask_any::<FindCoordinatorRequest, _, _>(deadline, build, |address, found| {
             let (code, message, host, port) = match found.coordinators.first() {
                 Some(found) => (found.error_code, &found.error_message, &found.host, found.port),
                 None => (found.error_code, &found.error_message, &found.host, found.port),
             };
-            Asked(address, format_args!("find the coordinator of group {group:?}")).check(code, message.as_deref())?;
+            Asked(address, format_args!("find the coordinator of {} {group:?}", noun::<R>()))
+                .check(code, message.as_deref())?;
             Ok(advertised(host, port))
         })
         .await

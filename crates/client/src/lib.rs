@@ -1,11 +1,13 @@
 //! A small Kafka client, for followers, the command line and the drills. It works against Apache Kafka too.
 //!
 //! A [`Connection`] talks to one broker and never retries. A [`Cluster`] finds brokers and retries until a deadline.
-//! [`Producer`], [`Consumer`] and [`Member`] are built on it. A deadline may be an `Instant` of either std or tokio.
+//! [`Producer`], [`Transactor`], [`Consumer`] and [`Member`] are built on it. A deadline may be an `Instant` of either
+//! std or tokio.
 //!
 //! This crate is internal and offers no stable Rust API.
 
 mod access;
+mod aborted;
 mod admin;
 mod backoff;
 mod cluster;
@@ -26,6 +28,8 @@ mod replicas;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod transactions;
+mod transactor;
 
 pub use access::{QuotaRates, UserMechanisms};
 pub use admin::{ClusterDescription, CreatedTopic, NewTopic};
@@ -44,6 +48,8 @@ pub use peek::Peek;
 pub use producer::{Acks, Delivery, Message, Outcome, Producer, ProducerOptions, Totals};
 pub use replicas::{LogDir, Move, Reassignment};
 pub use settings::{ConfigEntry, ConfigResource, ConfigSource};
+pub use transactions::{OpenProducer, Transaction, TransactionFilter};
+pub use transactor::Transactor;
 
 /// A Kafka string, or one of the types that wrap one.
 fn text<T: From<kafka_protocol::protocol::StrBytes>>(text: &str) -> T {

@@ -17,6 +17,8 @@ pub enum OffsetQuery {
     Earliest,
     /// The high watermark.
     Latest,
+    /// Where the first open transaction starts, or else the high watermark.
+    Stable,
     /// The first record at or after this time.
     At(Timestamp),
 }
@@ -77,7 +79,7 @@ impl Cluster {
         let (address, deadline) = (self.address_of(leader)?, deadline.into().min(Instant::now() + 2 * PATIENCE));
         let timestamp = match query {
             OffsetQuery::Earliest => -2,
-            OffsetQuery::Latest => -1,
+            OffsetQuery::Latest | OffsetQuery::Stable => -1,
             // A negative time would be read as one of the other queries.
             OffsetQuery::At(time) => time.0.max(0),
         };
@@ -92,6 +94,7 @@ impl Cluster {
         }
         let request = ListOffsetsRequest::default()
             .with_replica_id((-1).into())
+            .with_isolation_level((query == OffsetQuery::Stable).into())
             .with_topics(topics)
             .with_timeout_ms(server_timeout_ms(deadline));
         let response = self.call_at::<ListOffsetsRequest, _>(&address, deadline, |_| request).await?;

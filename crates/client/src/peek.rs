@@ -7,8 +7,10 @@ use highwater_common::{NodeId, Offset, Timestamp};
 use highwater_wire::batch::{BatchError, batches};
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use kafka_protocol::messages::fetch_response::PartitionData;
 use tokio::time::Instant;
 
+use crate::aborted::Aborted;
 use crate::error::Asked;
 use crate::{Cluster, Error, Topic, text};
 
@@ -17,7 +19,7 @@ const FIRST_SHARE_BYTES: usize = 2 << 10;
 const GROWTH: usize = 4;
 const FETCH_BYTES: usize = 8 << 20;
 
-/// A search for the first record of a partition in `from..to`.
+/// A search for the first record of a partition in `from..to`. It moves `from` past markers and aborted records.
 #[derive(Clone, Debug)]
 pub struct Peek<'a> {
     pub topic: &'a Topic,
@@ -26,6 +28,14 @@ pub struct Peek<'a> {
     pub to: Offset,
     /// `None` until the search ends. The timestamp is `None` if the range holds no record.
     pub found: Option<Result<Option<Timestamp>, Error>>,
+    /// The last stable offset, if the search has come to it. Nobody knows yet which records are aborted from there on.
+    pub unstable_from: Option<Offset>,
+}
+
+impl<'a> Peek<'a> {
+    pub fn new(topic: &'a Topic, partition: i32, from: Offset, to: Offset) -> Self {
+        Self { topic, partition, from, to, found: None, unstable_from: None }
+    }
 }
 
 impl Cluster {
@@ -42,8 +52,10 @@ impl Cluster {
             if open.is_empty() {
                 return Ok(());
             }
+            open.sort_by_key(|peek| peek.unstable_from.is_some());
+            let kinds = open.chunk_by_mut(|a, b| a.unstable_from.is_some() == b.unstable_from.is_some());
             // In the end each is alone in its fetch, where the first batch comes whatever its size.
-            for chunk in open.chunks_mut(FETCH_BYTES / share) {
+            for chunk in Vec::from_iter(kinds.flat_map(|kind| kind.chunks_mut(FETCH_BYTES / share))) {
                 let request = request(chunk, share);
                 let answer = self.call_at::<FetchRequest, _>(&address, deadline, |_| request).await?;
                 Asked(&address, format_args!("read records")).check(answer.error_code, None)?;
@@ -58,15 +70,26 @@ impl Cluster {
                     let keys = [(peek.topic.id.0, ""), (Default::default(), name.as_str())];
                     let asked = Asked(&address, format_args!("read partition {partition} of {name:?} at {offset}"));
                     let part = asked.answer(keys.into_iter().find_map(|key| parts.get(&(key, partition))));
+                    let mut is_news = false;
                     let read = part.and_then(|part| {
                         asked.check(part.error_code, None)?;
                         let (address, topic) = (address.clone(), name.clone());
-                        first(part.records.as_deref().unwrap_or_default(), &mut peek.from)
-                            .map_err(|cause| Error::Batch { address, topic, partition, offset, cause })
+                        let found = first(part, &mut peek.from).map_err(|cause| Error::Batch {
+                            address,
+                            topic,
+                            partition,
+                            offset,
+                            cause,
+                        })?;
+                        let stable = Offset(part.last_stable_offset);
+                        if found.is_none() && stable <= peek.from && (0..part.high_watermark).contains(&stable.0) {
+                            is_news = peek.unstable_from.replace(stable).is_none();
+                        }
+                        Ok(found)
                     });
                     peek.found = match read {
                         Ok(None) if peek.from >= peek.to => Some(Ok(None)),
-                        Ok(None) if peek.from > offset || share < FETCH_BYTES => None,
+                        Ok(None) if is_news || peek.from > offset || share < FETCH_BYTES => None,
                         Ok(None) => Some(asked.answer(None)),
                         found => Some(found),
                     };
@@ -86,14 +109,18 @@ fn request(peeks: &[&mut Peek<'_>], share: usize) -> FetchRequest {
         let Topic { name, id, .. } = peeks[0].topic;
         FetchTopic::default().with_topic(text(name)).with_topic_id(id.0).with_partitions(partitions.collect())
     });
-    FetchRequest::default().with_max_bytes(FETCH_BYTES as i32).with_topics(topics.collect())
+    FetchRequest::default()
+        .with_isolation_level(peeks[0].unstable_from.is_none().into())
+        .with_max_bytes(FETCH_BYTES as i32)
+        .with_topics(topics.collect())
 }
 
 /// Moves `from` past the batches that hold no record at or after it.
-fn first(fetched: &[u8], from: &mut Offset) -> Result<Option<Timestamp>, BatchError> {
-    for batch in batches(fetched) {
+fn first(fetched: &PartitionData, from: &mut Offset) -> Result<Option<Timestamp>, BatchError> {
+    let mut aborted = Aborted::of(fetched);
+    for batch in batches(fetched.records.as_deref().unwrap_or_default()) {
         let (batch, mut found) = (batch?, None);
-        if !batch.header.is_control() {
+        if !aborted.hides(&batch) {
             batch.for_each_record(|record| {
                 found = (record.offset >= *from).then_some(record.timestamp);
                 found.map_or(ControlFlow::Continue(()), |_| ControlFlow::Break(()))

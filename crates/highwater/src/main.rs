@@ -20,6 +20,7 @@ mod server;
 mod signals;
 mod target;
 mod topic;
+mod transaction;
 
 use std::process::ExitCode;
 
@@ -59,6 +60,8 @@ enum Command {
     Topic(topic::Topic),
     /// Inspect, reset and delete consumer groups
     Group(group::Group),
+    /// Inspect and abort transactions
+    Transaction(transaction::Command),
     /// Inspect and check the cluster, and elect leaders
     Cluster(cluster::Cluster),
     /// Measure the brokers' load, and even it out
@@ -112,6 +115,7 @@ fn run(Cli { command, json, log_format }: Cli) -> Result<()> {
             Command::Server(server) => server.run().await,
             Command::Topic(topic) => topic.run(out).await,
             Command::Group(group) => group.run(out).await,
+            Command::Transaction(transaction) => transaction.run(out).await,
             Command::Cluster(cluster) => cluster.run(out).await,
             Command::Balance(balance) => balance.run(out).await,
             Command::Quorum(quorum) => quorum.run(out).await,

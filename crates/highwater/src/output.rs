@@ -1,5 +1,6 @@
 //! Results on standard output, and remarks on standard error. Text from outside never steers a terminal.
 
+use std::collections::BTreeMap;
 use std::fmt::{Display, Write as _};
 use std::io::{self, IsTerminal, Write};
 
@@ -136,6 +137,31 @@ pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
     or_dash((!items.is_empty()).then(|| items.join(",")))
 }
 
+/// Such as `orders:0-3,7 refunds:2`.
+pub fn assignment(topics: &BTreeMap<String, Vec<i32>>) -> String {
+    let topics = topics.iter().map(|(topic, partitions)| {
+        let mut partitions = partitions.clone();
+        partitions.sort_unstable();
+        let runs = partitions.chunk_by(|a, b| a.checked_add(1) == Some(*b)).map(|run| match run {
+            [first, .., last] => format!("{first}-{last}"),
+            _ => run[0].to_string(),
+        });
+        format!("{}:{}", word(topic), list(runs))
+    });
+    or_dash(topics.reduce(|all, topic| all + " " + &topic))
+}
+
+/// The two greatest units, without a space.
+pub fn span(seconds: f64) -> String {
+    match seconds as u64 {
+        0 => format!("{:.0}ms", seconds * 1000.0),
+        whole @ ..60 => format!("{whole}s"),
+        whole @ ..3600 => format!("{}m{:02}s", whole / 60, whole % 60),
+        whole @ ..86_400 => format!("{}h{:02}m", whole / 3600, whole / 60 % 60),
+        whole => format!("{}d{:02}h", whole / 86_400, whole / 3600 % 24),
+    }
+}
+
 /// A line for each gap in a report, each after a line break.
 pub fn gaps(unreachable: &[Unreachable]) -> String {
     let line = |Unreachable { node_id, reason }: &Unreachable| match node_id {
@@ -148,6 +174,13 @@ pub fn gaps(unreachable: &[Unreachable]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn times_and_assignments_stay_short() {
+        assert_eq!([0.25, 59.9, 61.0, 7260.0, 90_000.0].map(span), ["250ms", "59s", "1m01s", "2h01m", "1d01h"]);
+        let topics = [("a".to_owned(), vec![7, 0, 1, 2]), ("b".to_owned(), vec![i32::MAX, i32::MAX])];
+        assert_eq!(assignment(&topics.into()), "a:0-2,7 b:2147483647,2147483647");
+    }
 
     #[test]
     fn control_characters_and_stray_bytes_are_spelt_out() {

@@ -61,6 +61,9 @@ export const group = (id, params) => query(groupPath(id, "", params), { slot: id
 /** @type {(id: string) => Query<Api.GroupHistory>} */
 export const groupHistory = (id) => query(groupPath(id, "/history"), { ...SLOW, slot: id });
 
+/** @type {(params: Params) => Query<Api.Transactions>} */
+export const transactions = (params) => query(`transactions${search(params)}`);
+
 /** @type {(params: Params) => Query<Api.EventPage>} */
 export const events = (params) => query(`events${search(params)}`);
 

@@ -7,6 +7,7 @@ const PATHS = {
   brokers: "M4 4.5h16v6H4zM4 13.5h16v6H4zM7.5 7.5h.01M7.5 16.5h.01",
   topics: "M4 6h16M4 12h11M4 18h14",
   groups: "M4 12h5M9 12c4 0 3-6.5 7-6.5h4M9 12h11M9 12c4 0 3 6.5 7 6.5h4",
+  transactions: "M8 4H4.5v16H8M16 4h3.5v16H16M8.5 12.3l2.5 2.4 4.5-5",
   quorum: "M12 3a2.5 2.5 0 1 0 .01 0M5 15.5a2.5 2.5 0 1 0 .01 0M19 15.5a2.5 2.5 0 1 0 .01 0M10.5 8l-4 7.5M13.5 8l4 7.5M8 18h8",
   balance: "M12 4v16M8 20h8M5 7h14M5 7l-3 7q3 2.5 6 0zM19 7l-3 7q3 2.5 6 0z",
   events: "M12 3a9 9 0 1 0 .01 0M12 7.5V12l3 2",

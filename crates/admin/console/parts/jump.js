@@ -14,7 +14,7 @@ import { icon } from "./icon.js";
 /** @type {[Icon, string][]} */
 export const SECTIONS = [
   ["overview", "Overview"], ["brokers", "Brokers"], ["topics", "Topics"], ["groups", "Groups"],
-  ["quorum", "Quorum"], ["balance", "Balance"], ["events", "Events"], ["doctor", "Doctor"],
+  ["transactions", "Transactions"], ["quorum", "Quorum"], ["balance", "Balance"], ["events", "Events"], ["doctor", "Doctor"],
 ];
 const MAX_OF_A_KIND = 8;
 

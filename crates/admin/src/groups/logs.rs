@@ -9,6 +9,7 @@ use futures_util::future::join_all;
 use highwater_client::{self as client, ListedOffset, OffsetQuery, Peek};
 use highwater_common::{NodeId, Offset, Timestamp};
 
+use super::Unread;
 use super::progress::{WINDOW_MS, per_second};
 use crate::report::{Group, GroupPartition, Unreachable};
 
@@ -31,6 +32,7 @@ pub(super) async fn measure(kafka: &client::Cluster, metadata: &client::Metadata
             .unreachable
             .extend(answer.err().map(|it| Unreachable { node_id: Some(leader.0), reason: it.to_string() }));
     }
+    crate::transactions::name_holdups(kafka, metadata, group, until).await;
 }
 
 async fn ask(
@@ -59,8 +61,8 @@ async fn ask(
         row.produce_rate = recent.map(|recent| produce_rate(recent, start, end, now));
         match row.current_offset.map(|committed| committed.max(start)) {
             Some(from) if from < end => {
-                peeks.push(Peek { topic, partition: row.partition, from: Offset(from), to: Offset(end), found: None });
-                lagging.push(row);
+                peeks.push(Peek::new(topic, row.partition, Offset(from), Offset(end)));
+                lagging.push((row, Offset(from)));
             }
             Some(_) => row.lag_seconds = Some(0.0),
             None => {}
@@ -68,14 +70,9 @@ async fn ask(
     }
 
     let outcome = kafka.peek(leader, &mut peeks, deadline).await;
-    for (row, peek) in lagging.into_iter().zip(peeks) {
-        match peek.found {
-            // A record may have no timestamp, or one from a clock that is ahead.
-            Some(Ok(Some(at))) => row.lag_seconds = (at.0 >= 0).then(|| (now - at.0).max(0) as f64 / 1000.0),
-            Some(Ok(None)) => row.lag_seconds = Some(0.0),
-            Some(Err(error)) => row.error = Some(error.to_string()),
-            None => {}
-        }
+    for ((row, from), peek) in lagging.into_iter().zip(peeks) {
+        Unread::of(&peek, from).inspect(|unread| row.set_unread(unread, now));
+        row.error = peek.found.and_then(Result::err).map(|error| error.to_string());
     }
     outcome
 }

@@ -5,6 +5,7 @@ mod logs;
 mod progress;
 pub(crate) mod standings;
 pub(crate) mod survey;
+mod unread;
 
 use std::collections::BTreeMap;
 use std::time::Instant;
@@ -14,6 +15,7 @@ use highwater_client as client;
 use highwater_common::Timestamp;
 use highwater_common::metadata::OFFSETS_TOPIC;
 
+pub(crate) use self::unread::Unread;
 use crate::AdminError;
 use crate::report::*;
 

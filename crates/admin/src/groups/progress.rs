@@ -122,6 +122,7 @@ impl Scene {
             (_, None, _) => return Progress::Unknown,
             (_, Some(..=0), _) => return Progress::CaughtUp,
             (.., Some(age)) if age * 1000.0 < PATIENCE_MS as f64 => return Progress::KeepingUp,
+            _ if row.held_by.is_some() => return Progress::HeldUp,
             _ => {}
         }
         let Some(committed_at) = row.committed_at_ms else { return Progress::Behind };
@@ -190,6 +191,7 @@ mod tests {
             (behind(0, 1), Progress::Stuck, None),
             (GroupPartition { fetched_at_ms: Some(NOW), ..behind(0, 1) }, Progress::NotCommitting, None),
             (GroupPartition { member_id: None, ..behind(900, 1) }, Progress::Gone, None),
+            (GroupPartition { held_by: Some(Default::default()), ..behind(0, 900) }, Progress::HeldUp, None),
             (GroupPartition { committed_at_ms: None, ..behind(0, 0) }, Progress::Behind, None),
             (GroupPartition { lag_seconds: Some(2.0), ..behind(0, 900) }, Progress::KeepingUp, None),
             (GroupPartition { expired: Some(600), ..behind(0, 900) }, Progress::CaughtUp, Some(0.0)),

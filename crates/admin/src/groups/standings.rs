@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use highwater_common::Offset;
 use highwater_common::authorize::Resource;
 
+use super::Unread;
 use super::progress::{self, WINDOW_MS, per_second};
 use super::survey::from_insight;
 use crate::access::Caller;
@@ -82,12 +83,15 @@ fn fill(row: &mut GroupPartition, measured: &Measured, earlier: Option<&Measured
     });
     let Some(from) = row.current_offset.map(|committed| log.start.max(Offset(committed))) else { return };
     // A commit that has come since the measurement is held to the time of the one before it.
-    row.lag_seconds = match log.times.range(..=from).next_back() {
-        _ if from >= log.end => Some(0.0),
-        Some((_, Some(at))) => (at.0 >= 0).then(|| (measured.at.0 - at.0).max(0) as f64 / 1000.0),
-        Some((_, None)) => Some(0.0),
-        None => None,
-    };
+    match log.unread.range(..=from).next_back() {
+        _ if from >= log.end => row.lag_seconds = Some(0.0),
+        Some((&earlier, unread)) => {
+            let (skipped, held_at) =
+                ((unread.skipped - (from - earlier)).max(0), unread.held_at.filter(|&at| from <= at));
+            row.set_unread(&Unread { skipped, held_at, ..*unread }, measured.at.0);
+        }
+        None => {}
+    }
 }
 
 fn standing(group: Group) -> Standing {

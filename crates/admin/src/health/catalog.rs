@@ -52,6 +52,8 @@ kinds! {
     CERTIFICATE_EXPIRING: "certificate-expiring", Control, Warning,
         "Replace the node's key and certificate files before then. It reads them again without a restart.";
     CONSUMER_STUCK: "consumer-stuck", Consumer, Warning, "Look at the members' own logs, at the offset where they stand.";
+    CONSUMER_HELD_UP: "consumer-held-up", Consumer, Warning,
+        "Find the transaction with `highwater group describe`, and look at its producer.";
     CONSUMER_FALLING_BEHIND: "consumer-falling-behind", Consumer, Warning,
         "Add members, up to one for each partition, or make them faster.";
     CONSUMER_OFFSET_EXPIRED: "consumer-offset-expired", Consumer, Warning,

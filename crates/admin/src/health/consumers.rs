@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::catalog::{self, CONSUMER_FALLING_BEHIND, CONSUMER_OFFSET_EXPIRED, CONSUMER_STUCK, Kind};
+use super::catalog::{self, CONSUMER_FALLING_BEHIND, CONSUMER_HELD_UP, CONSUMER_OFFSET_EXPIRED, CONSUMER_STUCK, Kind};
 use crate::report::{Consumers, Progress, Standing, Trouble, Verdict};
 use crate::words::some;
 
@@ -10,6 +10,7 @@ use crate::words::some;
 fn ailment(group: &Standing) -> Option<Kind> {
     match group.status {
         Progress::Stuck | Progress::NotCommitting => Some(CONSUMER_STUCK),
+        Progress::HeldUp => Some(CONSUMER_HELD_UP),
         Progress::Slow => Some(CONSUMER_FALLING_BEHIND),
         _ => (group.expired > 0).then_some(CONSUMER_OFFSET_EXPIRED),
     }
@@ -19,6 +20,7 @@ pub(super) fn judge(mut groups: Vec<Standing>, is_whole: bool) -> (Consumers, Ve
     groups.sort_by_key(|group| Reverse(group.lag));
     let kinds = [
         (CONSUMER_STUCK, "records wait, and the commits stand still"),
+        (CONSUMER_HELD_UP, "records wait behind an open transaction"),
         (CONSUMER_FALLING_BEHIND, "the commits move no faster than records arrive"),
         (CONSUMER_OFFSET_EXPIRED, "records were deleted before they were read"),
     ];

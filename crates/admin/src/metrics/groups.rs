@@ -8,6 +8,7 @@ use prometheus::proto::MetricFamily;
 
 use super::Series;
 use super::lags::{Log, Measured};
+use crate::groups::Unread;
 
 /// A group's id may have 32,767 bytes, and every one of its series repeats it.
 const MAX_ID_BYTES: usize = 1024;
@@ -44,8 +45,10 @@ pub(super) fn families(measured: &Measured, max_partitions: usize) -> Vec<Metric
             for &(index, committed) in offsets {
                 let log = measured.log(name, index);
                 let behind = log.map(|log| (log.end - committed).max(0) as f64);
-                total = total.zip(behind).map(|(total, behind)| total + behind);
-                oldest = oldest.zip(log.and_then(|log| age(measured, log, committed))).map(|(a, b)| f64::max(a, b));
+                let unread = log.and_then(|log| unread(log, committed));
+                total =
+                    total.zip(behind).map(|(total, behind)| total + behind - unread.map_or(0, |it| it.skipped) as f64);
+                oldest = oldest.zip(unread.and_then(|it| it.age_seconds(measured.at.0))).map(|(a, b)| f64::max(a, b));
                 unmeasured += usize::from(log.is_none());
                 partitions += 1;
                 if partitions <= max_partitions {
@@ -72,13 +75,9 @@ pub(super) fn families(measured: &Measured, max_partitions: usize) -> Vec<Metric
     all.into_iter().map(MetricFamily::from).chain(gaps).collect()
 }
 
-fn age(measured: &Measured, log: &Log, committed: Offset) -> Option<f64> {
+fn unread(log: &Log, committed: Offset) -> Option<Unread> {
     let from = committed.max(log.start);
-    match if from < log.end { *log.times.get(&from)? } else { None } {
-        // A record may have no timestamp, or one from a clock that is ahead.
-        Some(at) => (at.0 >= 0).then(|| (measured.at.0 - at.0).max(0) as f64 / 1000.0),
-        None => Some(0.0),
-    }
+    if from < log.end { log.unread.get(&from).copied() } else { Some(Unread::default()) }
 }
 
 #[cfg(test)]
@@ -92,8 +91,9 @@ mod tests {
     fn lines(answered: &[i32], max_partitions: usize) -> Vec<String> {
         let offsets = vec![("t".into(), Vec::from_iter((0..3).map(|index| (index, Offset(10)))))];
         let log = |&index: &i32| {
-            let times = [(Offset(20), Some(Timestamp(1000 * i64::from(index))))].into();
-            (index, Log { topic: TopicId::random(), start: Offset(20), end: Offset(30), times })
+            let unread =
+                [(Offset(20), Unread { first: Some(Timestamp(1000 * i64::from(index))), ..Unread::default() })].into();
+            (index, Log { topic: TopicId::random(), start: Offset(20), end: Offset(30), unread })
         };
         let measured = Measured {
             at: Timestamp(9500),

@@ -10,6 +10,7 @@ use highwater_client::{self as client, OffsetQuery, Peek};
 use highwater_common::{NodeId, Offset, Timestamp, TopicId};
 use highwater_coordinator::GroupFigures;
 
+use crate::groups::Unread;
 use crate::{Inspect, peers};
 
 const COORDINATOR_PATIENCE: Duration = Duration::from_millis(500);
@@ -34,8 +35,8 @@ pub(crate) struct Log {
     pub start: Offset,
     /// The high watermark.
     pub end: Offset,
-    /// The time of the first record at or after an offset, or `None` if there is no record.
-    pub times: BTreeMap<Offset, Option<Timestamp>>,
+    /// From each offset at which a group stands, unless that is the end.
+    pub unread: BTreeMap<Offset, Unread>,
 }
 
 impl Measured {
@@ -113,24 +114,26 @@ async fn ask<'a>(
         let (Ok(start), Ok(end)) = bounds else { continue };
         let Some((start, end)) = start.offset.zip(end.offset) else { continue };
         let known = earlier.and_then(|it| it.log(&topic.name, partition)).filter(|log| log.topic == topic.id);
-        let (mut times, mut round) = (BTreeMap::new(), 0);
+        let (mut unread, mut round) = (BTreeMap::new(), 0);
         for from in BTreeSet::from_iter(commits.iter().map(|commit| start.max(*commit)).filter(|from| *from < end)) {
-            if let Some(time @ Some(_)) = known.and_then(|log| log.times.get(&from)) {
-                times.insert(from, *time);
+            // What is found in an open transaction may yet be aborted.
+            let is_lasting = |it: &&Unread| it.first.is_some() && it.held_at.is_none();
+            if let Some(found) = known.and_then(|log| log.unread.get(&from)).filter(is_lasting) {
+                unread.insert(from, *found);
             } else if room > 0 {
                 rounds.resize_with(rounds.len().max(round + 1), Vec::new);
-                rounds[round].push(Peek { topic, partition, from, to: end, found: None });
+                rounds[round].push(Peek::new(topic, partition, from, end));
                 (round, room) = (round + 1, room - 1);
             }
         }
-        logs.insert((topic.name.as_str(), partition), Log { topic: topic.id, start, end, times });
+        logs.insert((topic.name.as_str(), partition), Log { topic: topic.id, start, end, unread });
     }
     for mut peeks in rounds {
         let asked = Vec::from_iter(peeks.iter().map(|peek| peek.from));
         let outcome = kafka.peek(leader, &mut peeks, deadline).await;
-        for (from, Peek { topic, partition, found, .. }) in asked.into_iter().zip(peeks) {
-            if let (Some(log), Some(Ok(time))) = (logs.get_mut(&(topic.name.as_str(), partition)), found) {
-                log.times.insert(from, time);
+        for (from, peek) in asked.into_iter().zip(peeks) {
+            if let Some(log) = logs.get_mut(&(peek.topic.name.as_str(), peek.partition)) {
+                log.unread.extend(Unread::of(&peek, from).map(|unread| (from, unread)));
             }
         }
         if outcome.is_err() {

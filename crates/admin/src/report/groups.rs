@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::Unreachable;
+use super::{Holdup, Unreachable};
+use crate::groups::Unread;
 
 reports! {
     pub struct Groups {
@@ -102,12 +103,15 @@ reports! {
         pub log_start_offset: Option<i64>,
         /// The high watermark, as in Kafka's tools.
         pub log_end_offset: Option<i64>,
-        /// `log_end_offset` less `current_offset`. In a compacted log, fewer records than that are left.
+        /// `log_end_offset` less `current_offset`, and less the markers and aborted records that come before the first
+        /// unread one. In a compacted log, fewer records than that are left.
         pub lag: Option<i64>,
         /// The part of `lag` that lies before the log's start, and so was deleted unread.
         pub expired: Option<i64>,
         /// The age of the first record at or after `current_offset`, by its timestamp. 0 if there is none.
         pub lag_seconds: Option<f64>,
+        /// Null unless no committed record is left to read before an open transaction.
+        pub held_by: Option<Holdup>,
         pub committed_at_ms: Option<i64>,
         /// The commit that `consume_rate` starts from.
         pub earlier_commit: Option<Commit>,
@@ -141,6 +145,8 @@ reports! {
         Unknown,
         /// Records wait, and too little is known to say why.
         Behind,
+        /// It has read all that lies before an open transaction, whose first record is older than 15 s.
+        HeldUp,
         /// The commits move, but no faster than records arrive.
         Slow,
         /// The member fetches, but its commit has not moved for 15 s.
@@ -193,6 +199,13 @@ impl GroupPartition {
         (self.log_start_offset, self.log_end_offset) = (Some(start), Some(end));
         self.lag = self.current_offset.map(|committed| end.saturating_sub(committed));
         self.expired = self.current_offset.map(|committed| start.saturating_sub(committed.max(0)).max(0));
+    }
+
+    /// Takes what lies after the commit, once the bounds are set.
+    pub(crate) fn set_unread(&mut self, unread: &Unread, now_ms: i64) {
+        self.lag = self.lag.map(|lag| lag.saturating_sub(unread.skipped));
+        self.lag_seconds = unread.age_seconds(now_ms);
+        self.held_by = unread.held_at.map(|offset| Holdup { offset: offset.0, ..Holdup::default() });
     }
 
     /// The lag that is still there to be read.

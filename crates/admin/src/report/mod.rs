@@ -21,6 +21,7 @@ mod checks;
 mod groups;
 mod load;
 mod records;
+mod transactions;
 mod troubles;
 
 pub use access::*;
@@ -29,6 +30,7 @@ pub use checks::*;
 pub use groups::*;
 pub use load::*;
 pub use records::*;
+pub use transactions::*;
 pub use troubles::*;
 
 reports! {

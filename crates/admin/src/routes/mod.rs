@@ -15,6 +15,7 @@ mod settings;
 #[cfg(test)]
 pub(crate) mod tests;
 mod topics;
+mod transactions;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -54,6 +55,7 @@ pub(crate) fn all<I: Inspect>() -> Routes<I> {
         .and(settings::all())
         .and(crate::balance::routes())
         .and(groups::all())
+        .and(transactions::all())
         .and(crate::events::routes())
         .and(crate::metrics::routes())
         .and(Routes::pages(crate::console::routes()))

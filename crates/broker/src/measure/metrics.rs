@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use highwater_common::PartitionId;
 use highwater_common::load::{BrokerLoad, PartitionLoad};
 use highwater_common::metadata::Partition;
+use highwater_common::{PartitionId, Timestamp};
 use kafka_protocol::messages::ApiKey;
 use prometheus::proto::MetricFamily;
 
@@ -43,6 +43,7 @@ impl Broker {
         let replicas = traffic(node, in_detail, &mut out);
         requests(node, &load, &mut out);
         if in_detail {
+            open_transactions(&replicas, &mut out);
             partitions(node, replicas, &load, &mut out);
             topics_and_clients(node, &mut out);
         }
@@ -170,6 +171,18 @@ fn coordinators(node: &Node, out: &mut Families) {
         series! { out, &[("outcome", outcome)];
             "highwater_transactions_total" = count.get(), "Transactions that this broker has decided.";
         }
+    }
+}
+
+fn open_transactions(replicas: &[Arc<Hosted>], out: &mut Families) {
+    let (deadline, now) = (Instant::now() + MAX_LOCK_WAIT, Timestamp::now());
+    let starts = replicas.iter().filter_map(|hosted| {
+        hosted.glance(deadline, |it, _| it.replica.leading(None).ok().and(it.log.open_transactions().next()))?
+    });
+    let oldest_ms = starts.map(|open| now.0.saturating_sub(open.since.0)).fold(0, i64::max);
+    series! { out, &[];
+        "highwater_oldest_open_transaction_seconds" = oldest_ms as f64 / 1000.0,
+            "The age of the oldest transaction that holds back a partition led here.";
     }
 }
 

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
+use super::pipeline::{self, Pipeline};
 use super::{PATIENCE, TOPIC, Trouble, check, soon, until};
 use crate::report::Check;
 use crate::script::{self, Commit};
@@ -101,6 +102,15 @@ impl Consumer {
             Ok(commits)
         };
         let outcome = until(PATIENCE, caught_up).await;
+        let mut checks = Vec::new();
+        if script.commit == Commit::Transaction {
+            let read = until(PATIENCE, async || pipeline::read(client, name).await).await;
+            let seen = read.map(|(effects, aborted)| {
+                effects.iter().for_each(|&(partition, offset)| state.lock().effects.apply(partition, offset, false));
+                format!("{} records are committed, and {aborted} aborted", effects.len())
+            });
+            checks.push(check(format!("every transaction of {name} ends"), seen));
+        }
         let state = state.lock();
         let commits = match state.beyond_the_log.clone().map_or(outcome, |why| Err(Trouble(why))) {
             Ok(commits) => commits,
@@ -115,7 +125,9 @@ impl Consumer {
             let seen = format!("{} of {total} committed records{}", found.len(), first.unwrap_or_default());
             Check::new(what, found.is_empty() != is_wanted, seen)
         };
-        vec![compare("skips", script.skips, |count| count == 0), compare("repeats", script.repeats, |count| count > 1)]
+        checks.push(compare("skips", script.skips, |count| count == 0));
+        checks.push(compare("repeats", script.repeats, |count| count > 1));
+        checks
     }
 }
 
@@ -125,9 +137,13 @@ impl Shared {
     }
 
     /// One life, from the committed offsets to a crash. An outage is waited out, since giving up would be a crash too.
+    /// With transactions, that does no harm.
     async fn live(&self) -> Result<(), highwater_client::Error> {
         let client = Cluster::new(self.bootstrap.clone(), "drill-consumer");
         let mut consumer = highwater_client::Consumer::open(&client, TOPIC, ConsumerOptions::default()).await?;
+        let is_transactional = self.script.commit == Commit::Transaction;
+        // It comes first, since it settles the last life's transaction and so the offsets.
+        let mut pipeline = if is_transactional { Some(Pipeline::open(&client, self.group()).await?) } else { None };
         let mut commits = client.committed(self.group(), soon()).await?;
         for partition in 0..consumer.topic().partitions.len() as i32 {
             consumer.assign(partition, commits.get(&(TOPIC.to_owned(), partition)).copied().unwrap_or(Offset(0)))?;
@@ -143,6 +159,14 @@ impl Shared {
                 _ => continue,
             };
             commits.extend(batch.iter().map(|it| ((TOPIC.to_owned(), it.partition), Offset(it.offset.0 + 1))));
+            if let Some(pipeline) = &mut pipeline {
+                pipeline.write(&batch, &commits).await?;
+                if std::mem::take(&mut self.state.lock().is_to_crash) {
+                    return Ok(());
+                }
+                pipeline.commit().await?;
+                continue;
+            }
             let order = [Commit::Before, Commit::After].map(|step| step == self.script.commit);
             for (step, is_commit) in order.into_iter().enumerate() {
                 if step == 1 && std::mem::take(&mut self.state.lock().is_to_crash) {

@@ -5,6 +5,7 @@
 mod balance;
 mod consumer;
 mod disks;
+mod pipeline;
 mod pressure;
 mod probe;
 mod stage;

@@ -21,6 +21,7 @@ pub fn built_in() -> Vec<Script> {
         "slow-follower",
         "isolated-leader",
         "commit-order",
+        "exactly-once",
         "rolling-restart",
         "forced-recovery",
         "disk-full",

@@ -50,6 +50,14 @@ pub fn read(text: &str) -> Result<Script, Mistake> {
     }
     names("load", MAX_LOADS, script.loads.iter().map(|it| &it.name))?;
     names("consumer", MAX_LOADS, script.consumers.iter().map(|it| &it.name))?;
+    for consumer in script.consumers.iter().filter(|it| it.commit == super::Commit::Transaction) {
+        let fits = highwater_common::metadata::check_topic_name(consumer.name.get_ref()).is_ok();
+        ensure(
+            fits,
+            &consumer.name,
+            "this name becomes part of a topic's, so use only letters, digits, '.', '_' and '-'",
+        )?;
+    }
     // The healing at the end is a phase too.
     names("phase", MAX_PHASES - 1, script.phases.iter().map(|it| &it.name))?;
     expectations(&script)?;

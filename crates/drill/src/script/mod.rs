@@ -199,6 +199,8 @@ impl Default for Consumer {
 pub enum Commit {
     Before,
     After,
+    /// With it: its effects are records in a topic of its own.
+    Transaction,
 }
 
 #[derive(Debug, Deserialize)]

@@ -1,18 +1,17 @@
 //! `group describe`: puts a group's report into words, once or again and again. The report's maker judges the numbers.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
 use highwater_admin::Reporter;
-use highwater_admin::report::{Group, GroupPartition, Member, Progress, Rebalance};
+use highwater_admin::report::{Group, GroupPartition, Holdup, Member, Progress, Rebalance};
 use serde_json::json;
 use tokio::time::{MissedTickBehavior, interval};
 
 use super::Id;
 use crate::args;
-use crate::output::{self, Output, count, or_dash, word};
+use crate::output::{self, Output, assignment, count, or_dash, span, word};
 use crate::signals::StopSignals;
 use crate::target::Target;
 
@@ -90,6 +89,11 @@ fn text(group: &Group) -> String {
     if let expired @ 1.. = group.partitions.iter().filter_map(|row| row.expired).fold(0, i64::saturating_add) {
         notes += &format!("\nOf the lag, {} can no longer be read: the logs start later.", count(expired, "record"));
     }
+    let held = Vec::from_iter(group.partitions.iter().filter(|row| row.status == Progress::HeldUp).filter_map(holdup));
+    notes.extend(held.iter().take(MAX_ERRORS_SHOWN).map(String::as_str));
+    if held.len() > MAX_ERRORS_SHOWN {
+        notes += &format!("\n{} more are held up.", held.len() - MAX_ERRORS_SHOWN);
+    }
     notes += &output::gaps(&group.unreachable);
     if group.rebalances.is_none() {
         notes +=
@@ -97,6 +101,16 @@ fn text(group: &Group) -> String {
     }
     parts.extend(notes.strip_prefix('\n').map(str::to_owned));
     parts.join("\n\n")
+}
+
+fn holdup(row: &GroupPartition) -> Option<String> {
+    let Holdup { offset, producer_id, transactional_id } = row.held_by.as_ref()?;
+    let whose = match (transactional_id, producer_id) {
+        (Some(id), _) => format!("the open transaction of {id:?}"),
+        (None, Some(id)) => format!("an open transaction of producer {id}, whose coordinator was not found"),
+        (None, None) => "an open transaction".to_owned(),
+    };
+    Some(format!("\n{}-{} is held up at offset {offset} by {whose}.", word(&row.topic), row.partition))
 }
 
 fn summary(group: &Group) -> String {
@@ -178,20 +192,6 @@ fn member(member: &Member) -> [String; 4] {
     [word(&member.member_id), word(&member.client_id), word(&member.host), assigned]
 }
 
-/// Such as `orders:0-3,7 refunds:2`.
-fn assignment(topics: &BTreeMap<String, Vec<i32>>) -> String {
-    let topics = topics.iter().map(|(topic, partitions)| {
-        let mut partitions = partitions.clone();
-        partitions.sort_unstable();
-        let runs = partitions.chunk_by(|a, b| a.checked_add(1) == Some(*b)).map(|run| match run {
-            [first, .., last] => format!("{first}-{last}"),
-            _ => run[0].to_string(),
-        });
-        format!("{}:{}", word(topic), output::list(runs))
-    });
-    or_dash(topics.reduce(|all, topic| all + " " + &topic))
-}
-
 fn is_losing(status: Progress, lag: Option<i64>) -> bool {
     status >= Progress::Slow && lag > Some(0)
 }
@@ -205,6 +205,7 @@ fn status(status: Progress) -> (&'static str, &'static str) {
         Progress::Rebalancing => ("rebalancing", "a partition waits for its next member"),
         Progress::Unknown => ("unknown", "a partition could not be measured, or none is assigned"),
         Progress::Behind => ("behind", "records wait, and too little is known to say why"),
+        Progress::HeldUp => ("held-up", "readers of committed records wait for an open transaction"),
         Progress::Slow => ("slow", "the commits move, but no faster than records arrive"),
         Progress::NotCommitting => ("not-committing", "a member fetches, but its commit stands still"),
         Progress::Stuck => ("stuck", "a member holds a partition, and its commit stands still while records wait"),
@@ -217,32 +218,9 @@ fn ago(group: &Group, at_ms: Option<i64>) -> String {
     or_dash(seconds.map(|seconds| if seconds == 0 { "now".to_owned() } else { span(seconds as f64) }))
 }
 
-/// The two greatest units, without a space.
-fn span(seconds: f64) -> String {
-    match seconds as u64 {
-        0 => format!("{:.0}ms", seconds * 1000.0),
-        whole @ ..60 => format!("{whole}s"),
-        whole @ ..3600 => format!("{}m{:02}s", whole / 60, whole % 60),
-        whole @ ..86_400 => format!("{}h{:02}m", whole / 3600, whole / 60 % 60),
-        whole => format!("{}d{:02}h", whole / 86_400, whole / 3600 % 24),
-    }
-}
-
 fn rate(rate: f64) -> String {
     match rate {
         ..=0.0 | 10.0.. => format!("{rate:.0}"),
         _ => format!("{:.2}", rate.max(0.01)),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn times_and_assignments_stay_short() {
-        assert_eq!([0.25, 59.9, 61.0, 7260.0, 90_000.0].map(span), ["250ms", "59s", "1m01s", "2h01m", "1d01h"]);
-        let topics = [("a".to_owned(), vec![7, 0, 1, 2]), ("b".to_owned(), vec![i32::MAX, i32::MAX])];
-        assert_eq!(assignment(&topics.into()), "a:0-2,7 b:2147483647,2147483647");
     }
 }

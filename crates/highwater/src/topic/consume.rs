@@ -37,6 +37,9 @@ pub struct Consume {
     /// Keep waiting for new records, instead of stopping at the end that the topic had at the start
     #[arg(long, short)]
     pub(super) follow: bool,
+    /// Skip aborted transactions, and stop at an open one, or with --follow wait for it
+    #[arg(long)]
+    read_committed: bool,
     /// Stop after this many records
     #[arg(long, short = 'n', value_name = "N")]
     pub(super) max_messages: Option<u64>,
@@ -107,7 +110,11 @@ impl Consume {
     }
 
     pub(super) async fn consumer(&self, kafka: &Cluster, target: &Target) -> Result<Consumer> {
-        let options = ConsumerOptions { retry_for: target.timeout, ..ConsumerOptions::default() };
+        let options = ConsumerOptions {
+            retry_for: target.timeout,
+            read_committed: self.read_committed,
+            ..ConsumerOptions::default()
+        };
         Ok(Consumer::open(kafka, self.name.get(), options).await?)
     }
 
@@ -119,7 +126,8 @@ impl Consume {
     ) -> Result<Vec<(i32, RangeInclusive<Offset>)>> {
         let partitions = self.partition.as_ref().map(std::slice::from_ref);
         let ask = |query| kafka.list_offsets(self.name.get(), partitions, query, deadline);
-        let listed = ask(OffsetQuery::Earliest).await?.into_iter().zip(ask(OffsetQuery::Latest).await?);
+        let latest = if self.read_committed { OffsetQuery::Stable } else { OffsetQuery::Latest };
+        let listed = ask(OffsetQuery::Earliest).await?.into_iter().zip(ask(latest).await?);
         let known = |offset: Option<Offset>| offset.unwrap_or(Offset(0));
         Ok(listed.map(|(start, end)| (start.partition, known(start.offset)..=known(end.offset))).collect())
     }

@@ -32,6 +32,12 @@ function historyCard(id) {
     chart("Members", series((it) => it.members), count)));
 }
 
+/** @param {Api.Holdup} by */
+function holdup({ offset, transactional_id: id }) {
+  const whose = id !== null && [" of ", h("a", { href: href(["transactions"], { q: id }) }, name(id))];
+  return h("small", null, `Waits at offset ${count(offset)} for an open transaction`, whose);
+}
+
 /** @param {Api.Group} group */
 function partitionsCard({ partitions, total, members, observed_at_ms }) {
   const clients = new Map(members.map((it) => [it.member_id, it.client_id]));
@@ -54,6 +60,7 @@ function partitionsCard({ partitions, total, members, observed_at_ms }) {
         cell: (it) => [
           partitionLink(it.topic, it.partition),
           it.error && h("small", null, prose(it.error)),
+          it.status === "held-up" && it.held_by && holdup(it.held_by),
           !!it.expired && h("small.bad", null, "Records were deleted before they were read"),
         ],
       },

@@ -17,6 +17,7 @@ export const PROGRESS = {
   rebalancing: ["info", "Rebalancing", "Partitions have no member while the group rebalances."],
   unknown: ["idle", "Unknown", "A log could not be measured."],
   behind: ["warn", "Behind", "Records wait, and too little is known to say why."],
+  "held-up": ["warn", "Held up", "Readers of committed records wait for an open transaction."],
   slow: ["warn", "Slow", "The commits move, but no faster than records arrive."],
   "not-committing": ["warn", "Not committing", "A member fetches, but its commit has not moved for 15 s."],
   stuck: ["bad", "Stuck", "A member has neither fetched nor moved its commit for 15 s."],
