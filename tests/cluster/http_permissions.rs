@@ -37,6 +37,7 @@ const ROUTES: &[(&str, &str, Needs)] = &[
     ("GET /api/v1/events", "", LOGIN),
     ("GET /api/v1/topics", "", LOGIN),
     ("GET /api/v1/groups", "", LOGIN),
+    ("GET /api/v1/transactions", "", LOGIN),
     ("GET /api/v1/problems", "", LOOK),
     ("GET /api/v1/history", "", LOOK),
     ("GET /api/v1/cluster", "", LOOK),

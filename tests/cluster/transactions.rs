@@ -77,7 +77,7 @@ async fn an_operator_finds_and_aborts_an_open_transaction() {
     }
     let listed = run(&scene, "transaction list");
     assert!(
-        listed.contains("stuck\\u{1b}[2J  Ongoing") && listed.contains("story:0-1") && !listed.contains("idle"),
+        listed.contains("stuck\\u{1b}[2J ") && listed.contains("story:0-1") && !listed.contains("idle"),
         "{listed}"
     );
     let all: Transactions = scene.admin().get("/api/v1/transactions?all=true&offset=1", deadline()).await.unwrap();

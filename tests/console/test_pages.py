@@ -5,8 +5,11 @@ from collections.abc import Callable
 
 from playwright.sync_api import expect
 
+from compat.support.groups import Group
+from compat.support.transactions import Producer
 from console.support import api
 from console.support.browser import Console
+from harness import admin
 from harness.cluster import Cluster, Node
 from harness.wait import until
 
@@ -140,6 +143,7 @@ def test_a_new_cluster_says_what_will_appear(
         ("overview", "There are no groups yet"),
         ("topics", "No topics yet"),
         ("groups", "No groups yet"),
+        ("transactions", "No transaction is open"),
         ("balance?tab=plan", "Nothing to move"),
         ("balance?tab=progress", "No plan has been applied"),
     ]:
@@ -172,3 +176,25 @@ def test_ten_thousand_partitions_are_fetched_and_drawn_a_page_at_a_time(
     console.open("overview")
     expect(console.section("Data plane")).to_contain_text("10,003")
     console.review("large-overview")
+
+
+def test_an_open_transaction_is_listed_and_named_by_the_group_that_it_holds_up(
+    console: Console, cluster: Cluster
+) -> None:
+    topic, group = admin.create_topic(cluster), Group(cluster)
+    producer = Producer(cluster, transactional_id="<b>payments</b>")
+    try:
+        producer.write(topic, b"open", age_ms=60_000)
+        group.commit(topic, 0)
+        console.open(f"groups/{group.id}")
+        expect(console.rows("Partitions")).to_contain_text(["Held up"])
+        console.main.get_by_role("link", name=producer.id).click()
+        expect(console.rows("Transactions")).to_contain_text([re.compile(f"Ongoing.*{topic.name}")])
+        console.review("transactions")
+        producer.commit()
+        expect(console.main).to_contain_text("Nothing matches")
+        console.main.get_by_role("link", name="All ids").click()
+        expect(console.rows("Transactions")).to_contain_text(["CompleteCommit"])
+    finally:
+        group.delete()
+        topic.delete()

@@ -6,8 +6,8 @@
 //!
 //! This crate is internal and offers no stable Rust API.
 
-mod access;
 mod aborted;
+mod access;
 mod admin;
 mod backoff;
 mod cluster;

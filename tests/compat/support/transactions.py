@@ -99,6 +99,7 @@ class Producer:
         partition: int = 0,
         key: bytes | None = None,
         version: int | None = None,
+        age_ms: int = 0,
     ) -> ErrorCode:
         """Sends one record, and adds no partition beforehand."""
         sequence = self.sequences.get((topic.name, partition), 0)
@@ -106,6 +107,7 @@ class Producer:
             batches.record(value, key=key),
             1,
             attributes=batches.TRANSACTIONAL,
+            timestamps=(batches.now_ms() - age_ms,) * 2,
             producer=Sequenced(self.producer_id, self.epoch, sequence),
         )
         request = log.produce_request(topic, data, partition) | {"transactional_id": self.id}
@@ -117,12 +119,10 @@ class Producer:
             self.sequences[topic.name, partition] = sequence + 1
         return ErrorCode(result.error_code)
 
-    def write(
-        self, topic: Topic, value: bytes, partition: int = 0, key: bytes | None = None
-    ) -> None:
+    def write(self, topic: Topic, value: bytes, partition: int = 0, **record: Any) -> None:
         if not self.bumps:
             assert self.add(topic, partition) == [ErrorCode.none]
-        assert self.produce(topic, value, partition, key) == ErrorCode.none
+        assert self.produce(topic, value, partition, **record) == ErrorCode.none
 
     def add_offsets(self, group: Group, version: int = 4) -> ErrorCode:
         return ErrorCode(self.call("add_offsets_to_txn", version, group_id=group.id).error_code)

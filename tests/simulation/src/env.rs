@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use highwater_common::metadata::{Image, OFFSETS_TOPIC};
+use highwater_common::metadata::{Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use highwater_common::{PartitionId, Timestamp};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -147,6 +147,11 @@ impl Env {
                 Some(Break { until, .. }) => at += *until - self.now,
                 None => {}
             }
+            // What a transaction leaves behind does harm only if it meets the next, so it comes again often and soon.
+            if message.is_of_a_transaction() && self.one_in(8) {
+                let again = self.later(ms(0)..ms(300));
+                self.schedule(again, to, Event::Message(call, message.clone()));
+            }
             match self.rng.random_range(0..1000_u32).checked_div(self.plan.mishaps) {
                 Some(0) => return,
                 Some(1) => {
@@ -164,4 +169,8 @@ impl Env {
 /// The one partition of the offsets topic, once there is one.
 pub fn offsets_partition(image: &Image) -> Option<PartitionId> {
     image.topic_named(OFFSETS_TOPIC).map(|topic| PartitionId { topic: topic.id, index: 0 })
+}
+
+pub fn transactions_partition(image: &Image) -> Option<PartitionId> {
+    image.topic_named(TRANSACTIONS_TOPIC).map(|topic| PartitionId { topic: topic.id, index: 0 })
 }

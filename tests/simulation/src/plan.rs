@@ -43,6 +43,16 @@ pub enum Bug {
     CompactAboveHighWatermark,
     /// A broker runs its logs without `flush.messages`.
     CommitBeforeSync,
+    /// A leader takes an older producer's word that its transaction includes the partition.
+    SkipVerification,
+    /// A reader of committed records is served up to the high watermark.
+    ReadPastStableOffset,
+    /// A new coordinator does not take up the transactions that were decided before it.
+    ForgetDecisions,
+    /// A marker names neither its decision nor its leader, so a delayed copy is appended again.
+    RepeatMarkers,
+    /// A delayed EndTxn of an older producer is delivered, as the older protocol allows.
+    DeliverLateEnd,
 }
 
 /// When the topic's old segments go.
@@ -74,6 +84,8 @@ pub struct Plan {
     pub delete_retention_ms: i64,
     /// `flush.messages=1`, for all topics.
     pub syncs: bool,
+    /// Whether there are transactional producers, and readers of committed records.
+    pub transacts: bool,
     pub fetch_bytes: usize,
     pub session_timeout: Duration,
     pub max_lag: Duration,
@@ -119,11 +131,13 @@ impl Plan {
             fault_gap: ms(pick(rng, &[300, 700, 1_500])),
             calm_at: ms(rng.random_range(3_000..9_000)),
             heals_idle: rng.random(),
+            transacts: rng.random_ratio(1, 3),
         }
     }
 
     /// Gives every seed what `bug` needs to do harm, so that few seeds are enough to catch it.
-    pub fn exposing(self, bug: Option<Bug>) -> Self {
+    pub fn exposing(mut self, bug: Option<Bug>) -> Self {
+        self.transacts &= bug.is_none();
         match bug {
             Some(Bug::RemoveTombstonesAlone | Bug::KeepOutdatedLog) => Self {
                 brokers: 3,
@@ -144,6 +158,13 @@ impl Plan {
             }
             Some(Bug::CommitBeforeSync) => Self { syncs: true, ..self },
             Some(Bug::HideFailedFolder) => Self { folders: 2, ..self },
+            Some(
+                Bug::SkipVerification
+                | Bug::ReadPastStableOffset
+                | Bug::ForgetDecisions
+                | Bug::RepeatMarkers
+                | Bug::DeliverLateEnd,
+            ) => Self { transacts: true, mishaps: 2, ..self },
             _ => self,
         }
     }

@@ -79,7 +79,7 @@ fn giving_a_new_topic_the_folder_of_its_deleted_namesake_is_caught() {
 
 #[test]
 fn hiding_a_failed_folder_from_the_controller_is_caught() {
-    assert_breaks(Bug::HideFailedFolder, None, &[Rule::ElectableIsComplete]);
+    assert_breaks(Bug::HideFailedFolder, Some(Rule::RestartKeepsTheLog), &[Rule::ElectableIsComplete]);
 }
 
 #[test]
@@ -115,4 +115,29 @@ fn keeping_a_compacted_log_from_before_a_move_is_caught() {
 #[test]
 fn committing_what_is_not_synced_under_flush_messages_is_caught() {
     assert_caught(Bug::CommitBeforeSync);
+}
+
+#[test]
+fn a_write_that_is_not_verified_is_caught() {
+    assert_breaks(Bug::SkipVerification, None, &[Rule::Progress, Rule::TransactionIsAtomic]);
+}
+
+#[test]
+fn reading_past_the_last_stable_offset_is_caught() {
+    assert_breaks(Bug::ReadPastStableOffset, None, &[Rule::OnlyCommittedIsRead]);
+}
+
+#[test]
+fn forgetting_a_decision_in_a_failover_is_caught() {
+    assert_breaks(Bug::ForgetDecisions, None, &[Rule::Progress]);
+}
+
+#[test]
+fn a_delayed_marker_that_ends_the_next_transaction_is_caught() {
+    assert_breaks(Bug::RepeatMarkers, None, &[Rule::TransactionIsAtomic]);
+}
+
+#[test]
+fn a_late_end_tears_a_transaction_of_the_older_protocol() {
+    assert_breaks(Bug::DeliverLateEnd, None, &[Rule::TransactionIsAtomic]);
 }

@@ -19,6 +19,8 @@ use crate::story::tell;
 
 /// How long after the last fault everything must be over.
 const PATIENCE: Duration = Duration::from_secs(60);
+/// The same with a planted bug. Those that stop progress would spend most of the tests' time on waiting.
+const PATIENCE_WITH_A_BUG: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
@@ -88,7 +90,8 @@ impl World {
             Phase::Faults => (self.machines.iter().any(Machine::is_doomed).then(|| "a death".into()), Phase::Healing),
             Phase::Healing => (self.short_isr(), Phase::Serving(self.env.now)),
             Phase::Serving(since) => {
-                let stuck = self.clients.iter().find(|client| client.last_success <= since);
+                let is_promised = |it: &&Client| !it.needs_transactions || self.env.checker.promises_transactions();
+                let stuck = self.clients.iter().filter(is_promised).find(|client| client.last_success <= since);
                 (stuck.map(|client| client.name.clone()), Phase::Resting)
             }
             Phase::Resting | Phase::Over => {
@@ -100,7 +103,9 @@ impl World {
                 tell!(self.env, "on to {next:?}");
                 self.phase = next;
             }
-            Some(obstacle) if self.env.now > self.env.plan.calm_at + PATIENCE => {
+            Some(obstacle)
+                if self.env.now > self.env.plan.calm_at + self.env.bug.map_or(PATIENCE, |_| PATIENCE_WITH_A_BUG) =>
+            {
                 self.env.checker.object(Rule::Progress, format!("{:?} still waits for {obstacle}", self.phase));
             }
             Some(_) => {}
@@ -130,11 +135,18 @@ impl World {
                     (it.log.end(), it.replica.high_watermark()) == (end, end)
                 });
                 let Some(partition) = at_rest else { return Some(format!("broker {broker} to commit all of {id:?}")) };
+                if partition.last_stable_offset() < partition.log.end() && self.env.checker.promises_transactions() {
+                    return Some(format!(
+                        "broker {broker} to end the transaction at {} of {id:?}",
+                        partition.last_stable_offset()
+                    ));
+                }
                 logs.push(&partition.log);
             }
             audits.push((id, logs));
         }
         audits.into_iter().for_each(|(id, logs)| self.env.checker.audit(self.env.now, id, &logs));
+        self.env.checker.audit_transactions();
         None
     }
 }

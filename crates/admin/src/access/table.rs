@@ -64,6 +64,7 @@ pub(super) const TABLE: &[(&str, Need)] = &[
     ("GET /api/v1/topics/{name}/records", Topic(Read)),
     ("POST /api/v1/topics/{name}/records", Topic(Write)),
     ("POST /api/v1/topics/{name}/delete-records", Topic(Delete)),
+    ("GET /api/v1/transactions", Login),
     ("GET /api/v1/groups", Login),
     ("GET /api/v1/groups/{id}", Group(Describe)),
     ("GET /api/v1/groups/{id}/history", Group(Describe)),

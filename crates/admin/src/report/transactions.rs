@@ -43,7 +43,7 @@ reports! {
         /// Where it starts, which is the partition's last stable offset.
         pub offset: i64,
         pub producer_id: Option<i64>,
-        /// Null if no coordinator that answers has that producer.
+        /// Null if no coordinator that answers has that producer, or if the caller may not describe the id.
         pub transactional_id: Option<String>,
     }
 }

@@ -132,6 +132,11 @@ async fn group<I: Inspect>(
 ) -> Answer<Group> {
     let mut group = survey::group(&*node, Some(&caller), &named.or(id)?).await?;
     group.partitions.retain(|row| topic.as_ref().is_none_or(|topic| *topic == row.topic));
+    for holdup in group.partitions.iter_mut().filter_map(|row| row.held_by.as_mut()) {
+        let mut id = Vec::from_iter(holdup.transactional_id.take());
+        caller.narrow(&*node, &mut id, |id| Resource::TransactionalId(id));
+        holdup.transactional_id = id.pop();
+    }
     if sort == Some(RowOrder::Lag) {
         group.partitions.sort_by_key(|row| row.lag);
     }

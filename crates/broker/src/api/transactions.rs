@@ -61,7 +61,7 @@ impl Call<'_> {
     pub fn offsets_claim(&self, id: &StrBytes, producer: Producer, group: &str, adds: bool) -> Option<(Claim, i32)> {
         let index = home(&self.node.image.read(), OFFSETS_TOPIC, group)?.0.index;
         let partitions = Partitions::from([(OFFSETS_TOPIC.into(), [index].into())]);
-        Some((Claim { id: id.clone(), producer, partitions, adds }, index))
+        Some((Claim { id: id.clone(), producer, partitions, topic_ids: Default::default(), adds }, index))
     }
 
     fn transaction_code(&self, outcome: Result<(), ResponseError>) -> i16 {

@@ -78,3 +78,63 @@ fn a_follower_whose_log_ends_inside_a_lost_range_gets_past_it() {
     follower.replicate(WALL, LEADER, asked, answer).unwrap();
     assert_eq!(follower.log.end(), Offset(10));
 }
+
+mod transactions {
+    use highwater_coordinator::Producer;
+    use highwater_wire::batch::Marker;
+
+    use super::*;
+
+    const PRODUCER: Producer = Producer { id: ProducerId(7), epoch: 1 };
+
+    fn write(leader: &mut Partition<()>, producer: Producer, guard: Option<Guard>) -> Result<(), ResponseError> {
+        let mut builder = BatchBuilder::new(Codec::None).producer(producer.id, producer.epoch, 0).transactional();
+        builder.push(WALL, None, Some(b"value"), &[]);
+        let admitted = leader.admit_transactional(producer, guard);
+        code(admitted.and_then(|()| leader.append(Instant::now(), WALL, builder.into_valid(), true, None)))
+    }
+
+    fn code(result: Result<Appended, WriteError>) -> Result<(), ResponseError> {
+        result.map(drop).map_err(|error| match error {
+            WriteError::Refused(error, _) => error,
+            WriteError::Fault(fault) => panic!("{fault}"),
+        })
+    }
+
+    fn abort() -> Order {
+        let marker = Marker { producer_id: PRODUCER.id, producer_epoch: 1, commits: false, coordinator_epoch: 0 };
+        Order { marker, decision: None, leader_epoch: Some(EPOCH), topic: None }
+    }
+
+    #[test]
+    fn an_abort_that_overtakes_a_verification_leaves_no_transaction_open() {
+        let mut leader = replica(LEADER);
+        let guard = leader.guard(PRODUCER);
+        assert_eq!(write(&mut leader, PRODUCER, None), Err(ResponseError::NotEnoughReplicas));
+        leader.append_marker(Instant::now(), WALL, abort()).unwrap();
+        assert_eq!(write(&mut leader, PRODUCER, guard), Err(ResponseError::NotEnoughReplicas));
+        assert_eq!((leader.last_stable_offset(), leader.log.end()), (Offset(1), Offset(1)));
+    }
+
+    #[test]
+    fn the_marker_of_the_transaction_before_costs_no_second_verification() {
+        let (mut leader, before) = (replica(LEADER), Producer { epoch: 0, ..PRODUCER });
+        let guard = leader.guard(before);
+        write(&mut leader, before, guard).unwrap();
+        let guard = leader.guard(PRODUCER);
+        assert_eq!(write(&mut leader, PRODUCER, guard), Err(ResponseError::InvalidTxnState));
+        leader.append_marker(Instant::now(), WALL, abort()).unwrap();
+        assert_eq!((write(&mut leader, PRODUCER, guard), leader.guard(PRODUCER)), (Ok(()), None));
+    }
+
+    #[test]
+    fn a_marker_for_another_epoch_or_a_namesake_is_refused() {
+        let mut leader = replica(LEADER);
+        for (order, error) in [
+            (Order { leader_epoch: Some(LeaderEpoch(4)), ..abort() }, ResponseError::FencedLeaderEpoch),
+            (Order { topic: Some(TopicId::random()), ..abort() }, ResponseError::UnknownTopicOrPartition),
+        ] {
+            assert_eq!(code(leader.append_marker(Instant::now(), WALL, order)), Err(error));
+        }
+    }
+}

@@ -5,7 +5,7 @@
 
 use std::time::Instant;
 
-use highwater_common::{LeaderEpoch, Offset, Timestamp};
+use highwater_common::{LeaderEpoch, Offset, Timestamp, TopicId};
 use highwater_coordinator::Producer;
 use highwater_log::{AppendError, Appended};
 use highwater_wire::batch::Marker;
@@ -21,12 +21,14 @@ pub struct Guard {
 }
 
 /// A marker to append. The other fields keep a copy that the network has delayed from ending a later transaction: one
-/// leader knows which decisions it has carried out, and no other takes the copy. An operator's abort has neither.
+/// leader knows which decisions it has carried out, and no other takes the copy. An operator's abort has none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Order {
     pub marker: Marker,
     pub decision: Option<u64>,
     pub leader_epoch: Option<LeaderEpoch>,
+    /// Tells the topic from a deleted one of its name.
+    pub topic: Option<TopicId>,
 }
 
 impl<W> Partition<W> {
@@ -69,6 +71,9 @@ impl<W> Partition<W> {
     }
 
     pub fn append_marker(&mut self, now: Instant, wall: Timestamp, order: Order) -> Result<Appended, WriteError> {
+        if order.topic.is_some_and(|topic| topic != self.log.id().topic) {
+            return Err(ResponseError::UnknownTopicOrPartition.into());
+        }
         self.replica.leading(order.leader_epoch)?;
         let epoch = self.replica.admit_write(true)?;
         self.log.note_committed(self.replica.high_watermark());

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use highwater_common::metadata::OFFSETS_TOPIC;
-use highwater_common::{LeaderEpoch, NodeId, Offset, ProducerId, Timestamp};
+use highwater_common::{LeaderEpoch, NodeId, Offset, ProducerId, Timestamp, TopicId};
 use highwater_coordinator::transactions::{Decision, Partitions};
 use highwater_log::Appended;
 use highwater_wire::batch::Marker;
@@ -18,7 +18,7 @@ use tokio::sync::oneshot;
 use tokio::time::timeout_at;
 use tracing::warn;
 
-use super::peers::Call;
+use super::peers::{Call, TOPIC_ID_TAG, tagged_topic};
 use crate::core::Outcome;
 use crate::groups;
 use crate::hosted::Hosted;
@@ -94,9 +94,10 @@ pub fn orders_of(entry: &WritableTxnMarker, topic: &WritableTxnMarkerTopic) -> i
     let marker = Marker { producer_id: ProducerId(producer_id.0), producer_epoch, commits, coordinator_epoch };
     let decision = entry.unknown_tagged_fields.get(&DECISION_TAG).and_then(|tag| tag.first_chunk().copied());
     let (epochs, _) = topic.unknown_tagged_fields.get(&LEADER_EPOCHS_TAG).map_or(&[][..], |tag| tag).as_chunks();
+    let id = tagged_topic(&topic.unknown_tagged_fields);
     topic.partition_indexes.iter().enumerate().map(move |(nth, &index)| {
         let leader_epoch = epochs.get(nth).map(|epoch| LeaderEpoch(i32::from_be_bytes(*epoch)));
-        (index, Order { marker, decision: decision.map(u64::from_be_bytes), leader_epoch })
+        (index, Order { marker, decision: decision.map(u64::from_be_bytes), leader_epoch, topic: id })
     })
 }
 
@@ -114,7 +115,8 @@ impl Call for WritableTxnMarker {
 }
 
 /// The partitions that each broker leads, by topic, each with its leader epoch.
-type Routes = BTreeMap<NodeId, BTreeMap<StrBytes, Vec<(i32, LeaderEpoch)>>>;
+type Routes = BTreeMap<NodeId, Led>;
+type Led = BTreeMap<(StrBytes, TopicId), Vec<(i32, LeaderEpoch)>>;
 
 /// Completes once each of the decision's partitions has committed the marker, or has been deleted.
 pub async fn deliver(node: &Arc<Node>, mut decision: Decision) {
@@ -155,12 +157,14 @@ fn route(node: &Node, partitions: &mut Partitions) -> Routes {
     for (name, indexes) in partitions {
         let topic = image.topic_named(name);
         indexes.retain(|&index| {
-            let Some(partition) = topic.and_then(|topic| topic.partition(index)) else { return false };
+            let Some((id, partition)) = topic.and_then(|topic| Some((topic.id, topic.partition(index)?))) else {
+                return false;
+            };
             if let Some(leader) = partition.leader {
                 routes
                     .entry(leader)
                     .or_default()
-                    .entry(name.clone())
+                    .entry((name.clone(), id))
                     .or_default()
                     .push((index, partition.leader_epoch));
             }
@@ -178,9 +182,14 @@ async fn attempt(node: &Arc<Node>, decision: &Decision, routes: &Routes, marked:
     let calls =
         Vec::from_iter(others.map(|(&leader, topics)| node.peers.markers.call(node, leader, entry(decision, topics))));
     let mut markings = Vec::new();
-    for (topic, partitions) in routes.get(&node.id).into_iter().flatten() {
+    for ((topic, id), partitions) in routes.get(&node.id).into_iter().flatten() {
         for &(index, epoch) in partitions {
-            let order = Order { marker: decision.marker, decision: Some(decision.number), leader_epoch: Some(epoch) };
+            let order = Order {
+                marker: decision.marker,
+                decision: Some(decision.number),
+                leader_epoch: Some(epoch),
+                topic: Some(*id),
+            };
             markings.push((topic, index, node.mark(topic, index, order).await));
         }
     }
@@ -197,10 +206,11 @@ async fn attempt(node: &Arc<Node>, decision: &Decision, routes: &Routes, marked:
     }
 }
 
-fn entry(decision: &Decision, topics: &BTreeMap<StrBytes, Vec<(i32, LeaderEpoch)>>) -> WritableTxnMarker {
-    let topics = topics.iter().map(|(name, partitions)| {
+fn entry(decision: &Decision, topics: &Led) -> WritableTxnMarker {
+    let topics = topics.iter().map(|((name, id), partitions)| {
         WritableTxnMarkerTopic::default()
             .with_name(TopicName(name.clone()))
+            .with_unknown_tagged_field(TOPIC_ID_TAG, id.0.as_bytes().to_vec().into())
             .with_partition_indexes(partitions.iter().map(|(index, _)| *index).collect())
             .with_unknown_tagged_field(
                 LEADER_EPOCHS_TAG,

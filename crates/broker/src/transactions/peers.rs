@@ -4,18 +4,20 @@
 //! connections to each peer: a call leaves at once while one is free, and those that queue up leave together. The
 //! kinds share none, since a verification may wait for a marker.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use highwater_client::Connection;
-use highwater_common::NodeId;
+use highwater_common::{NodeId, TopicId};
 use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTransaction;
 use kafka_protocol::messages::write_txn_markers_request::WritableTxnMarker;
 use kafka_protocol::protocol::Request;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tracing::debug;
+use uuid::Uuid;
 
 use crate::drivers::connect;
 use crate::node::Node;
@@ -24,6 +26,14 @@ const MAX_CONNECTIONS: usize = 8;
 const MAX_CALLS_IN_REQUEST: usize = 64;
 /// Longer than the other broker holds either kind of request.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(8);
+
+/// Highwater's own tagged field beside a topic's name in either request: its id. Without it, a broker that is behind in
+/// the metadata would take a new topic for the deleted one of its name, and its transaction would get no marker.
+pub(super) const TOPIC_ID_TAG: i32 = 10_001;
+
+pub(super) fn tagged_topic(fields: &BTreeMap<i32, Bytes>) -> Option<TopicId> {
+    Uuid::from_slice(fields.get(&TOPIC_ID_TAG)?).ok().map(TopicId)
+}
 
 /// One entry of a request that takes many, and answers them in order.
 pub trait Call: Send + Sized + 'static {

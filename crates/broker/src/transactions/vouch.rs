@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use highwater_common::ProducerId;
 use highwater_common::metadata::TRANSACTIONS_TOPIC;
+use highwater_common::{ProducerId, TopicId};
 use highwater_coordinator::Producer;
 use highwater_coordinator::transactions::{Partitions, Request, Response};
 use kafka_protocol::ResponseError;
@@ -15,7 +15,7 @@ use kafka_protocol::messages::{AddPartitionsToTxnRequest, AddPartitionsToTxnResp
 use kafka_protocol::protocol::StrBytes;
 use tokio::time::timeout_at;
 
-use super::peers::Call;
+use super::peers::{Call, TOPIC_ID_TAG, tagged_topic};
 use crate::node::Node;
 use crate::shards::home;
 
@@ -30,6 +30,8 @@ pub struct Claim {
     pub id: StrBytes,
     pub producer: Producer,
     pub partitions: Partitions,
+    /// Which topics of those names are meant, as far as the one who asks knows.
+    pub topic_ids: BTreeMap<StrBytes, TopicId>,
     /// Whether the coordinator is to make that so (KIP-890), or only to verify it.
     pub adds: bool,
 }
@@ -76,14 +78,22 @@ impl From<&AddPartitionsToTxnTransaction> for Claim {
             partitions.entry(topic.name.0.clone()).or_default().extend(&topic.partitions);
         }
         let producer = Producer { id: ProducerId(entry.producer_id.0), epoch: entry.producer_epoch };
-        Self { id: entry.transactional_id.0.clone(), producer, partitions, adds: !entry.verify_only }
+        let topic_ids = entry
+            .topics
+            .iter()
+            .filter_map(|it| Some((it.name.0.clone(), tagged_topic(&it.unknown_tagged_fields)?)))
+            .collect();
+        Self { id: entry.transactional_id.0.clone(), producer, partitions, topic_ids, adds: !entry.verify_only }
     }
 }
 
 impl From<&Claim> for AddPartitionsToTxnTransaction {
     fn from(claim: &Claim) -> Self {
         let topics = claim.partitions.iter().map(|(name, indexes)| {
-            let topic = AddPartitionsToTxnTopic::default().with_name(TopicName(name.clone()));
+            let mut topic = AddPartitionsToTxnTopic::default().with_name(TopicName(name.clone()));
+            topic
+                .unknown_tagged_fields
+                .extend(claim.topic_ids.get(name).map(|id| (TOPIC_ID_TAG, id.0.as_bytes().to_vec().into())));
             topic.with_partitions(indexes.iter().copied().collect())
         });
         Self::default()
@@ -111,9 +121,10 @@ impl Call for AddPartitionsToTxnTransaction {
 impl Node {
     /// As the coordinator: starts a claim on its way, and gives what completes with the verdicts.
     pub async fn judge(&self, claim: Claim) -> impl Future<Output = Verdicts> + use<> {
-        let Claim { id, producer, partitions, adds } = claim;
+        let Claim { id, producer, partitions, topic_ids, adds } = claim;
         let exists = |(topic, index): &(StrBytes, i32)| {
-            self.image.read().topic_named(topic).is_some_and(|topic| topic.partition(*index).is_some())
+            let is_meant = |id| topic_ids.get(topic).is_none_or(|meant| *meant == id);
+            self.image.read().topic_named(topic).is_some_and(|it| is_meant(it.id) && it.partition(*index).is_some())
         };
         let unknown =
             Verdicts::some(each(&partitions).filter(|it| !exists(it)), ResponseError::UnknownTopicOrPartition);

@@ -4,6 +4,7 @@
 mod classic;
 mod consumer;
 mod offsets;
+mod pending;
 mod random;
 mod records;
 mod versions;

@@ -45,10 +45,6 @@ impl Filter {
         self.states.iter().filter(|state| !Phase::NAMES.contains(&state.as_str()))
     }
 
-    pub fn has_pattern(&self) -> bool {
-        self.pattern.is_some()
-    }
-
     pub(super) fn passes(&self, id: &str, transaction: &Transaction, now: Timestamp) -> bool {
         // As in Kafka, one that has never started counts as older than any.
         let age_ms = now.0 - transaction.started.map_or(-1, |started| started.0);

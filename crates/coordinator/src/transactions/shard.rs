@@ -44,7 +44,7 @@ impl Loader {
         let (ids, timers) = Default::default();
         let (first_number, last_write, last_removal) = (end.0 as u64, 0, 0);
         let mut shard =
-            Shard { config, epoch, first_number, ids, timers, last_write, last_removal, weight: 0, open: 0, others: 0 };
+            Shard { config, epoch, first_number, ids, timers, last_write, last_removal, weight: 0, others: 0 };
         for (id, transaction) in self.0 {
             let wake_at = now.instant + transaction.time_left(now.wall, &shard.config).unwrap_or_default();
             shard.timers.insert((wake_at, id.clone()));
@@ -67,7 +67,6 @@ pub struct Shard {
     /// What an answer about an id that does not exist depends on.
     last_removal: WriteId,
     weight: usize,
-    open: usize,
     /// The weight of the broker's other shards.
     others: usize,
 }
@@ -147,7 +146,7 @@ impl Shard {
 
     fn admit(&mut self, id: StrBytes, transaction: Transaction) -> &mut Slot {
         self.weight += weight_of(&id);
-        self.open += usize::from(transaction.phase.is_open());
+
         let slot =
             Slot { id: id.clone(), transaction, marking: None, waiting: Vec::new(), wake_at: None, last_write: 0 };
         self.ids.entry(id).or_insert(Box::new(slot))
@@ -212,7 +211,7 @@ impl Shard {
     ) {
         let slot = self.ids.get_mut(id).expect("the caller has found it");
         let mut step = Step { now: now.wall, config: &self.config, mint, written: Vec::new(), ended: Vec::new() };
-        let (mut answers, was_open) = (Answers::new(), slot.transaction.phase.is_open());
+        let mut answers = Answers::new();
         act(slot, &mut step, &mut answers);
 
         if !step.written.is_empty() {
@@ -223,7 +222,7 @@ impl Shard {
         let Slot { ref id, ref transaction, ref mut marking, ref waiting, ref mut wake_at, last_write: after } = **slot;
         effects.replies.extend(answers.into_iter().map(|(ticket, response)| Reply { ticket, response, after }));
         effects.ended.extend(step.ended.into_iter().map(|ended| (id.clone(), ended)));
-        self.open = self.open + usize::from(transaction.phase.is_open()) - usize::from(was_open);
+
         if let (Phase::Prepare { commits }, None) = (transaction.phase, *marking) {
             let (producer, number) = (transaction.producer, *marking.insert(self.first_number + after));
             let (producer_id, producer_epoch, coordinator_epoch) = (producer.id, producer.epoch, self.epoch.0);
@@ -264,11 +263,6 @@ impl Shard {
     /// How much of `max.transactional.ids.per.broker` it takes.
     pub fn weight(&self) -> usize {
         self.weight
-    }
-
-    /// The transactions that have begun and are not complete.
-    pub fn open_count(&self) -> usize {
-        self.open
     }
 
     /// Hears how much of that limit the broker's other shards take.

@@ -195,7 +195,9 @@ impl Transaction {
         match self.phase {
             Phase::Prepare { commits: decided } | Phase::Complete { commits: decided } if is_former || !bumps_epoch => {
                 if decided != commits {
-                    return Err(ResponseError::InvalidTxnState);
+                    // It has timed out. Clients recover from being fenced, and take the other error for a bug of their own.
+                    let is_fenced = is_former && commits;
+                    return Err(if is_fenced { ResponseError::ProducerFenced } else { ResponseError::InvalidTxnState });
                 }
             }
             Phase::Empty if is_former => return Err(ResponseError::ProducerFenced),

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use highwater_broker::core::Review;
 use highwater_broker::partition::{Partition, WriteError};
 use highwater_common::control::{IsrProposal, LogReport};
-use highwater_common::metadata::OFFSETS_TOPIC;
+use highwater_common::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use highwater_common::{Offset, PartitionId, metadata};
 use highwater_log::Log;
 use highwater_wire::batch::{self, Rules};
@@ -13,6 +13,8 @@ use kafka_protocol::ResponseError;
 use super::chores::Chores;
 use super::groups::Coordinator;
 use super::replication::{Fetching, Parked};
+use super::transactions::Transactions;
+use super::writes::Vouching;
 use super::{Node, Step};
 use crate::env::{Env, Pending};
 use crate::message::{Call, Message};
@@ -30,6 +32,8 @@ pub struct Hosted {
     pub(super) parked: Vec<Parked>,
     pub(super) proposal: Option<(Pending, IsrProposal)>,
     pub(super) coordinator: Option<Coordinator>,
+    pub(super) transactions: Option<Transactions>,
+    pub(super) vouching: Vec<Vouching>,
     pub(super) chores: Chores,
 }
 
@@ -42,6 +46,8 @@ impl Hosted {
             parked: Vec::new(),
             proposal: None,
             coordinator: None,
+            transactions: None,
+            vouching: Vec::new(),
             chores: Chores::default(),
         }
     }
@@ -51,7 +57,10 @@ impl Hosted {
     }
 
     pub(super) fn awaits(&self, call: Call) -> bool {
-        self.fetching.awaits(call) || self.proposal.as_ref().is_some_and(|(pending, _)| pending.call == call)
+        self.fetching.awaits(call)
+            || self.awaits_verdict(call)
+            || self.awaits_marker(call)
+            || self.proposal.as_ref().is_some_and(|(pending, _)| pending.call == call)
     }
 
     pub(super) fn assign(&mut self, env: &mut Env, node: &Node, state: Option<&metadata::Partition>) -> Step {
@@ -77,6 +86,8 @@ impl Hosted {
         self.log_report = leaderless.map(|state| self.partition.log_report(state.leader_epoch));
         if **self.partition.log.topic() == *OFFSETS_TOPIC {
             self.assign_coordinator(env)?;
+        } else if **self.partition.log.topic() == *TRANSACTIONS_TOPIC {
+            self.assign_transactions(env)?;
         }
         self.fetch(env, node);
         self.settle(env, node)
@@ -107,6 +118,14 @@ impl Hosted {
             Message::CommitOffset(offset) => self.coordinate(env, node, call, Some(offset))?,
             Message::FetchOffset => self.coordinate(env, node, call, None)?,
             Message::IsrAltered { accepted } => self.end_proposal(env, accepted),
+            Message::FetchStableOffset(group, epoch) => self.fetch_stable_offset(env, node, call, group, epoch)?,
+            Message::Coordinate { id, request, about } => {
+                self.coordinate_transaction(env, node, call, &id, request, about)?
+            }
+            Message::Write(write) => self.write(env, node, call, write)?,
+            Message::Mark(_, order) => self.mark(env, node, call, order)?,
+            answer if self.awaits_verdict(call) => self.hear_verdict(env, node, call, answer)?,
+            answer if self.awaits_marker(call) => self.hear_of_marker(call, &answer),
             answer => self.absorb(env, node, answer)?,
         }
         self.settle(env, node)
@@ -116,13 +135,14 @@ impl Hosted {
         self.do_chores(env, node)?;
         self.fetch(env, node);
         self.expire_proposal(env);
+        self.vouching.retain(|it| it.is_awaited(env));
         if self.partition.replica.next_review() == Review::Later {
             self.review(env, node);
         }
         self.settle(env, node)
     }
 
-    fn produce(&mut self, env: &mut Env, node: &Node, call: Call, batch: Bytes, acks_all: bool) -> Step {
+    pub(super) fn produce(&mut self, env: &mut Env, node: &Node, call: Call, batch: Bytes, acks_all: bool) -> Step {
         let batch = batch::validate(batch, &Rules::UNLIMITED).expect("the producers make valid batches");
         let is_under_min_isr = || node.image.partition(self.id()).is_some_and(|state| state.is_under_min_isr());
         let appended = match env.bug == Some(Bug::MoveHighWatermarkBelowMinIsr) && acks_all && is_under_min_isr() {
@@ -149,6 +169,7 @@ impl Hosted {
 
     /// The checkers see each change before any client can.
     fn settle(&mut self, env: &mut Env, node: &Node) -> Step {
+        self.advance_transactions(env, node)?;
         self.flush(env, node)?;
         if self.partition.replica.next_review() == Review::Now {
             self.review(env, node);

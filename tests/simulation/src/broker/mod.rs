@@ -10,6 +10,8 @@ mod isr;
 mod membership;
 mod replication;
 mod roles;
+mod transactions;
+mod writes;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -24,8 +26,8 @@ use kafka_protocol::ResponseError;
 use self::folders::Folders;
 pub use self::hosted::Hosted;
 use self::membership::Membership;
-use crate::env::{Env, Pending, ms, offsets_partition};
-use crate::message::{Actor, Call, Fetch, Message};
+use crate::env::{Env, Pending, ms, offsets_partition, transactions_partition};
+use crate::message::{Actor, Call, Fetch, Message, Write};
 use crate::plan::Bug;
 use crate::reached::Path;
 
@@ -132,8 +134,13 @@ impl Broker {
             Message::Commits(_) | Message::Snapshot(_) => return self.on_metadata(env, call, message),
             Message::Produce { partition, .. }
             | Message::DeleteRecords { partition, .. }
+            | Message::Write(Write { partition, .. })
+            | Message::Mark(partition, _)
             | Message::Fetch(Fetch { partition, .. }) => Some(*partition),
-            Message::CommitOffset(_) | Message::FetchOffset => offsets_partition(&node.image),
+            Message::CommitOffset(_) | Message::FetchOffset | Message::FetchStableOffset(..) => {
+                offsets_partition(&node.image)
+            }
+            Message::Coordinate { .. } => transactions_partition(&node.image),
             _ => {
                 let awaiting = self.hosted.values_mut().find(|hosted| hosted.awaits(call));
                 return awaiting.map_or(Ok(()), |hosted| hosted.receive(env, node, call, message));

@@ -22,6 +22,7 @@ use crate::story::tell;
 pub struct Parked {
     call: Call,
     cursor: Cursor,
+    isolation: Isolation,
     until: Duration,
 }
 
@@ -48,7 +49,7 @@ impl Hosted {
             }
             _ => None,
         };
-        let parked = Parked { call, cursor: fetch.cursor, until: env.now + LONG_POLL };
+        let parked = Parked { call, cursor: fetch.cursor, isolation: fetch.isolation, until: env.now + LONG_POLL };
         self.answer_or_park(env, node, parked, position)?;
         let has_all = self.parked.last().is_some_and(|parked| parked.call == call);
         if let Some(position) = position.filter(|_| hides_admission && has_all) {
@@ -64,7 +65,8 @@ impl Hosted {
     fn answer_or_park(&mut self, env: &mut Env, node: &Node, fetch: Parked, position: Option<FetchPosition>) -> Step {
         let reader = match fetch.call.caller {
             Actor::Broker(_) => Reader::Follower(position),
-            _ => Reader::Consumer(Isolation::Uncommitted),
+            _ if env.bug == Some(Bug::ReadPastStableOffset) => Reader::Consumer(Isolation::Uncommitted),
+            _ => Reader::Consumer(fetch.isolation),
         };
         let answer = match self.partition.read(env.instant(), reader, fetch.cursor, env.plan.fetch_bytes, true) {
             // A consumer would ask ListOffsets for the start.
@@ -82,11 +84,20 @@ impl Hosted {
                         return Ok(());
                     }
                     Content::Nothing => records(Bytes::new()),
-                    Content::Records { plan, .. } => {
+                    Content::Records { plan, aborts, .. } => {
                         let slice = plan.resolve_checked(Wait::Yes, env.wall())?;
                         let mut batches = vec![0; slice.as_ref().map_or(0, |slice| slice.size())];
                         slice.iter().try_for_each(|slice| slice.read_into(&mut batches, Wait::Yes))?;
-                        records(batches.into())
+                        let listed = aborts
+                            .zip(slice)
+                            .map(|(aborts, it)| aborts.within(fetch.cursor.offset..it.next_offset(), Wait::Yes));
+                        match fetch.isolation {
+                            Isolation::Uncommitted => records(batches.into()),
+                            Isolation::Committed => Message::StableRecords {
+                                batches: batches.into(),
+                                aborted: listed.transpose()?.unwrap_or_default(),
+                            },
+                        }
                     }
                 }
             }
@@ -115,7 +126,7 @@ impl Hosted {
         // Unannounced admissions are retried only by a fetch that states its position again.
         let states = self.fetching.stated != Some((cursor, holding)) || env.bug == Some(Bug::IgnoreAdmissionInFlight);
         let stated = node.acting_as.filter(|_| states).map(|epoch| (epoch, holding));
-        let request = Message::Fetch(Fetch { partition: self.id(), cursor, stated });
+        let request = Message::Fetch(Fetch { partition: self.id(), cursor, isolation: Isolation::Uncommitted, stated });
         self.fetching.asked = Some((env.call(node.actor(), Actor::Broker(leader), request), leader, (cursor, holding)));
     }
 

@@ -110,7 +110,8 @@ impl Broker {
                 folders.dirs.push(Some(dir));
                 for (mut log, high_watermark) in logs {
                     env.checker.reached.note_if(node.image.is_deleted(log.id().topic), Path::StrayFound);
-                    assert_eq!(folders.places.insert(log.id(), nth), None, "one folder holds a partition");
+                    let is_second = folders.places.insert(log.id(), nth).is_some();
+                    assert!(!is_second || env.bug == Some(Bug::HideFailedFolder), "one folder holds a partition");
                     log.set_config(topic_config(env, &node.image, log.id()));
                     hosted.insert(log.id(), Hosted::new(log, high_watermark));
                 }

@@ -11,7 +11,7 @@ use highwater_common::metadata::Image;
 use highwater_common::{BrokerEpoch, EpochEnd, LeaderEpoch, NodeId, Offset, PartitionId, ProducerId};
 use highwater_log::Log;
 
-use super::{Rule, Stored, Verdict, require};
+use super::{Kind, Rule, Stored, Verdict, require};
 use crate::story;
 
 #[derive(Default)]
@@ -66,6 +66,23 @@ impl Ledger {
     pub fn committed(&self, range: Range<Offset>) -> impl DoubleEndedIterator<Item = &Stored> {
         let end = self.committed.len().min(range.end.0 as usize);
         self.committed[end.min(range.start.0 as usize)..end].iter().map(|(record, _)| record)
+    }
+
+    /// The marker that ends the transaction of the record at `offset`, once that is committed.
+    pub fn marker_of(&self, offset: Offset) -> Option<&Stored> {
+        let mut later = self.committed(offset..self.committed_end());
+        let producer = later.next()?.producer;
+        later.find(|it| it.producer == producer && matches!(it.kind, Kind::Marker { .. }))
+    }
+
+    /// Whether the transaction of the record at `offset` has committed, if it has ended.
+    pub fn fate(&self, offset: Offset) -> Option<bool> {
+        self.marker_of(offset).map(|marker| marker.kind == Kind::Marker { commits: true })
+    }
+
+    /// Whether a reader of committed records is shown it.
+    pub fn counts(&self, record: &Stored) -> bool {
+        record.kind == Kind::Plain || (record.kind == Kind::Transactional && self.fate(record.offset) == Some(true))
     }
 
     pub fn is_beyond_promise(&self) -> bool {
@@ -148,7 +165,10 @@ impl Ledger {
         })?;
         self.committed.push((*record, min_isr));
         self.end_promise_if_lost(now, record.offset);
-        let Some((producer, value)) = record.producer.zip(record.value) else { return Ok(()) };
+        // A coordinator writes offsets under a producer's id, and their values are checksums.
+        let Some((producer, value)) = record.producer.zip(record.value).filter(|_| record.is_sequenced) else {
+            return Ok(());
+        };
         let last = self.last_values.insert(producer, value);
         require(self.may_forget(producer) || last < Some(value), Rule::OnceAndInOrder, || {
             format!("{record:?} follows its producer's value {last:?}")

@@ -7,6 +7,7 @@ mod records;
 mod removals;
 #[cfg(test)]
 mod tests;
+mod transactions;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -21,8 +22,9 @@ use self::commits::Commits;
 use self::ledger::Ledger;
 use self::moves::Moves;
 use self::records::stored_in;
-pub use self::records::{Stored, each_record, parse, read_log};
+pub use self::records::{Kind, Stored, parse, read_log};
 use self::removals::Policy;
+use self::transactions::Transactions;
 use crate::env::{offsets_partition, wall_at};
 use crate::message::Turn;
 use crate::plan::Plan;
@@ -56,7 +58,12 @@ pub enum Rule {
     MoveKeepsTheIsr,
     /// A topic holds nothing that was written to an earlier one of its name.
     DeletedTopicStaysGone,
-    /// Once the faults stop, moves end, the ISRs fill, every client gets on, and no removed replica's folder is left.
+    /// A transaction's records and offsets all count or none does, and as its producer asked and was told.
+    TransactionIsAtomic,
+    /// A reader of committed records is shown those of committed transactions, and no others.
+    OnlyCommittedIsRead,
+    /// Once the faults stop, moves end, the ISRs fill, every client gets on, every transaction ends, and no removed
+    /// replica's folder is left.
     Progress,
 }
 
@@ -81,6 +88,7 @@ pub struct Checker {
     pub reached: Reached,
     pub commits: Commits,
     pub moves: Moves,
+    pub transactions: Transactions,
     image: Image,
     ledgers: BTreeMap<PartitionId, Ledger>,
     /// Brokers whose disks may have lost records that no recovery has yet counted.
@@ -92,8 +100,8 @@ pub struct Checker {
 
 impl Checker {
     pub fn new(plan: Plan, waived: Option<Rule>) -> Self {
-        let (reached, commits, moves, image, ledgers, harmed, starts) = Default::default();
-        Self { plan, objection: None, waived, reached, commits, moves, image, ledgers, harmed, starts }
+        let (reached, commits, moves, transactions, image, ledgers, harmed, starts) = Default::default();
+        Self { plan, objection: None, waived, reached, commits, moves, transactions, image, ledgers, harmed, starts }
     }
 
     fn policy(&self, id: PartitionId) -> Policy {
@@ -219,7 +227,10 @@ impl Checker {
             range.start = log.start();
             found = stored_in(log, range.clone())?;
         }
-        self.reached.note_if(lacks_tombstone, Path::TombstoneRemoved);
+        let lacks_marker =
+            removals::missing(ledger, range.clone(), &found).any(|it| matches!(it.kind, Kind::Marker { .. }));
+        self.reached.note_if(lacks_marker, Path::MarkerRemoved);
+        self.reached.note_if(lacks_tombstone && !lacks_marker, Path::TombstoneRemoved);
         self.judge(id, |ledger, _| removals::check_gaps(ledger, policy, now, range, &found));
 
         let allowed = self.starts.entry(id).or_insert(Offset(0));
@@ -318,6 +329,42 @@ impl Checker {
         let id = offsets_partition(&self.image).expect("a coordinator has answered");
         let verdict = self.commits.check_fetched(turn, offset);
         self.judge(id, |ledger, _| verdict.or_else(|it| if ledger.is_beyond_promise() { Ok(()) } else { Err(it) }));
+    }
+
+    /// A transaction spans partitions, so it is promised nothing once any of them has lost what was committed.
+    pub fn promises_transactions(&self) -> bool {
+        !self.ledgers.values().any(Ledger::is_beyond_promise)
+    }
+
+    fn judge_transactions(&mut self, verdict: Verdict) {
+        if let (Err(Objection { rule, detail }), true) = (verdict, self.promises_transactions()) {
+            self.object(rule, detail);
+        }
+    }
+
+    /// A reader of committed records has been sent a transaction's record, and shows it or skips it.
+    pub fn read_committed(&mut self, id: PartitionId, record: &Stored, shows: bool) {
+        self.reached.note_if(!shows, Path::AbortedSkipped);
+        let Some(fate) =
+            self.ledgers.get(&id).filter(|_| self.image.partition(id).is_some()).map(|it| it.fate(record.offset))
+        else {
+            return;
+        };
+        let detail =
+            || format!("{}: a reader shows {record:?}: {shows}, and it has committed: {fate:?}", name(&self.image, id));
+        self.judge_transactions(require(fate == Some(shows), Rule::OnlyCommittedIsRead, detail));
+    }
+
+    pub fn stable_offset_fetched(&mut self, id: &str, offset: i64) {
+        self.reached.note(Path::StableOffsetFetched);
+        self.judge_transactions(self.transactions.check_fetched(&self.ledgers, id, offset));
+    }
+
+    /// Once the logs are at rest.
+    pub fn audit_transactions(&mut self) {
+        let judged = if self.promises_transactions() { self.transactions.count() } else { 0 };
+        (0..judged).for_each(|_| self.reached.note(Path::TransactionJudged));
+        self.judge_transactions(self.transactions.check_atomic(&self.ledgers));
     }
 
     /// Reads all of each replica's log, once they are at rest. They must be alike even beyond the promise, but for what

@@ -18,6 +18,18 @@ pub struct Stored {
     /// A checksum of its key.
     pub key: Option<u32>,
     pub timestamp: Timestamp,
+    pub kind: Kind,
+    pub is_sequenced: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Plain,
+    Transactional,
+    /// It has neither key nor value.
+    Marker {
+        commits: bool,
+    },
 }
 
 /// Whole batches only. Beyond the promise, a high watermark saved for an earlier history may lie inside one.
@@ -41,7 +53,7 @@ pub fn stored_in(log: &Log, range: Range<Offset>) -> Result<Vec<Stored>, ReadErr
     Ok(records)
 }
 
-pub fn each_record(batches: &[u8], mut visit: impl FnMut(&BatchHeader, Record<'_>)) {
+fn each_record(batches: &[u8], mut visit: impl FnMut(&BatchHeader, Record<'_>)) {
     for batch in batch::batches(batches) {
         let visited = batch.and_then(|batch| {
             batch.for_each_record(|record| {
@@ -59,7 +71,21 @@ pub fn parse(batches: &[u8]) -> Vec<Stored> {
         let number = |bytes: &[u8]| bytes.try_into().map_or_else(|_| crc32c::crc32c(bytes).into(), u64::from_be_bytes);
         let (key, value, timestamp) = (record.key.map(crc32c::crc32c), record.value.map(number), record.timestamp);
         let producer = header.is_idempotent().then_some(header.producer_id);
-        records.push(Stored { offset: record.offset, epoch: header.leader_epoch, producer, value, key, timestamp });
+        let (kind, key, value) = match (header.is_control(), header.is_transactional()) {
+            (true, _) => (Kind::Marker { commits: record.key == Some(&[0, 0, 0, 1]) }, None, None),
+            (false, true) => (Kind::Transactional, key, value),
+            (false, false) => (Kind::Plain, key, value),
+        };
+        records.push(Stored {
+            offset: record.offset,
+            epoch: header.leader_epoch,
+            producer,
+            value,
+            key,
+            timestamp,
+            kind,
+            is_sequenced: header.base_sequence >= 0,
+        });
     });
     records
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use highwater_common::{Offset, Timestamp};
 
 use super::ledger::Ledger;
-use super::{Rule, Stored, Verdict, require};
+use super::{Kind, Rule, Stored, Verdict, require};
 use crate::plan::Retention;
 
 /// What one partition's logs may do without.
@@ -21,7 +21,10 @@ pub struct Policy {
 pub fn check_start(ledger: &Ledger, policy: Policy, now: Timestamp, passed: Range<Offset>, bytes_left: u64) -> Verdict {
     // A segment's age is that of the records that compaction has left in it.
     let last_of_keys = latest(ledger);
-    let is_compactable = |it: &Stored| it.key.is_some_and(|key| last_of_keys[&key] > it.offset || it.value.is_none());
+    let is_obsolete = |it: &Stored| {
+        !ledger.counts(it) || it.key.is_some_and(|key| last_of_keys[&key] > it.offset || it.value.is_none())
+    };
+    let is_compactable = |it: &Stored| policy.tombstone_ms.is_some() && is_obsolete(it);
     let is_due = match policy.retention {
         None => false,
         Some(Retention::Bytes(bytes)) => bytes_left >= bytes,
@@ -37,7 +40,7 @@ pub fn check_start(ledger: &Ledger, policy: Policy, now: Timestamp, passed: Rang
 /// The offset of each key's last committed record.
 fn latest(ledger: &Ledger) -> BTreeMap<u32, Offset> {
     let all = ledger.committed(Offset(0)..ledger.committed_end());
-    all.filter_map(|record| Some((record.key?, record.offset))).collect()
+    all.filter(|record| ledger.counts(record)).filter_map(|record| Some((record.key?, record.offset))).collect()
 }
 
 /// The committed records in `range` that are not among `found`.
@@ -49,6 +52,9 @@ pub fn missing<'a>(ledger: &'a Ledger, range: Range<Offset>, found: &'a [Stored]
 pub fn check_gaps(ledger: &Ledger, policy: Policy, now: Timestamp, range: Range<Offset>, found: &[Stored]) -> Verdict {
     let mut last_of_keys = None;
     missing(ledger, range, found).try_for_each(|gone| {
+        if policy.tombstone_ms.is_some() && !ledger.counts(gone) {
+            return check_transactional_gap(ledger, gone, found);
+        }
         let Some((key, tombstone_ms)) = gone.key.zip(policy.tombstone_ms) else {
             return require(false, Rule::ReadableIsKept, || format!("{gone:?} is gone from a log"));
         };
@@ -57,7 +63,26 @@ pub fn check_gaps(ledger: &Ledger, policy: Policy, now: Timestamp, range: Range<
         }
         let has_expired = gone.value.is_none() && gone.timestamp.0 + tombstone_ms <= now.0;
         require(has_expired, Rule::OnlyObsoleteIsRemoved, || format!("{gone:?}, the last of its key, is gone"))?;
-        let earlier = found.iter().rfind(|record| record.key == Some(key)).filter(|record| record.value.is_some());
+        let earlier = found
+            .iter()
+            .rfind(|record| record.key == Some(key) && ledger.counts(record))
+            .filter(|record| record.value.is_some());
         require(earlier.is_none(), Rule::DeletedKeyStaysGone, || format!("a log has {earlier:?} without {gone:?}"))
     })
+}
+
+/// An aborted record may go, and a marker once its transaction has no record left.
+fn check_transactional_gap(ledger: &Ledger, gone: &Stored, found: &[Stored]) -> Verdict {
+    if gone.kind == Kind::Transactional {
+        let is_aborted = ledger.fate(gone.offset) == Some(false);
+        return require(is_aborted, Rule::OnlyObsoleteIsRemoved, || {
+            format!("{gone:?} is gone from an open transaction")
+        });
+    }
+    // A new copy may have a committed record from one leader, and from the next a gap where its marker was.
+    let is_orphan = |it: &&Stored| {
+        it.kind == Kind::Transactional && !ledger.counts(it) && ledger.marker_of(it.offset) == Some(gone)
+    };
+    let orphan = found.iter().find(is_orphan);
+    require(orphan.is_none(), Rule::OnlyCommittedIsRead, || format!("a log has {orphan:?} without {gone:?}"))
 }

@@ -12,6 +12,8 @@ fn record(offset: i64, value: u64) -> Stored {
         value: Some(value),
         key: None,
         timestamp: Timestamp(0),
+        kind: Kind::Plain,
+        is_sequenced: true,
     }
 }
 

@@ -4,9 +4,11 @@ mod consumer;
 mod deleter;
 mod group;
 mod producer;
+mod transactor;
 
 use std::time::Duration;
 
+use highwater_broker::partition::Isolation;
 use highwater_common::{PartitionId, TopicId};
 use uuid::Uuid;
 
@@ -14,6 +16,7 @@ use self::consumer::Consumer;
 use self::deleter::Deleter;
 use self::group::Committer;
 use self::producer::Producer;
+use self::transactor::Transactor;
 use crate::env::{Env, Event, ms};
 use crate::message::{Actor, Call, Message};
 
@@ -27,6 +30,8 @@ trait Work {
 pub struct Client {
     pub name: String,
     pub last_success: Duration,
+    /// Whether a transaction that never ends would stop it.
+    pub needs_transactions: bool,
     work: Box<dyn Work>,
     /// The partition that it works on, and how it starts over when the topic is made again.
     subject: Option<(PartitionId, Start)>,
@@ -38,13 +43,19 @@ type Start = fn(&mut Env, PartitionId) -> Box<dyn Work>;
 
 impl Client {
     pub fn all(env: &mut Env) -> Vec<Self> {
-        let client =
-            |name, pace, work, subject| Self { name, last_success: Duration::ZERO, work, subject, pace: ms(pace) };
+        let client = |name, pace, work, subject| Self {
+            name,
+            last_success: Duration::ZERO,
+            needs_transactions: false,
+            work,
+            subject,
+            pace: ms(pace),
+        };
         let mut all = vec![client("the group".into(), 200, Box::<Committer>::default() as _, None)];
         let kinds: [(&str, u64, Start); 4] = [
             ("acks=all producer", 70, |env, id| Box::new(Producer::idempotent(env, id))),
             ("acks=1 producer", 140, |_, id| Box::new(Producer::plain(id))),
-            ("consumer", 140, |_, id| Box::new(Consumer::new(id))),
+            ("consumer", 140, |_, id| Box::new(Consumer::new(id, Isolation::Uncommitted))),
             ("deleter", 700, |_, id| Box::new(Deleter(id))),
         ];
         for index in 0..env.plan.partitions {
@@ -54,6 +65,21 @@ impl Client {
                 let pace = pace * env.plan.partitions as u64;
                 all.push(client(format!("the {kind} of {index}"), pace, start(env, id), Some((id, start))));
             }
+            if env.plan.transacts {
+                let start: Start = |_, id| Box::new(Consumer::new(id, Isolation::Committed));
+                let reader = client(
+                    format!("the reader of committed records of {index}"),
+                    140,
+                    start(env, id),
+                    Some((id, start)),
+                );
+                all.push(Self { needs_transactions: true, ..reader });
+            }
+        }
+        for (id, bumps) in [("new", true), ("old", false)].into_iter().filter(|_| env.plan.transacts) {
+            let producer =
+                client(format!("the {id} transactional producer"), 30, Box::new(Transactor::new(id, bumps)), None);
+            all.push(Self { needs_transactions: true, ..producer });
         }
         all
     }

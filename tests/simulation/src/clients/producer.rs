@@ -38,6 +38,20 @@ struct Batch {
     is_done: bool,
 }
 
+/// Gives the record's value.
+pub fn push_record(env: &mut Env, builder: &mut BatchBuilder) -> Option<u64> {
+    // The keys in use drift, so that a deleted one often stays deleted.
+    let key = (env.now.as_millis() as u32 / 150 + env.rng.random_range(0..4)).to_be_bytes();
+    let value = Some(env.mint()).filter(|_| !(env.plan.compacts && env.one_in(3)));
+    builder.push(
+        env.wall(),
+        env.plan.compacts.then_some(&key),
+        value.map(u64::to_be_bytes).as_ref().map(|it| &it[..]),
+        &[],
+    );
+    value
+}
+
 impl Producer {
     pub fn plain(partition: PartitionId) -> Self {
         Self { partition, route: Route::default(), identity: None, window: VecDeque::new() }
@@ -52,16 +66,7 @@ impl Producer {
         let mut values = Vec::new();
         let mut builder = BatchBuilder::new(Codec::None);
         for _ in 0..env.rng.random_range(1..=2) {
-            // The keys in use drift, so that a deleted one often stays deleted.
-            let key = (env.now.as_millis() as u32 / 150 + env.rng.random_range(0..4)).to_be_bytes();
-            let value = Some(env.mint()).filter(|_| !(env.plan.compacts && env.one_in(3)));
-            builder.push(
-                env.wall(),
-                env.plan.compacts.then_some(&key),
-                value.map(u64::to_be_bytes).as_ref().map(|it| &it[..]),
-                &[],
-            );
-            values.push(value);
+            values.push(push_record(env, &mut builder));
         }
         if let Some(identity) = &mut self.identity {
             builder = builder.producer(identity.id, 0, identity.next_sequence);

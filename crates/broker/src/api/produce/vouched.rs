@@ -53,8 +53,14 @@ impl Vouched {
             }
         }
         let Some(writer) = producer.filter(|_| !guards.is_empty()) else { return Self { producer, ..Self::default() } };
-        let claim =
-            Claim { id: text(id), producer: writer, partitions, adds: call.head.version >= FIRST_ADDING_VERSION };
+        let topic_ids = guards.iter().map(|(id, name, _)| (name.clone(), id.topic)).collect();
+        let claim = Claim {
+            topic_ids,
+            id: text(id),
+            producer: writer,
+            partitions,
+            adds: call.head.version >= FIRST_ADDING_VERSION,
+        };
         let verdicts = call.node.vouch(&claim, deadline).await;
         let partitions = guards.into_iter().map(|(id, name, guard)| (id, verdicts.of(&name, id.index).map(|()| guard)));
         Self { producer, partitions: partitions.collect() }
