@@ -264,6 +264,7 @@ declare namespace Api {
     error: string | null;
     expired: number | null;
     fetched_at_ms: number | null;
+    held_by: null | Holdup;
     lag: Int64 | null;
     lag_seconds: number | null;
     log_end_offset: Int64 | null;
@@ -318,6 +319,11 @@ declare namespace Api {
     start_ms: number;
     step_ms: number;
     unreachable: Unreachable[];
+  }
+  interface Holdup {
+    offset: Int64;
+    producer_id: number | null;
+    transactional_id: string | null;
   }
   interface LatestPlan {
     plan: null | PlanProgress;
@@ -460,7 +466,7 @@ declare namespace Api {
     error: string | null;
     records: Receipt[];
   }
-  type Progress = "no-commit" | "caught-up" | "keeping-up" | "catching-up" | "rebalancing" | "unknown" | "behind" | "slow" | "not-committing" | "stuck" | "gone";
+  type Progress = "no-commit" | "caught-up" | "keeping-up" | "catching-up" | "rebalancing" | "unknown" | "behind" | "held-up" | "slow" | "not-committing" | "stuck" | "gone";
   interface Proposal {
     after: WorstLoads;
     before: WorstLoads;
@@ -638,6 +644,25 @@ declare namespace Api {
   interface Topics {
     topics: TopicSummary[];
     total: number;
+    unreachable: Unreachable[];
+  }
+  interface Transaction {
+    coordinator_id: number | null;
+    open: boolean;
+    partitions: { [key: string]: number[] };
+    producer_epoch: number;
+    producer_id: number;
+    started_at_ms: number | null;
+    state: string;
+    timeout_ms: number;
+    transactional_id: string;
+  }
+  interface Transactions {
+    observed_at_ms: number;
+    offline_partitions: number;
+    omitted: number;
+    total: number;
+    transactions: Transaction[];
     unreachable: Unreachable[];
   }
   interface Trouble {
