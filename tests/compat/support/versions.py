@@ -51,5 +51,17 @@ SERVED_FOR_GROUPS = {
     "delete_groups": range(0, 3),
 }
 
+SERVED_FOR_SECURITY = {
+    "sasl_handshake": range(0, 2),
+    "sasl_authenticate": range(0, 3),
+    "describe_acls": range(1, 4),
+    "create_acls": range(1, 4),
+    "delete_acls": range(1, 4),
+    "describe_user_scram_credentials": range(0, 1),
+    "alter_user_scram_credentials": range(0, 1),
+    "describe_client_quotas": range(0, 2),
+    "alter_client_quotas": range(0, 2),
+}
+
 # What a field of authorised operations holds when the request did not ask for them.
 OPERATIONS_OMITTED = -(2**31)
