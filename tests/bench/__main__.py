@@ -9,6 +9,7 @@ from pathlib import Path
 
 from bench import (
     balance,
+    churn,
     cleanup_latency,
     client,
     compaction,
@@ -16,8 +17,10 @@ from bench import (
     failover,
     groups,
     outage,
+    overload,
     partitions,
     produce_consume,
+    quotas,
     records,
     rolling_restart,
     startup,
@@ -46,8 +49,11 @@ WORKLOADS = {
     "compaction": compaction.run,
     "crash-restart": crash_restart.run,
     "cleanup-latency": cleanup_latency.run,
+    "churn": churn.run,
+    "overload": overload.run,
+    "quotas": quotas.run,
 }
-# Dozens of restarts of Kafka take longer than all the rest together. The last four compare
+# Dozens of restarts of Kafka take longer than all the rest together. The others compare
 # Highwater with itself or with a target.
 HIGHWATER_ONLY = (
     "failover",
@@ -56,6 +62,9 @@ HIGHWATER_ONLY = (
     "moves",
     "crash-restart",
     "cleanup-latency",
+    "churn",
+    "overload",
+    "quotas",
 )
 # What runs when no workload is named: all that has a target beside Kafka.
 TARGETED = ("records", "startup", "partitions")

@@ -50,13 +50,21 @@ class Client:
     def answer(self) -> float:
         return self._read(DEADLINE_SECONDS)["unix_seconds"]
 
+    def progress(self) -> tuple[float, float]:
+        """The bytes that `flood` or `drain` has moved, and the Unix time of the last of them."""
+        self.ask()
+        figures = self._read(DEADLINE_SECONDS)
+        return figures["bytes"], figures["unix_seconds"]
+
     def result(self) -> dict[str, float]:
         """Ends a steady load, and waits for the figures of any."""
         self._input.close()
         return self._read(_RUN_SECONDS)
 
     def _read(self, seconds: float) -> dict[str, float]:
-        if not select.select([self._output], [], [], seconds)[0]:
+        waiting = select.poll()
+        waiting.register(self._output, select.POLLIN)
+        if not waiting.poll(seconds * 1e3):
             raise TimeoutError(f"the load client is silent; see {self._process.log}")
         if not (line := self._output.readline()):
             self._process.child.wait()

@@ -50,6 +50,13 @@ class Plan:
     paced_seconds: float = 10.0
     transactors: int = 32
     transaction_seconds: float = 3.0
+    # How long latency is measured beside one kind of misbehaviour.
+    stage_seconds: float = 4.0
+    idle_connections: int = 5000
+    half_sent_requests: int = 200
+    stalled_consumers: int = 100
+    # Kafka measures a quota over eleven seconds.
+    quota_seconds: float = 11.0
 
 
 SMOKE = Plan(
@@ -71,4 +78,9 @@ SMOKE = Plan(
     paced_seconds=3.0,
     transactors=4,
     transaction_seconds=0.5,
+    stage_seconds=1.0,
+    idle_connections=50,
+    half_sent_requests=2,
+    stalled_consumers=2,
+    quota_seconds=4.0,
 )

@@ -28,6 +28,7 @@ type options struct {
 	keys       int
 	rate       int
 	linger     time.Duration
+	clientID   string
 }
 
 type figures map[string]float64
@@ -36,6 +37,7 @@ type figures map[string]float64
 func (o options) client(extra ...kgo.Opt) (*kgo.Client, error) {
 	shared := []kgo.Opt{
 		kgo.SeedBrokers(strings.Split(o.brokers, ",")...),
+		kgo.ClientID(o.clientID),
 		kgo.DefaultProduceTopic(o.topic),
 		kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		kgo.ProducerBatchCompression(kgo.NoCompression()),
@@ -69,6 +71,7 @@ func main() {
 	flag.IntVar(&o.keys, "keys", 0, "how many different keys the records have")
 	flag.IntVar(&o.rate, "rate", 0, "records a second, over all partitions")
 	flag.DurationVar(&o.linger, "linger", 0, "how long a paced record may wait for others")
+	flag.StringVar(&o.clientID, "client", "kgo", "the client id")
 	deadline := flag.Duration("deadline", 10*time.Minute, "when to give up")
 	flag.Parse()
 	time.AfterFunc(*deadline, func() { log.Fatal("deadline passed") })
@@ -78,13 +81,15 @@ func main() {
 		"consume":        consume,
 		"compact":        compact,
 		"paced":          paced,
+		"flood":          flood,
+		"drain":          drain,
 		"groups":         groups,
 		"transactions":   transactions,
 		"steady-writes":  steadyWrites,
 		"steady-commits": steadyCommits,
 	}[flag.Arg(0)]
 	if mode == nil || o.brokers == "" {
-		log.Fatal("usage: load -brokers LIST [flags] produce|consume|compact|paced|groups|transactions|steady-writes|steady-commits")
+		log.Fatal("usage: load -brokers LIST [flags] produce|consume|compact|paced|flood|drain|groups|transactions|steady-writes|steady-commits")
 	}
 	result, err := mode(context.Background(), o)
 	if err != nil {
