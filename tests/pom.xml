@@ -32,22 +32,6 @@
       <artifactId>kafka-streams</artifactId>
       <version>${kafka.version}</version>
     </dependency>
-    <dependency>
-      <groupId>org.apache.kafka</groupId>
-      <artifactId>connect-runtime</artifactId>
-      <version>${kafka.version}</version>
-    </dependency>
-    <!-- Plug-ins of that runtime, in the newest releases that resolve. -->
-    <dependency>
-      <groupId>org.apache.kafka</groupId>
-      <artifactId>connect-file</artifactId>
-      <version>4.3.1</version>
-    </dependency>
-    <dependency>
-      <groupId>org.apache.kafka</groupId>
-      <artifactId>connect-mirror</artifactId>
-      <version>4.3.2</version>
-    </dependency>
     <!-- The smallest logging back end: it starts faster than Log4j and takes its level from a flag. -->
     <dependency>
       <groupId>org.slf4j</groupId>
@@ -55,4 +39,31 @@
       <version>1.7.36</version>
     </dependency>
   </dependencies>
+
+  <profiles>
+    <!-- A class path of its own, in the newest release of which the file connector resolves. -->
+    <profile>
+      <id>connect</id>
+      <properties>
+        <kafka.version>4.3.1</kafka.version>
+      </properties>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>connect-runtime</artifactId>
+          <version>${kafka.version}</version>
+        </dependency>
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>connect-file</artifactId>
+          <version>${kafka.version}</version>
+        </dependency>
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>connect-mirror</artifactId>
+          <version>${kafka.version}</version>
+        </dependency>
+      </dependencies>
+    </profile>
+  </profiles>
 </project>

@@ -38,11 +38,12 @@ def _built(name: str, inputs: Iterable[Path], build: Callable[[Path], None]) -> 
 
 
 @cache
-def kafka_class_path() -> str:
+def kafka_class_path(profile: str | None = None) -> str:
     def build(folder: Path) -> None:
-        _run(["mvn", "--quiet", "--batch-mode", _COPY_DEPENDENCIES, f"-DoutputDirectory={folder}"])
+        maven = ["mvn", "--quiet", "--batch-mode", *([f"-P{profile}"] if profile else [])]
+        _run([*maven, _COPY_DEPENDENCIES, f"-DoutputDirectory={folder}"])
 
-    return f"{_built('kafka', [TESTS / 'pom.xml'], build)}/*"
+    return f"{_built(profile or 'kafka', [TESTS / 'pom.xml'], build)}/*"
 
 
 @cache

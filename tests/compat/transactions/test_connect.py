@@ -10,7 +10,7 @@ from kio.schema.errors import ErrorCode
 from compat.support import batches, log
 from compat.support.groups import Group
 from compat.support.transactions import Producer, committed_values, read_committed
-from harness import admin, products
+from harness import admin, install, products
 from harness.cluster import Topology, free_port, running
 from harness.paths import REPOSITORY
 from harness.process import Process
@@ -23,7 +23,9 @@ pytestmark = [pytest.mark.slow, pytest.mark.groups, pytest.mark.timeout(900)]
 def start(main_class, folder, settings):
     properties = folder / f"{admin.unique('connect')}.properties"
     properties.write_text(settings)
-    return Process([*products.java(main_class), properties], properties.with_suffix(".log"))
+    logging = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
+    java = ["java", *products.QUICK_JVM, logging, "-cp", install.kafka_class_path("connect")]
+    return Process([*java, main_class, properties], properties.with_suffix(".log"))
 
 
 def lines_of(settings):
