@@ -23,6 +23,8 @@ from bench import (
     quotas,
     records,
     rolling_restart,
+    scale,
+    soak,
     startup,
     streams,
     targets,
@@ -37,6 +39,8 @@ from harness.process import unwind_on_termination
 WORKLOADS = {
     "records": records.run,
     "partitions": partitions.run,
+    "scale": scale.run,
+    "soak": soak.run,
     "produce-consume": produce_consume.run,
     "startup": startup.run,
     "groups": groups.run,
@@ -56,6 +60,8 @@ WORKLOADS = {
 # Dozens of restarts of Kafka take longer than all the rest together. The others compare
 # Highwater with itself or with a target.
 HIGHWATER_ONLY = (
+    "scale",
+    "soak",
     "failover",
     "rolling-restart",
     "plan",
@@ -109,7 +115,7 @@ def _parser() -> argparse.ArgumentParser:
     option("--no-latency", action="store_true", help="records: leave out the fixed-rate rounds")
     option("--rate", type=float, help="records: requests a second for those rounds, or for --hold")
     option("--hold", type=float, metavar="SECONDS", help="records: one long write, to profile")
-    option("--partitions", type=int, help="partitions, scale: how many; default 10000")
+    option("--partitions", type=int, help="partitions: how many; scale, controller: 10, 100 times")
     return parser
 
 
@@ -189,7 +195,7 @@ def main() -> None:
         # A failure late in a run keeps the figures before it.
         for path in arguments.show or arguments.against:
             report.fill_from(path, only_gaps=not arguments.show)
-        tables = filter(None, (report.table(), targets.table(report)))
+        tables = filter(None, (report.table(), *targets.tables(report)))
         print(json.dumps(report.rows(), indent=2) if arguments.json else "\n\n".join(tables))
 
 

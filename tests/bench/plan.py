@@ -25,15 +25,17 @@ class Plan:
     # A round of records ends after this time, or once it has written `stored_bytes`.
     round_seconds: float = 2.0
     # No further warm-up round of a workload starts after this time.
-    warm_up_seconds: float = 25.0
+    warm_up_seconds: float = 12.0
     latency: bool = True
     # Requests a second: Kafka's most by scenario, and what to offer in place of half of that.
     kafka_peaks: Mapping[str, float] = field(default_factory=dict)
     rate: float = 0.0
     # If set, one write of this length takes the place of the rounds.
     hold_seconds: float = 0.0
-    # Created and failed over beside Kafka. Highwater alone also gets ten times as many.
+    # Created and failed over beside Kafka. Highwater alone also gets ten times as many, and its
+    # controller a hundred times.
     partitions: int = 10_000
+    simulated_brokers: int = 200
     soak_seconds: float = 1200.0
     # Written in one round over all replicas.
     stored_bytes: int = 3 << 30
@@ -64,6 +66,7 @@ SMOKE = Plan(
     round_seconds=0.6,
     warm_up_seconds=0.0,
     partitions=100,
+    simulated_brokers=10,
     soak_seconds=12.0,
     stored_bytes=16 << 20,
     groups=10,

@@ -77,6 +77,9 @@ def run(product: Product, plan: Plan) -> Iterator[Sample]:
             kernel = floor.measure(cluster.folder, plan.stored_bytes // 4)
             yield Sample("the kernel's floor", "CPU s/GB stored", kernel.storing)
             yield Sample("the kernel's floor", "CPU s/GB served", kernel.serving)
+            if observe.compiler_cpu_seconds(cluster):
+                # The JVM compiles what is called often, which large requests take long to do.
+                _Trial(cluster, plan, kernel, authority, "single").warm_up(3 * plan.warm_up_seconds)
             for name in plan.record_workloads or WORKLOADS:
                 trial = _Trial(cluster, plan, kernel, authority, name)
                 print(f"  {trial.scenario}", file=sys.stderr)
@@ -143,11 +146,14 @@ class _Trial:
             written = stream.do("write", seconds=self.plan.hold_seconds, **fields)
         return self._writing(written) + (_latencies(self.scenario, written) if rate else [])
 
-    def _warmed(self, one_round: Round) -> list[Sample]:
-        """The measured rounds. Before them come as many as the JVM needs, and at least one."""
-        give_up = time.monotonic() + self.plan.warm_up_seconds
+    def warm_up(self, seconds: float, one_round: Round | None = None) -> None:
+        """As many rounds as the JVM needs, and at least one."""
+        give_up, one_round = time.monotonic() + seconds, one_round or self._round
         while self._watch(one_round)[0] > WARM_COMPILER_SHARE and time.monotonic() < give_up:
             pass
+
+    def _warmed(self, one_round: Round) -> list[Sample]:
+        self.warm_up(self.plan.warm_up_seconds, one_round)
         kept = []
         for _ in range(self.plan.rounds):
             share, samples = self._watch(one_round)

@@ -46,7 +46,26 @@ def program() -> Command:
     return [install.go_program(TESTS / "bench" / "stream")]
 
 
-class Orders(Client):
+class Commanded(Client):
+    """A program that answers orders with figures."""
+
+    def tell(self, line: str) -> None:
+        self._process.require_running()
+        self._input.write(line.encode() + b"\n")
+        self._input.flush()
+
+    def figures(self) -> Figures:
+        return self._read(_ANSWER_SECONDS)
+
+    def ask_for(self, line: str) -> Figures:
+        self.tell(line)
+        return self.figures()
+
+    def is_running(self) -> bool:
+        return self._process.child.poll() is None
+
+
+class Orders(Commanded):
     """The client. It asks `seed` for metadata, and measures every node that runs at its start."""
 
     def __init__(self, cluster: Cluster, topic: str, seed: Node, **flags: object) -> None:
@@ -56,12 +75,7 @@ class Orders(Client):
         super().__init__([*program(), *arguments], cluster.folder / "stream.log")
 
     def begin(self, order: str, **fields: object) -> None:
-        self._process.require_running()
-        self._input.write(json.dumps({"do": order, **fields}).encode() + b"\n")
-        self._input.flush()
-
-    def figures(self) -> Figures:
-        return self._read(_ANSWER_SECONDS)
+        self.tell(json.dumps({"do": order, **fields}))
 
     def do(self, order: str, **fields: object) -> Figures:
         self.begin(order, **fields)

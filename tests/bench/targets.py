@@ -1,11 +1,16 @@
-"""What Highwater aims at beside Kafka, and whether a report meets it."""
+"""What Highwater aims at, and whether a report meets it."""
 
 import statistics
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 
-from bench import partitions, records
-from bench.report import Report, figure, markdown, spread
+from bench import partitions, records, scale, soak
+from bench.report import MB, Report, figure, markdown, spread
+from harness.products import NAMES
+
+MEMORY = "resident MB"
+# What a soak may grow by and still count as flat.
+FLAT = 1.1
 
 
 @dataclass(frozen=True)
@@ -36,42 +41,78 @@ def _targets() -> Iterator[Target]:
             paced = f"{records.scenario_of(name, replicas)}, {records.HALF_PEAK}"
             yield Target(paced, "p99 ms", 0.5)
     for each in every:
-        yield Target(records.scenario_of(*each), "resident MB", 0.1)
+        yield Target(records.scenario_of(*each), MEMORY, 0.1)
     yield Target("startup", "ms to first acknowledged record", 0.05)
     yield Target(partitions.CREATION, "s until all are writable", 0.2)
     yield Target(partitions.FAILOVER, "ms from detection", 0.33)
 
 
-def _line(report: Report, target: Target) -> tuple[float, list[str]] | None:
-    """The figure that is judged and the table's line, if the report has what it takes."""
-    ours = report.values("highwater", target.scenario, target.measure)
-    theirs = report.values("kafka", target.scenario, target.measure)
-    if not ours or (target.relative and not theirs):
-        return None
-    judged, ratio = statistics.median(ours), ""
-    if target.relative:
-        judged /= statistics.median(theirs)
-        lowest, highest = min(ours) / max(theirs), max(ours) / min(theirs)
-        ratio = f"{figure(judged)} ({figure(lowest)} to {figure(highest)})"
-    met = judged >= target.bound if target.at_least else judged <= target.bound
-    bound = f"at {'least' if target.at_least else 'most'} {target.bound:g}"
-    cells = [spread(ours), spread(theirs) if theirs else "", ratio]
-    return judged, [target.scenario, target.measure, *cells, bound, "met" if met else "**missed**"]
+def _own_targets() -> Iterator[Target]:
+    largest = scale.scenario_of(100_000)
+    bounds = [
+        (largest, "peak MB", round((1 << 30) / MB)),
+        (largest, "% of a core when idle", 5),
+        (largest, "open files", scale.OPEN_FILES),
+        (largest, "a busy partition's p99 ÷ alone", 2),
+        *((scale.GROWTH, measure, scale.FACTOR) for measure in scale.GROWING),
+        *((soak.SCENARIO, f"{it}, last ÷ second quarter", FLAT) for it in soak.WATCHED),
+        (soak.SCENARIO, "leader changes", 0),
+        (soak.SCENARIO, "controller elections", 0),
+    ]
+    yield from (Target(*each, relative=False) for each in bounds)
+    yield Target(soak.SCENARIO, "minutes", 20, at_least=True, relative=False)
+    yield Target(soak.SCENARIO, "% of all cores", 90, at_least=True, relative=False)
 
 
-def table(report: Report) -> str:
-    """Medians decide. A ratio's range sets each product's extremes against the other's."""
+@dataclass(frozen=True)
+class _Outcome:
+    target: Target
+    ours: list[float]
+    theirs: list[float]
+
+    @property
+    def judged(self) -> float:
+        divisor = statistics.median(self.theirs) if self.target.relative else 1
+        return statistics.median(self.ours) / divisor
+
+    def ratio(self) -> str:
+        """Its range sets each product's extremes against the other's."""
+        if not self.target.relative:
+            return ""
+        ours, theirs = self.ours, self.theirs
+        extremes = [min(ours) / max(theirs), max(ours) / min(theirs)]
+        return spread([self.judged, *extremes] if ours[1:] or theirs[1:] else [self.judged])
+
+    def line(self, *compared: str) -> list[str]:
+        target = self.target
+        met = self.judged >= target.bound if target.at_least else self.judged <= target.bound
+        bound = f"at {'least' if target.at_least else 'most'} {figure(target.bound)}"
+        verdict = "met" if met else "**missed**"
+        return [target.scenario, target.measure, spread(self.ours), *compared, bound, verdict]
+
+
+def _outcomes(report: Report, targets: Iterable[Target]) -> Iterator[_Outcome]:
+    """Of the targets for which the report has what it takes."""
+    for target in targets:
+        ours, theirs = (report.values(name, target.scenario, target.measure) for name in NAMES)
+        if ours and (theirs or not target.relative):
+            yield _Outcome(target, ours, theirs)
+
+
+def tables(report: Report) -> Iterator[str]:
+    """The targets beside Kafka, and Highwater's own. Medians decide."""
     targets = list(_targets())
-    found = [line for target in targets if (line := _line(report, target))]
-    if not found:
-        return ""
-    # Memory is judged on every workload, and the worst stands for all.
-    memory = [line for line in found if line[1][1] == "resident MB"]
-    hidden = sorted(memory)[:-1]
-    lines = [line[1] for line in found if line not in hidden]
-    for line in lines:
-        line[1] = line[1].replace("resident MB", f"resident MB, the worst of {len(memory)}")
-    heading = ["Workload", "Measure", "Highwater", "Kafka", "Highwater ÷ Kafka", "Target", "Result"]
-    unmeasured = len(targets) - len(found)
-    note = f"\n\n{unmeasured} of {len(targets)} targets were not measured." if unmeasured else ""
-    return markdown([heading, *lines]) + note
+    if found := list(_outcomes(report, targets)):
+        shown = [it for it in found if it.target.measure != MEMORY]
+        # Memory is judged on every workload, and the worst stands for all.
+        if memory := [it for it in found if it not in shown]:
+            worst = max(memory, key=lambda it: it.judged)
+            renamed = replace(worst.target, measure=f"{MEMORY}, the worst of {len(memory)}")
+            shown.append(replace(worst, target=renamed))
+        heading = ["Workload", "Measure", "Highwater", "Kafka", "Ratio", "Target", "Result"]
+        lines = (it.line(spread(it.theirs) if it.theirs else "", it.ratio()) for it in shown)
+        yield markdown([heading, *lines])
+        if len(found) < len(targets):
+            yield f"{len(targets) - len(found)} of {len(targets)} targets were not measured."
+    if own := [it.line() for it in _outcomes(report, _own_targets())]:
+        yield markdown([["Workload", "Measure", "Highwater", "Target", "Result"], *own])

@@ -81,14 +81,15 @@ def prepare(name: str, tuning: Tuning) -> Product:
         return Kafka(QUICK_JVM if tuning == "quick" else _PRODUCTION_JVM)
     if given := os.environ.get("HIGHWATER_BIN"):
         return Highwater(Path(given).resolve(strict=True))
-    return Highwater(_cargo_build("dev" if tuning == "quick" else "release"))
+    return Highwater(cargo_build("dev" if tuning == "quick" else "release", "highwater"))
 
 
-def _cargo_build(profile: str) -> Path:
-    command = ["cargo", "build", "--package", "highwater", "--profile", profile]
+def cargo_build(profile: str, program: str, *selection: str) -> Path:
+    command = ["cargo", "build", "--package", "highwater", "--profile", profile, *selection]
     messages = subprocess.check_output(
         [*command, "--message-format", "json-render-diagnostics"], cwd=REPOSITORY
     )
     # Cargo says where the binary is, so a target folder set elsewhere works too.
     executables = (json.loads(line).get("executable") for line in messages.splitlines())
-    return next(Path(path) for path in executables if path and Path(path).name == "highwater")
+    # That of a benchmark has a hash after its name.
+    return next(Path(it) for it in executables if it and Path(it).name.split("-")[0] == program)
