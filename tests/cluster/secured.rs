@@ -96,7 +96,7 @@ fn an_operator_makes_a_user_grants_a_topic_sets_a_quota_and_takes_all_back() {
     admin("acl remove --topic orders --yes").fails(1, &["no ACL matches"]);
     admin("acl remove --allow ann").fails(1, &["This removes 4 ACLs", "nothing was removed"]);
     admin("acl remove --allow ann --operation write --yes").text();
-    ann("topic produce orders", "b\n").fails(1, &["TopicAuthorizationFailed"]);
+    ann("topic produce orders", "b\n").fails(1, &["may not write to any topic"]);
     admin("user delete ann --yes").text();
     admin("user delete ann --yes").fails(1, &["does not exist"]);
     ann("topic list", "").fails(1, &["password"]);
@@ -228,4 +228,19 @@ fn without_tls_only_a_listener_that_has_a_login_is_sent_the_password() {
     let line = format!("quorum status --admin {}", banner["admin"].as_str().unwrap());
     run(home.path(), &line).fails(1, &["needs a login", "--command-config"]);
     run(home.path(), &format!("{line} --command-config ann")).text();
+}
+
+#[test]
+fn a_command_finds_the_listener_that_takes_its_login_and_the_doctor_faults_no_other() {
+    let home = tempdir().unwrap();
+    let settings = [
+        "listeners=OPEN://127.0.0.1:0,SASL_SSL://127.0.0.1:0,CONTROLLER://127.0.0.1:0",
+        "advertised.listeners=OPEN://127.0.0.1:0,SASL_SSL://127.0.0.1:0",
+        "listener.security.protocol.map=OPEN:PLAINTEXT,SASL_SSL:SASL_SSL,CONTROLLER:SASL_SSL",
+    ];
+    let dev = Dev::start(home.path(), &format!("--secure --override {}", settings.join(" --override ")));
+    let by_http = |line: &str| run(home.path(), &format!("{line} {ADMIN} --json --admin {}", dev.told("admin"))).json();
+    assert_eq!(by_http("topic create orders")["created"], true);
+    let findings = by_http("cluster doctor")["findings"].to_string();
+    assert!(!findings.contains("OPEN"), "{findings}");
 }

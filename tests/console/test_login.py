@@ -84,10 +84,12 @@ def test_a_user_sees_their_own_topics_and_is_told_what_is_refused(
     log_in(console, USER)
     expect(console.rows("Topics")).to_have_count(1)
     expect(console.page.get_by_role("banner")).to_contain_text(USER)
-    assert refused == []
-
     console.open("quorum")
     expect(console.main).to_contain_text("Not permitted")
+    assert refused == []
+
+    console.open(f"topics/{own.name}?tab=settings")
+    expect(console.main).to_contain_text("lacks the permission DescribeConfigs")
     console.review("not-permitted")
     console.open(f"topics/{own.name}")
     console.click("Produce")

@@ -1,6 +1,7 @@
 // Chooses the page for the address, and draws it whenever something may have changed.
 
 import { drawWith, h, redraw, render } from "./core/dom.js";
+import { capital } from "./core/format.js";
 import { tracking } from "./core/query.js";
 import { href, route } from "./core/route.js";
 import { followUser, mayOnCluster, session } from "./core/session.js";
@@ -23,12 +24,18 @@ import { closeDialog, drawDialog, isDialogOpen } from "./parts/dialog.js";
 import { openJump } from "./parts/jump.js";
 import { pageHead } from "./parts/layout.js";
 import { shell } from "./parts/shell.js";
-import { empty } from "./parts/states.js";
+import { empty, refused } from "./parts/states.js";
 
 /** @import { Page } from "./parts/layout.js" */
 
+const OF_THE_CLUSTER = ["overview", "brokers", "quorum", "balance", "doctor"];
+
 /** @param {string} section @param {string | undefined} id @returns {Page} */
 function page(section, id) {
+  if (OF_THE_CLUSTER.includes(section) && !mayOnCluster("Describe")) {
+    const title = capital(section);
+    return { title, content: [pageHead({ title }), refused("This page takes the permission Describe on the cluster.")] };
+  }
   switch (section) {
     case "overview": return overviewPage();
     case "brokers": return id ? brokerPage(id) : brokersPage();

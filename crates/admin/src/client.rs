@@ -1,39 +1,24 @@
 //! The client of the admin routes. It asks its nodes in turn, once each, and never past the deadline.
-//!
-//! It logs in as the process dials: see [`highwater_net::dial_as`].
 
-use std::collections::BTreeMap;
-use std::error::Error;
-use std::io;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use futures_util::future::select_ok;
 use highwater_common::metadata::check_topic_name;
 use highwater_common::{AdminAddress, NodeId, TopicId};
-use highwater_net::Stream;
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::http::{HeaderValue, request, response};
-use hyper::{Method, Request, StatusCode, header};
-use hyper_util::rt::TokioIo;
-use parking_lot::Mutex;
+use http_body_util::Full;
+use hyper::http::HeaderValue;
+use hyper::{Method, StatusCode, header};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::AdminError;
+use crate::link::{self, Broken};
 use crate::report::*;
-use crate::routes::{IDENTITY, NOT_A_PAGE};
+use crate::routes::IDENTITY;
 use crate::survey::PATIENCE;
 use crate::verify::peer::topic_query;
-
-/// Enough for a topic of 100,000 partitions.
-const MAX_ANSWER_BYTES: usize = 128 << 20;
-
-/// What each listener without TLS has said of itself, until it refuses a request.
-static HAS_LOGIN: Mutex<BTreeMap<AdminAddress, bool>> = Mutex::new(BTreeMap::new());
 
 #[derive(Clone, Debug)]
 pub struct AdminClient {
@@ -202,26 +187,18 @@ impl AdminClient {
             let share = deadline.saturating_duration_since(Instant::now()) / (self.addresses.len() - tried) as u32;
             let until = if method.is_safe() { Instant::now() + share } else { deadline };
             let url = address.url();
-            let stream = match connect(address, share).await {
-                Ok(stream) => stream,
-                Err(error) => {
-                    troubles.push(format!("{url}: {error}"));
-                    continue;
-                }
-            };
-            let request =
-                Request::builder().method(&method).uri(path).header(header::HOST, address.address.to_string());
-            let mut request = request.header(NOT_A_PAGE, "1").header(header::CONTENT_TYPE, "application/json");
-            let password = authorization(address, until).await;
+            let password = link::authorization(address, until).await;
+            let mut request = link::request(address, path).method(&method);
             if let Ok(password) = &password {
                 request = request.header(header::AUTHORIZATION, password);
             }
-            let answer = tokio::time::timeout_at(until.into(), exchange(stream, request, body.clone())).await;
-            let trouble = match answer.unwrap_or_else(|_| Err("no answer in time".into())) {
-                Err(error) if method.is_safe() => error.to_string(),
-                Err(error) => {
-                    return Err(AdminError::Uncertain(format!("the outcome is unknown: {url}: {error}")));
+            let request =
+                request.body(Full::new(body.clone())).map_err(|error| AdminError::Invalid(error.to_string()))?;
+            let trouble = match link::exchange(address, request, share, until).await {
+                Err(Broken::Unanswered(why)) if !method.is_safe() => {
+                    return Err(AdminError::Uncertain(format!("the outcome is unknown: {url}: {why}")));
                 }
+                Err(Broken::Unsent(why) | Broken::Unanswered(why)) => why,
                 Ok((mut head, body)) if head.status.is_success() => match read(&body) {
                     Ok(report) => return Ok((report, head.headers.remove(IDENTITY))),
                     Err(error) => format!("the answer is not Highwater's: {error}"),
@@ -233,7 +210,7 @@ impl AdminClient {
                             why
                         }
                         AdminError::Denied(why) => {
-                            HAS_LOGIN.lock().remove(address);
+                            link::forget(address);
                             let hint = password.err().filter(|_| head.status == StatusCode::UNAUTHORIZED);
                             return Err(AdminError::Denied(format!("{url}: {why}{}", hint.unwrap_or_default())));
                         }
@@ -246,61 +223,4 @@ impl AdminClient {
         }
         Err(if answered { AdminError::Unavailable } else { AdminError::Unreachable }(troubles.join("; ")))
     }
-}
-
-async fn connect(address: &AdminAddress, timeout: Duration) -> io::Result<Stream> {
-    let deadline = Instant::now() + timeout;
-    let socket = highwater_net::dial(&address.address, timeout).await?;
-    if !address.tls {
-        return Ok(socket.into());
-    }
-    let diallers = highwater_net::diallers();
-    let secured = tokio::time::timeout_at(deadline.into(), diallers.admins.secure(socket, &address.address.host)).await;
-    secured.map_err(|_| io::Error::other("the TLS handshake timed out"))?
-}
-
-/// The value of `Authorization`, or else the end of a sentence that says why there is none.
-async fn authorization(address: &AdminAddress, deadline: Instant) -> Result<String, &'static str> {
-    let dialler = &highwater_net::diallers().admins;
-    match dialler.login() {
-        None => Err("; a command logs in with --command-config"),
-        Some(_) if dialler.has_tls() && !address.tls => Err("; no password was sent, since it has no TLS"),
-        Some(_) if !address.tls && !has_login(address, deadline).await => Err("; ask again"),
-        Some(login) if login.user.contains(':') => Err("; HTTP cannot carry a user's name that has a colon"),
-        Some(login) => {
-            Ok(format!("Basic {}", BASE64_STANDARD.encode(format!("{}:{}", login.user, login.password.reveal()))))
-        }
-    }
-}
-
-/// Whether a listener without TLS has a login. No password is sent in the clear to one that has no use for it.
-async fn has_login(address: &AdminAddress, deadline: Instant) -> bool {
-    if let Some(&known) = HAS_LOGIN.lock().get(address) {
-        return known;
-    }
-    let ask = async {
-        let request = Request::builder().uri("/api/v1/session").header(header::HOST, address.to_string());
-        let stream = connect(address, PATIENCE).await.ok()?;
-        let (_, body) = exchange(stream, request.header(NOT_A_PAGE, "1"), Bytes::new()).await.ok()?;
-        Some(serde_json::from_slice::<Session>(&body).ok()?.needs_login)
-    };
-    let told = tokio::time::timeout_at(deadline.into(), ask).await.ok().flatten();
-    HAS_LOGIN.lock().extend(told.map(|told| (address.clone(), told)));
-    told == Some(true)
-}
-
-async fn exchange(
-    stream: Stream,
-    request: request::Builder,
-    body: Bytes,
-) -> Result<(response::Parts, Bytes), Box<dyn Error + Send + Sync>> {
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-    let request = request.body(Full::new(body))?;
-    let answer = async move {
-        let answer = sender.send_request(request).await;
-        let (head, body) = answer.map_err(|error| format!("{error}; is it an admin listener?"))?.into_parts();
-        Ok((head, Limited::new(body, MAX_ANSWER_BYTES).collect().await?.to_bytes()))
-    };
-    // The connection ends once the sender is dropped, and a failure of its own reaches the answer.
-    tokio::join!(answer, connection).0
 }

@@ -57,7 +57,7 @@ impl AdminError {
     /// For the failure of a change: unless it was refused, it may have been made.
     pub(crate) fn of_change(error: client::Error) -> Self {
         let is_open = matches!(error.code(), None | Some(ResponseError::RequestTimedOut))
-            && !matches!(error, client::Error::NoLeader { .. });
+            && !matches!(error, client::Error::NoLeader { .. } | client::Error::Login { .. });
         match Self::from(error) {
             Self::Unavailable(why) | Self::Unreachable(why) if is_open => Self::uncertain(why),
             refused => refused,

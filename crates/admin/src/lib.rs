@@ -16,6 +16,7 @@ mod health;
 mod history;
 mod inspect;
 mod kafka;
+mod link;
 mod load;
 mod memory;
 pub mod metrics;

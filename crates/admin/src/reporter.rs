@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 use futures_util::future::select_ok;
 use highwater_client as client;
 use highwater_common::{Address, AdminAddress};
-use kafka_protocol::messages::DescribeConfigsRequest;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::{DescribeConfigsRequest, MetadataRequest};
 use kafka_protocol::protocol::StrBytes;
 
 use crate::client::segment;
-use crate::report::{Cluster, Group, Groups, Quorum, Topic, Topics};
+use crate::report::{Cluster, Group, Groups, Listener, Quorum, Topic, Topics};
 use crate::{AdminClient, AdminError, groups, kafka};
 
 /// How long looking for an admin listener may take. One behind a firewall never answers.
@@ -40,12 +40,19 @@ impl Reporter {
         Ok(found.map_or(Self::Kafka(kafka), Self::Admin))
     }
 
-    /// Every listener of every broker, the serving brokers first.
+    /// The brokers' listeners, the serving brokers first. Of several, it is those that take this process's login.
     pub async fn bootstrap_servers(&self, deadline: Instant) -> Result<Vec<Address>, AdminError> {
         let mut brokers = self.cluster(deadline).await?.brokers;
         brokers.sort_by_key(|broker| broker.fenced);
-        let listeners = brokers.iter().flat_map(|broker| &broker.listeners);
-        let addresses: Vec<_> = listeners.filter_map(|listener| listener.address.parse().ok()).collect();
+        let mut listeners = Vec::from_iter(brokers.iter().flat_map(|broker| &broker.listeners));
+        if listeners.iter().any(|it| it.name != listeners[0].name) {
+            let patience = SEARCH_TIMEOUT.min(deadline.saturating_duration_since(Instant::now()) / 2);
+            let tries = Vec::from_iter(listeners.iter().map(|&it| Box::pin(admitted(it, patience))));
+            if let Ok((open, _)) = select_ok(tries).await {
+                listeners.retain(|it| it.name == open.name);
+            }
+        }
+        let addresses: Vec<_> = listeners.iter().filter_map(|listener| listener.address.parse().ok()).collect();
         if addresses.is_empty() {
             Err(AdminError::Unavailable("no broker has registered".into()))
         } else {
@@ -96,6 +103,14 @@ impl Reporter {
         };
         groups::describe(&kafka, id, deadline).await
     }
+}
+
+/// A listener with SASL lists its versions to anyone, so it takes a second request to tell.
+async fn admitted(listener: &Listener, patience: Duration) -> Result<&Listener, ()> {
+    let (address, deadline) = (listener.address.parse().map_err(drop)?, Instant::now() + patience);
+    let mut connection = client::Connection::open(&address, groups::CLIENT_ID, patience).await.map_err(drop)?;
+    let answer = connection.call(&MetadataRequest::default().with_topics(Some(Vec::new())), deadline).await;
+    answer.map(|_| listener).map_err(drop)
 }
 
 async fn admin_of(

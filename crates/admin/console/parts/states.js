@@ -19,6 +19,11 @@ export function empty(title, about, action) {
 /** @param {Tone} tone @param {...Child} content */
 export const notice = (tone, ...content) => h("div.notice", { class: tone }, icon(tone), h("div", null, content));
 
+/** @param {Child} why */
+export function refused(why) {
+  return h("section.empty.failed", null, icon("lock"), h("strong", null, "Not permitted"), h("p", null, why), button("Try again", refresh));
+}
+
 export function skeleton() {
   return h("div.skeleton", { role: "status", "aria-label": "Loading" }, h("i"), h("i"), h("i"));
 }
@@ -40,10 +45,7 @@ export function loaded({ data, failure, atMs }, view) {
   }
   if (!failure) return skeleton();
   if (failure.status === 401) return skeleton();
-  if (failure.status === 403) {
-    return h("section.empty.failed", null,
-      icon("lock"), h("strong", null, "Not permitted"), h("p", null, text(sentence(failure.message))), button("Try again", refresh));
-  }
+  if (failure.status === 403) return refused(text(sentence(failure.message)));
   const isMissing = failure.status === 404;
   return h("section.empty.failed", null,
     icon(isMissing ? "search" : "warn"),

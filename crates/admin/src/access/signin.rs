@@ -32,7 +32,7 @@ struct LogIn {
 
 fn report(node: &impl Inspect, door: &Door, peer: &Peer, caller: &Caller) -> Session {
     let needs_login = caller.proof.is_none() && door.listener.authenticates();
-    let may = |it: &&_| caller.ask(node, |caller, image| caller.may(image, **it, Resource::Cluster)) == Ok(true);
+    let may = |it: &&_| caller.ask(node, |caller, image| caller.may(image, **it, Resource::Cluster)) != Ok(false);
     Session {
         user: caller.proof.map(|_| caller.principal.name().to_owned()),
         by: caller.proof.map(|proof| match proof {

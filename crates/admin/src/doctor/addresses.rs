@@ -12,11 +12,11 @@ use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::{DescribeConfigsRequest, MetadataRequest};
 use kafka_protocol::protocol::StrBytes;
 
-use crate::AdminClient;
 use crate::groups::CLIENT_ID;
 use crate::report::{Cluster, Diagnosis, Gravity, Listener};
 use crate::survey::PATIENCE;
 use crate::words::count;
+use crate::{AdminClient, AdminError};
 
 const CHECK: &str = "addresses";
 
@@ -27,12 +27,15 @@ enum Fault {
     Silent,
     /// Something answers, and it is not the node.
     Stranger(String),
+    /// Something answers, and not to the TLS and the login that it was dialled with.
+    Guarded(String),
 }
 
 impl Fault {
     fn of(error: &std::io::Error) -> Self {
         match error.kind() {
             ErrorKind::ConnectionRefused => Self::Refused,
+            ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset => Self::Guarded(format!("it hangs up: {error}")),
             _ if error.to_string().contains("resolv") => Self::Unresolved,
             _ => Self::Silent,
         }
@@ -43,7 +46,7 @@ impl Fault {
             Self::Unresolved => "the name does not resolve",
             Self::Refused => "the connection is refused",
             Self::Silent => "nothing answers",
-            Self::Stranger(what) => what,
+            Self::Stranger(what) | Self::Guarded(what) => what,
         }
     }
 
@@ -51,6 +54,10 @@ impl Fault {
     fn fix(&self, address: &str, [bound, advertised]: [&str; 2]) -> String {
         let (host, port) = address.trim_start_matches("https://").rsplit_once(':').unwrap_or((address, ""));
         match self {
+            Self::Guarded(_) => format!(
+                "dial it with the security.protocol, the authorities and the login that it takes, and check that its \
+                 certificate names {host}"
+            ),
             _ if is_loopback(host) => format!(
                 "{host} leads to the caller's own machine or container: in {advertised}, give a name or an IP by \
                  which others reach this node, and in {bound}, listen on it; if the node is here, publish port {port}"
@@ -85,6 +92,8 @@ async fn greet(address: &str, cluster_id: &str, node_id: i32) -> Result<(), Faul
     let fault = |error| match error {
         client::Error::Connect { cause, .. } => Fault::of(&cause),
         client::Error::Timeout { .. } => Fault::Silent,
+        client::Error::Login { .. } | client::Error::HungUp { .. } => Fault::Guarded(error.to_string()),
+        client::Error::NotKafka { ref cause, .. } if cause.contains("TLS") => Fault::Guarded(error.to_string()),
         error => Fault::Stranger(error.to_string()),
     };
     let mut connection = Connection::open(&parsed(address)?, CLIENT_ID, PATIENCE).await.map_err(fault)?;
@@ -119,7 +128,10 @@ pub(super) async fn listeners(diagnosis: &mut Diagnosis, cluster: &Cluster, vant
             let mut summary = format!("broker {id} advertises {name}{address}, but from {vantage} {}", fault.what());
             // A listener for the inside of a network is not meant to be reached from outside, nor the reverse.
             let is_spare = has_another && !used.contains(address);
-            if is_spare {
+            if is_spare && matches!(fault, Fault::Guarded(_)) {
+                // It can be reached, and is for clients with other security.
+                continue;
+            } else if is_spare {
                 summary += "; its other listener can be reached";
             }
             let fix = fault.fix(address, ["listeners", "advertised.listeners"]);
@@ -144,9 +156,11 @@ pub(super) async fn listeners(diagnosis: &mut Diagnosis, cluster: &Cluster, vant
 async fn ask_who(address: &str, cluster_id: &str, node_id: i32) -> Result<(), Fault> {
     let address: AdminAddress = address.parse().map_err(|_| Fault::Unresolved)?;
     knock(&address.address.to_string()).await?;
-    match AdminClient::new(vec![address]).node(Instant::now() + PATIENCE).await {
+    match AdminClient::new(vec![address.clone()]).node(Instant::now() + PATIENCE).await {
         Ok(said) if (said.node_id, &*said.cluster_id) == (node_id, cluster_id) => Ok(()),
         Ok(said) => Err(Fault::Stranger(format!("node {} of cluster {} answers", said.node_id, said.cluster_id))),
+        Err(AdminError::Denied(why)) => Err(Fault::Guarded(why)),
+        Err(error) if address.tls => Err(Fault::Guarded(error.to_string())),
         Err(error) => Err(Fault::Stranger(error.to_string())),
     }
 }

@@ -17,7 +17,8 @@ reports! {
         pub needs_certificate: bool,
         /// The caller is anonymous and beyond loopback, and so can change nothing.
         pub read_only: bool,
-        /// The operations that the caller may do on the cluster, such as `Describe`.
+        /// The operations that the caller may do on the cluster, such as `Describe`. While the node has no ACLs to
+        /// tell by, it is all.
         pub on_cluster: Vec<String>,
     }
 

@@ -17,6 +17,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::{join_all, try_join_all};
 use highwater_client::{Acks, ConfigResource, ProducerOptions};
+use highwater_common::config::security::Dialling;
 use highwater_common::control::Election;
 use tokio::time::sleep;
 
@@ -110,6 +111,10 @@ pub async fn run(script: &Script, mode: Mode, options: &Options) -> Report {
     };
     let (timeline, loads, checks) = played
         .unwrap_or_else(|trouble| (Timeline::default(), Vec::new(), vec![check("the cluster starts", Err(trouble))]));
+    if options.secure {
+        // The keys go with the folder.
+        highwater_net::dial_as(&Dialling::default()).expect("it names no file");
+    }
     let report = Report::new(&script.name, &mode.to_string(), timeline, loads, checks);
     let kept = folder.ok().filter(|_| !report.passed()).map(|folder| folder.keep().display().to_string());
     Report { about: script.description.clone(), seed: Some(options.seed), secure: options.secure, kept, ..report }

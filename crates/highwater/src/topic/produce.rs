@@ -2,11 +2,12 @@
 
 use std::io::{self, IsTerminal};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, ValueEnum, value_parser};
 use highwater_client::{Acks, Message, Producer, ProducerOptions, Totals};
 use highwater_wire::batch::{Codec, Header};
+use kafka_protocol::ResponseError;
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 
@@ -70,7 +71,12 @@ impl Produce {
             delivery_timeout: target.timeout,
             ..ProducerOptions::default()
         };
-        let producer = Producer::open(&target.kafka(target.deadline()).await?, name, options).await?;
+        let producer = Producer::open(&target.kafka(target.deadline()).await?, name, options).await;
+        // A broker refuses the producer's id to whoever may write nowhere, and names the cluster for it.
+        let producer = producer.map_err(|error| match error.code() {
+            Some(ResponseError::ClusterAuthorizationFailed) => anyhow!("this user may not write to any topic: {error}"),
+            _ => error.into(),
+        })?;
         self.partition.map(|index| producer.topic().partition(index)).transpose()?;
         if io::stdin().is_terminal() {
             output::say("Each line is a record. Ctrl-D ends.");
