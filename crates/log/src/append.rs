@@ -170,6 +170,8 @@ impl Log {
             .map_err(|problem| Fault::new(self.folder.path(), ErrorKind::InvalidData, problem))?;
         batch.assign(self.end(), epoch);
         let header = *batch.header();
+        check_offsets(&header, self.end(), false)
+            .map_err(|problem| Fault::new(self.folder.path(), ErrorKind::InvalidData, problem))?;
         let marker = marker.map(|marker| (header.base_offset, marker));
         self.write(&[header], marker.as_slice(), &mut batch.parts().map(IoSlice::new), now)?;
         Ok(Appended { base: header.base_offset, next: header.next_offset(), duplicate: false })

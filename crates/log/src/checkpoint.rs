@@ -9,6 +9,7 @@ use highwater_common::Offset;
 use highwater_wire::batch::{BatchHeader, Marker};
 use serde::{Deserialize, Serialize};
 
+use crate::coherent::Coherent;
 use crate::epochs::{self, Epochs};
 use crate::fault::Fault;
 use crate::files::{self, CHECKPOINT, Kind, Listing};
@@ -56,6 +57,16 @@ pub(crate) struct Replay<'a> {
     pub skipped: Vec<SegmentFile>,
     /// Hears of the bytes that are done.
     pub advance: &'a mut dyn FnMut(u64),
+}
+
+impl Coherent for Checkpoint {
+    fn is_coherent(&self) -> bool {
+        self.segments.iter().all(Extent::is_coherent)
+            && self.segments.is_sorted_by(|earlier, later| earlier.next == later.base)
+            && self.epochs.is_coherent()
+            && self.producers.is_coherent()
+            && self.end().is_some_and(|end| self.transactions.is_coherent_below(end))
+    }
 }
 
 impl Checkpoint {
@@ -189,6 +200,7 @@ impl Checkpoint {
     pub fn save(&self, folder: &Folder) -> Result<(), Fault> {
         let Some(last) = self.segments.last() else { return Ok(()) };
         let path = folder.path_of(Kind::Checkpoint, last.next);
+        debug_assert!(self.is_coherent(), "{self:?}");
         folder.dir.replace(&path, &CHECKPOINT.seal(self))?;
         let Listing { checkpoints: ends, aborts, .. } = folder.list()?;
         let settled = folder.state().standing.cleaned.settled_below;

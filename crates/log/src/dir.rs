@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::budget::Budget;
 use crate::cache::Cache;
+use crate::coherent::Coherent;
 use crate::fault::{Fault, OrFault};
 use crate::files::{CLEAN_STOP, CLEAN_STOP_FILE, FAULTED_FILE, HIGH_WATERMARKS, HIGH_WATERMARKS_FILE};
 use crate::folder::Folder;
@@ -71,6 +72,13 @@ pub struct ClosedLog {
 pub(crate) struct CleanStop {
     pub epoch: BrokerEpoch,
     pub logs: Vec<ClosedLog>,
+}
+
+/// It is only compared with what is found.
+impl Coherent for CleanStop {
+    fn is_coherent(&self) -> bool {
+        true
+    }
 }
 
 impl LogDir {

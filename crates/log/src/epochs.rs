@@ -6,6 +6,8 @@ use highwater_common::{EpochEnd, LeaderEpoch, Offset};
 use highwater_wire::batch::BatchHeader;
 use serde::{Deserialize, Serialize};
 
+use crate::coherent::{Coherent, in_order};
+
 /// How many epochs are remembered whose records are all gone. They tell a replica that was away where it diverged.
 const MAX_EPOCHS_BELOW_START: usize = 64;
 
@@ -19,6 +21,13 @@ pub(crate) fn check_order(last: Option<LeaderEpoch>, epoch: LeaderEpoch) -> Resu
         Some(last) if epoch < last => Err(format!("a batch of leader epoch {epoch} cannot follow one of {last}")),
         _ if epoch.0 < 0 => Err(format!("the batch has the negative leader epoch {epoch}")),
         _ => Ok(()),
+    }
+}
+
+impl Coherent for Epochs {
+    fn is_coherent(&self) -> bool {
+        in_order(self.starts())
+            && [LeaderEpoch(0)].into_iter().chain(self.0.iter().map(|&(epoch, _)| epoch)).is_sorted()
     }
 }
 

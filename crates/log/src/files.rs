@@ -9,6 +9,7 @@ use highwater_common::metadata::check_topic_name;
 use highwater_common::sealed::Format;
 use serde::de::DeserializeOwned;
 
+use crate::coherent::Coherent;
 use crate::fault::{Fault, OrFault};
 
 pub(crate) const CLEAN_STOP: Format = Format { name: "clean-stop marker", kind: *b"STOP", version: 1 };
@@ -159,12 +160,19 @@ pub(crate) fn remove_if_there(disk: &dyn Disk, path: &Path) -> Result<(), Fault>
 }
 
 /// Reads a file that we can do without: a damaged one is logged, and counts as missing. A newer one is a fault.
-pub(crate) fn read_if_sound<T: DeserializeOwned>(
+pub(crate) fn read_if_sound<T: DeserializeOwned + Coherent>(
     disk: &dyn Disk,
     format: Format,
     path: &Path,
 ) -> Result<Option<T>, Fault> {
-    match format.read(disk, path).map_err(Fault::from) {
+    let judge = |value: Option<T>| match value {
+        Some(value) if !value.is_coherent() => {
+            let problem = format_args!("the {} is damaged: its numbers cannot be a log's", format.name);
+            Err(Fault::new(path, ErrorKind::InvalidData, problem))
+        }
+        value => Ok(value),
+    };
+    match format.read(disk, path).map_err(Fault::from).and_then(judge) {
         Err(fault) if fault.is_damage() => {
             tracing::warn!("ignoring {fault}");
             Ok(None)

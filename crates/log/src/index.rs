@@ -7,6 +7,7 @@ use highwater_common::Timestamp;
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
+use crate::coherent::Coherent;
 use crate::segment::Extent;
 
 /// Past this many entries the interval is at least [`SPARSE_INTERVAL_BYTES`], which holds an index to 16 MiB.
@@ -26,6 +27,13 @@ pub(crate) struct Entry {
     mark: Mark,
     /// Of all batches before this one, so it never falls, in whatever order the records' times are.
     max_timestamp: Timestamp,
+}
+
+impl Coherent for Vec<Entry> {
+    fn is_coherent(&self) -> bool {
+        let marks = [Mark { offset_delta: 0, position: 0 }].into_iter().chain(self.iter().map(|entry| entry.mark));
+        marks.is_sorted_by(|a, b| a.offset_delta < b.offset_delta && a.position < b.position)
+    }
 }
 
 impl Entry {

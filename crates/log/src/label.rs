@@ -4,6 +4,7 @@ use highwater_common::{Offset, PartitionId};
 use serde::{Deserialize, Serialize};
 
 use crate::cleaned::Cleaned;
+use crate::coherent::{Coherent, in_order};
 use crate::damage::Loss;
 use crate::epochs::Epochs;
 use crate::producers::Producers;
@@ -33,6 +34,19 @@ pub(crate) struct Standing {
     pub producers: Producers,
     /// A swap that is decided, and may be half done.
     pub swap: Option<Box<Swap>>,
+}
+
+impl Coherent for Label {
+    fn is_coherent(&self) -> bool {
+        let Standing { start, floor, cleaned, lost, epochs, producers, swap, has_gaps: _ } = &self.standing;
+        let mut marks = [cleaned.cleaned_to, cleaned.settled_below].into_iter().chain(cleaned.held_tombstone);
+        in_order([*floor, *start])
+            && marks.all(|mark| in_order([mark]))
+            && lost.iter().all(|loss| in_order([loss.from, loss.until]))
+            && epochs.is_coherent()
+            && producers.is_coherent()
+            && swap.as_deref().is_none_or(Swap::is_coherent)
+    }
 }
 
 impl Default for Standing {

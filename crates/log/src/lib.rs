@@ -14,6 +14,7 @@ mod budget;
 mod cache;
 mod checkpoint;
 mod cleaned;
+mod coherent;
 mod compact;
 mod damage;
 mod dir;

@@ -8,6 +8,7 @@ use highwater_wire::batch::{BatchHeader, Marker, sequence_after};
 use serde::{Deserialize, Serialize};
 
 use crate::append::{AppendError, Appended};
+use crate::coherent::{Coherent, in_order};
 use crate::log::Log;
 use crate::transactions::Transactions;
 
@@ -88,6 +89,17 @@ fn has_sequence(header: &BatchHeader) -> bool {
 
 fn counts(header: &BatchHeader) -> bool {
     header.is_idempotent() && (has_sequence(header) || header.is_transactional())
+}
+
+impl Coherent for Producers {
+    fn is_coherent(&self) -> bool {
+        let is_sound = |it: &Written| in_order([it.base]) && it.base_sequence >= 0 && it.last_offset_delta >= 0;
+        self.0.values().all(|producer| {
+            producer.batches.len() <= BATCHES_KEPT
+                && producer.batches.iter().all(is_sound)
+                && producer.marked.is_none_or(|marked| in_order([marked.at]))
+        })
+    }
 }
 
 impl Producers {

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::cache::Slot;
+use crate::coherent::{Coherent, in_order};
 use crate::fault::{Fault, OrFault};
 use crate::files::{self, INDEX, Kind};
 use crate::folder::Folder;
@@ -21,6 +22,8 @@ use crate::walk::Walk;
 
 /// The most of a segment's end that is walked again to restore its index, rather than saved.
 const MAX_UNSAVED_IDLE_BYTES: u64 = 1 << 20;
+/// Far more than any segment has, and little enough that sizes can be added up.
+const MAX_STORED_BYTES: u64 = 1 << 36;
 
 /// The batches of a segment from its start up to some batch boundary.
 ///
@@ -35,6 +38,12 @@ pub(crate) struct Extent {
     pub first_timestamp: Timestamp,
     /// By the broker's clock. Unknown for batches that were read from disk.
     pub last_append: Option<Timestamp>,
+}
+
+impl Coherent for Extent {
+    fn is_coherent(&self) -> bool {
+        in_order([self.base, self.next]) && self.base < self.next && (1..=MAX_STORED_BYTES).contains(&self.size)
+    }
 }
 
 impl Extent {

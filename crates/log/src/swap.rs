@@ -12,6 +12,7 @@ use highwater_common::disk::File;
 use serde::{Deserialize, Serialize};
 
 use crate::checkpoint::Checkpoint;
+use crate::coherent::Coherent;
 use crate::fault::{Fault, OrFault};
 use crate::files::{self, CHECKPOINT, Kind};
 use crate::folder::{Folder, Job};
@@ -163,6 +164,12 @@ impl Drop for Draft {
             // The next start removes it otherwise.
             self.job.folder.disk().remove_file(&self.path).ok();
         }
+    }
+}
+
+impl Coherent for Swap {
+    fn is_coherent(&self) -> bool {
+        self.extent.is_coherent()
     }
 }
 

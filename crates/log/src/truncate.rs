@@ -7,6 +7,7 @@ use std::sync::Arc;
 use highwater_common::{EpochEnd, Offset};
 
 use crate::checkpoint::{Checkpoint, Depth, Replay, SegmentFile};
+use crate::coherent::MAX_OFFSET;
 use crate::dir::LogDir;
 use crate::epochs::Epochs;
 use crate::fault::{Fault, OrFault};
@@ -132,6 +133,10 @@ impl Log {
 
     fn restart(&mut self, start: Offset, epochs: Epochs) -> Result<(), Fault> {
         assert!(start >= Offset(0), "a log cannot start at {start}");
+        if start > MAX_OFFSET {
+            let problem = format_args!("a log cannot start at offset {start}, which is above {MAX_OFFSET}");
+            return Err(Fault::new(self.folder.path(), ErrorKind::InvalidData, problem));
+        }
         if self.segments.is_empty() && start == self.start && epochs == self.epochs {
             return Ok(());
         }

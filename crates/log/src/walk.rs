@@ -8,6 +8,7 @@ use highwater_common::Offset;
 use highwater_common::disk::File;
 use highwater_wire::batch::{Batch, BatchHeader, HEADER_BYTES};
 
+use crate::coherent::MAX_OFFSET;
 use crate::epochs::Epochs;
 use crate::fault::Fault;
 use crate::files::Kind;
@@ -45,6 +46,8 @@ pub(crate) fn check_offsets(header: &BatchHeader, expected: Offset, may_skip: bo
         Err(format!("the batch starts at offset {}, and the one before it ends at {expected}", header.base_offset))
     } else if header.next_offset() <= header.base_offset {
         Err(format!("the batch at offset {expected} ends before it starts"))
+    } else if header.next_offset() > MAX_OFFSET {
+        Err(format!("the batch at offset {} passes the last offset that a log can have", header.base_offset))
     } else {
         Ok(())
     }

@@ -17,6 +17,7 @@ use highwater_common::{Offset, PartitionId};
 use parking_lot::{Mutex, MutexGuard};
 
 pub(crate) use self::job::Job;
+use crate::coherent::Coherent;
 use crate::damage::Damage;
 use crate::dir::LogDir;
 use crate::fault::{Fault, OrFault};
@@ -172,7 +173,10 @@ impl Folder {
     }
 
     fn seal(&self, standing: Standing) -> Vec<u8> {
-        LABEL.seal(&Label { id: self.id, topic: self.topic.to_string(), standing })
+        let label = Label { id: self.id, topic: self.topic.to_string(), standing };
+        // The next start would set the folder aside.
+        assert!(label.is_coherent(), "{label:?}");
+        LABEL.seal(&label)
     }
 
     /// Changes the label, and makes it, the folder and every name in it durable. The caller keeps jobs out.

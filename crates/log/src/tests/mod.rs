@@ -6,6 +6,7 @@ mod flushing;
 mod formats;
 mod full_disk;
 mod gaps;
+mod incoherent;
 mod model;
 mod producers;
 mod reading;

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::aborts::AbortWindow;
 pub use self::aborts::Aborts;
 pub(crate) use self::pages::{Entries, PAGE_ENTRIES, Page};
+use crate::coherent::in_order;
 use crate::fault::Fault;
 use crate::log::Log;
 
@@ -59,6 +60,19 @@ pub(crate) struct Transactions {
 }
 
 impl Transactions {
+    /// Whether a log that ends at `end` could have written this.
+    pub fn is_coherent_below(&self, end: Offset) -> bool {
+        let is_listed = |(first, open): (&Offset, &OpenTransaction)| {
+            open.first == *first && self.firsts.get(&open.producer) == Some(first) && in_order([*first, open.last, end])
+        };
+        let paged = self.pages.iter().map(|page| (page.first(), page.last_marker()));
+        let aborted = paged.chain(self.latest.iter().map(|aborted| (aborted.first, aborted.marker)));
+        self.firsts.len() == self.open.len()
+            && self.open.iter().all(is_listed)
+            && aborted.clone().all(|(first, marker)| in_order([first, marker]) && marker < end)
+            && in_order(aborted.map(|(_, marker)| marker))
+    }
+
     pub fn of(&self, producer: ProducerId) -> Option<&OpenTransaction> {
         self.open.get(self.firsts.get(&producer)?)
     }

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Aborted, Transactions};
 use crate::cache::Slot;
+use crate::coherent::{Coherent, in_order};
 use crate::fault::Fault;
 use crate::files::{self, ABORTS, Kind};
 use crate::folder::Folder;
@@ -20,7 +21,8 @@ use crate::read::{ReadError, View, Wait};
 use crate::reader::Reader;
 use crate::segment::Segment;
 
-pub(crate) const PAGE_ENTRIES: usize = if cfg!(test) { 4 } else { 1024 };
+#[allow(unexpected_cfgs, reason = "cargo-fuzz sets it")]
+pub(crate) const PAGE_ENTRIES: usize = if cfg!(any(test, fuzzing)) { 4 } else { 1024 };
 
 pub(crate) type Entries = Arc<[Aborted]>;
 
@@ -50,6 +52,13 @@ struct Held {
 impl Default for Held {
     fn default() -> Self {
         Self { unsaved: Arc::default(), cached: Slot::empty() }
+    }
+}
+
+impl Coherent for (Outline, Vec<Aborted>) {
+    fn is_coherent(&self) -> bool {
+        let is_sound = |aborted: &Aborted| in_order([aborted.first, aborted.marker]);
+        self.1.iter().all(is_sound) && in_order(self.1.iter().map(|aborted| aborted.marker))
     }
 }
 
