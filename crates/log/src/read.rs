@@ -160,13 +160,22 @@ impl Log {
 impl ReadPlan {
     /// `None` if not even one batch fits. The batches' CRCs are left to the caller.
     pub fn resolve(&self, wait: Wait) -> Result<Option<Slice>, ReadError> {
-        self.slice(self.find(wait)?, wait)
+        self.slice(self.find(wait, false)?, wait)
     }
 
     /// Like [`Self::resolve`], but gives only batches that are sound: those before any damage, and an error if the first
     /// is damaged. That costs nothing for bytes that were appended or checked in the last five seconds.
     pub fn resolve_checked(&self, wait: Wait, now: Timestamp) -> Result<Option<Slice>, ReadError> {
-        let range = self.find(wait)?;
+        match self.sound_slice(wait, now, false) {
+            // A damaged header has claimed the offset, which a later batch holds.
+            Err(ReadError::Damaged(damage)) if damage.until <= self.request.from => self.sound_slice(wait, now, true),
+            resolved => resolved,
+        }
+    }
+
+    /// With `is_wary`, the batches on the way to the first are checked too.
+    fn sound_slice(&self, wait: Wait, now: Timestamp, is_wary: bool) -> Result<Option<Slice>, ReadError> {
+        let range = self.find(wait, is_wary)?;
         let bytes = range.position..range.position + range.size;
         let is_trusted = self.fresh.is_some_and(|fresh| fresh.covers(bytes.start, now))
             || self.segment.was_just_checked(&bytes, now);
@@ -177,13 +186,13 @@ impl ReadPlan {
         } else if wait == Wait::No && range.size > MAX_QUICK_CHECK_BYTES {
             return self.view.confirm(()).and(Err(ReadError::WouldWait));
         }
-        let sound = self.check(bytes.end, wait)?;
+        let sound = self.check(bytes.end, wait, is_wary)?;
         self.segment.note_checked(sound.position..sound.position + sound.size, now);
         self.slice(sound, wait)
     }
 
-    fn find(&self, wait: Wait) -> Result<Range, ReadError> {
-        self.range.map_or_else(|| self.find_in_file(wait), Ok)
+    fn find(&self, wait: Wait, is_wary: bool) -> Result<Range, ReadError> {
+        self.range.map_or_else(|| self.find_in_file(wait, is_wary), Ok)
     }
 
     fn slice(&self, range: Range, wait: Wait) -> Result<Option<Slice>, ReadError> {
@@ -198,9 +207,9 @@ impl ReadPlan {
         Reader::open(&self.view, &self.segment, wait, |extent| extent.next <= self.request.from)
     }
 
-    fn find_in_file(&self, wait: Wait) -> Result<Range, ReadError> {
+    fn find_in_file(&self, wait: Wait, is_wary: bool) -> Result<Range, ReadError> {
         let (whole, request, mut reader) = (&self.segment.extent, self.request, self.reader(wait)?);
-        let position = reader.pass_below(request.from, false)?.size;
+        let position = reader.pass_below(request.from, is_wary)?.size;
         let first_size = reader.peek()?.filter(|_| request.at_least_one).map_or(0, |first| first.size.into());
         let limit = position.saturating_add(request.max_bytes.max(first_size));
         let fits = |extent: &Extent| extent.next <= request.until && extent.size <= limit;
@@ -213,10 +222,10 @@ impl ReadPlan {
     }
 
     /// The sound batches of the answer, which ends at the position `end`.
-    fn check(&self, end: u64, wait: Wait) -> Result<Range, ReadError> {
+    fn check(&self, end: u64, wait: Wait, is_wary: bool) -> Result<Range, ReadError> {
         let mut reader = self.reader(wait)?;
         // In a log with gaps, a damaged header could pass its records off as one.
-        let position = reader.pass_below(self.request.from, self.view.folder.has_gaps())?.size;
+        let position = reader.pass_below(self.request.from, is_wary || self.view.folder.has_gaps())?.size;
         let mut check = || {
             while reader.passed().size < end
                 && let Some(header) = reader.check()?
