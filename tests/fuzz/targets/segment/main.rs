@@ -144,7 +144,10 @@ fn read_all(log: &Log) -> Outcome<Vec<BatchHeader>> {
     assert!(log.bytes_from(from) <= log.size_bytes());
     while let Some(plan) = log.plan_read(from, log.end(), usize::MAX, true) {
         let next = match plan.resolve_checked(Wait::Yes, NOW) {
-            Err(ReadError::Damaged(damage)) => damage.until,
+            Err(ReadError::Damaged(damage)) => {
+                assert!(damage.until > from, "a read from {from} is not held up by {damage:?}");
+                damage.until
+            }
             read => {
                 let slice = read?.ok_or("no batch lies below the end")?;
                 let (mut bytes, mut next) = (vec![0; slice.size()], from);
