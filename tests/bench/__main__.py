@@ -13,6 +13,7 @@ from bench import (
     cleanup_latency,
     client,
     compaction,
+    controller,
     crash_restart,
     failover,
     groups,
@@ -41,6 +42,7 @@ WORKLOADS = {
     "partitions": partitions.run,
     "scale": scale.run,
     "soak": soak.run,
+    "controller": controller.run,
     "produce-consume": produce_consume.run,
     "startup": startup.run,
     "groups": groups.run,
@@ -62,6 +64,7 @@ WORKLOADS = {
 HIGHWATER_ONLY = (
     "scale",
     "soak",
+    "controller",
     "failover",
     "rolling-restart",
     "plan",
@@ -170,6 +173,8 @@ def _measure(arguments: argparse.Namespace, report: Report) -> None:
     # Everything is built first, so that no compiler runs beside a measurement.
     client.program()
     streams.program()
+    if "controller" in arguments.workloads:
+        controller.program()
     prepared = {name: products.prepare(name, "production") for name in {name for _, name in turns}}
     earlier = Report()
     for path in arguments.against:
