@@ -4,6 +4,8 @@
 //! and the broker's heartbeat share one thread. The caller's runtime serves the admin listener and the signals.
 //! A process runs one node, so the runtimes and the folders' locks last until it ends.
 
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod heap;
 mod measure;
 mod view;
 
@@ -41,6 +43,8 @@ impl Node {
     /// Returns once the ports are bound. Recovery and registration go on in the background.
     pub async fn start(mut config: NodeConfig, storage: Storage) -> Result<Self> {
         raise_open_file_limit();
+        #[cfg(all(target_os = "linux", target_env = "gnu"))]
+        tokio::spawn(heap::trim_when_worthwhile());
         highwater_net::override_addresses(config.address_overrides.clone());
         highwater_net::dial_as(&config.security.dialling)?;
         let storage: &Storage = Box::leak(Box::new(storage));
