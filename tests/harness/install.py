@@ -16,12 +16,12 @@ from harness.process import Command
 _COPY_DEPENDENCIES = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
 
 
-def _run(command: Command, folder: Path = TESTS) -> None:
+def run(command: Command, folder: Path = TESTS) -> None:
     # Standard output is kept for results.
     subprocess.run(command, cwd=folder, stdout=sys.stderr, check=True)
 
 
-def _built(name: str, inputs: Iterable[Path], build: Callable[[Path], None]) -> Path:
+def built(name: str, inputs: Iterable[Path], build: Callable[[Path], None]) -> Path:
     folder = OUTSIDE / name
     stamp = folder / ".inputs"
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(inputs))).hexdigest()
@@ -41,9 +41,9 @@ def _built(name: str, inputs: Iterable[Path], build: Callable[[Path], None]) -> 
 def kafka_class_path(profile: str | None = None) -> str:
     def build(folder: Path) -> None:
         maven = ["mvn", "--quiet", "--batch-mode", *([f"-P{profile}"] if profile else [])]
-        _run([*maven, _COPY_DEPENDENCIES, f"-DoutputDirectory={folder}"])
+        run([*maven, _COPY_DEPENDENCIES, f"-DoutputDirectory={folder}"])
 
-    return f"{_built(profile or 'kafka', [TESTS / 'pom.xml'], build)}/*"
+    return f"{built(profile or 'kafka', [TESTS / 'pom.xml'], build)}/*"
 
 
 @cache
@@ -52,18 +52,18 @@ def java_class_path() -> str:
     sources = list((CLIENTS / "java").glob("*.java"))
 
     def build(folder: Path) -> None:
-        _run(["javac", "-Xlint:all", "-Werror", "-cp", kafka_class_path(), "-d", folder, *sources])
+        run(["javac", "-Xlint:all", "-Werror", "-cp", kafka_class_path(), "-d", folder, *sources])
 
-    return f"{_built('java', [*sources, TESTS / 'pom.xml'], build)}:{kafka_class_path()}"
+    return f"{built('java', [*sources, TESTS / 'pom.xml'], build)}:{kafka_class_path()}"
 
 
 @cache
 def go_program(package: Path) -> Path:
     def build(folder: Path) -> None:
-        _run(["go", "build", "-buildvcs=false", "-o", folder / package.name, package])
+        run(["go", "build", "-buildvcs=false", "-o", folder / package.name, package])
 
     inputs = [*package.glob("*.go"), TESTS / "go.mod", TESTS / "go.sum"]
-    return _built(f"go-{package.name}", inputs, build) / package.name
+    return built(f"go-{package.name}", inputs, build) / package.name
 
 
 @cache
@@ -74,9 +74,9 @@ def node_project(original: Path = CLIENTS / "node") -> Path:
     def build(folder: Path) -> None:
         for source in sources:
             shutil.copy(source, folder)
-        _run(["npm", "ci", "--silent", "--no-audit", "--no-fund", "--ignore-scripts"], folder)
+        run(["npm", "ci", "--silent", "--no-audit", "--no-fund", "--ignore-scripts"], folder)
 
-    return _built(original.name, sources, build)
+    return built(original.name, sources, build)
 
 
 @cache
@@ -84,8 +84,8 @@ def debian_program(name: str) -> str:
     """The path of a program, from the Debian package of its name if it is missing."""
     if not shutil.which(name):
         apt = ["apt-get"] if os.geteuid() == 0 else ["sudo", "apt-get"]
-        _run([*apt, "update", "-qq"])
-        _run([*apt, "install", "-qq", "--yes", name])
+        run([*apt, "update", "-qq"])
+        run([*apt, "install", "-qq", "--yes", name])
     return shutil.which(name) or name
 
 

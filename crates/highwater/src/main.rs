@@ -6,6 +6,7 @@ mod access;
 mod args;
 mod balance;
 mod cluster;
+mod completions;
 mod confirm;
 mod dev;
 mod drill;
@@ -15,6 +16,7 @@ mod logging;
 mod node;
 mod output;
 mod password;
+mod probe;
 mod quorum;
 mod server;
 mod signals;
@@ -25,7 +27,7 @@ mod transaction;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use highwater_common::ClusterId;
 
 use crate::args::Usage;
@@ -56,6 +58,8 @@ enum Command {
     RandomId,
     /// Run a node from a properties file
     Server(server::Server),
+    /// Fail unless one node, that of --admin, is ready or in sync
+    Probe(probe::Probe),
     /// Create, inspect, write to and read from topics
     Topic(topic::Topic),
     /// Inspect, reset and delete consumer groups
@@ -76,6 +80,8 @@ enum Command {
     Quota(access::Quota),
     /// Break a cluster on purpose, and account for every record
     Drill(drill::Drill),
+    /// Print the script with which a shell completes these commands
+    Completions(completions::Completions),
 }
 
 fn main() -> ExitCode {
@@ -113,6 +119,7 @@ fn run(Cli { command, json, log_format }: Cli) -> Result<()> {
                 out.show(&serde_json::json!({ "cluster_id": id }), |_| id.clone())
             }
             Command::Server(server) => server.run().await,
+            Command::Probe(probe) => probe.run(out).await,
             Command::Topic(topic) => topic.run(out).await,
             Command::Group(group) => group.run(out).await,
             Command::Transaction(transaction) => transaction.run(out).await,
@@ -123,6 +130,7 @@ fn run(Cli { command, json, log_format }: Cli) -> Result<()> {
             Command::Acl(acl) => acl.run(out).await,
             Command::Quota(quota) => quota.run(out).await,
             Command::Drill(drill) => drill.run(out).await,
+            Command::Completions(completions) => completions.run(Cli::command()),
         }
     });
     // A read of standard input, or a name lookup, cannot be cancelled and would hold up the exit.

@@ -112,8 +112,10 @@ impl Server {
         })?;
         let node = Node::start(config, storage).await?;
         node.run(&mut signals, async {
-            node.ready().await;
-            tracing::info!("ready");
+            tokio::join!(node.report_to_systemd(), async {
+                node.ready().await;
+                tracing::info!("ready");
+            });
             Ok(())
         })
         .await

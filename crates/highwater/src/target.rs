@@ -76,6 +76,19 @@ impl Target {
         }))
     }
 
+    /// For what is asked of one node, in whose place no other may answer.
+    pub fn one_node(&self) -> Result<AdminClient> {
+        self.log_in()?;
+        let tls = highwater_net::diallers().admins.has_tls();
+        let address = match (&self.bootstrap_server[..], &self.admin[..]) {
+            ([], []) => AdminAddress { address: Address { host: dev::HOST.into(), port: dev::ADMIN_PORT }, tls },
+            ([], [AdminUrl { address, has_scheme: true }]) => address.clone(),
+            ([], [AdminUrl { address, .. }]) => AdminAddress { tls, ..address.clone() },
+            _ => bail!(args::Usage("this asks one node: pass one --admin address, and no --bootstrap-server".into())),
+        };
+        Ok(AdminClient::new(vec![address]))
+    }
+
     /// A client of `--bootstrap-server`, if that was given.
     pub fn named_brokers(&self) -> Option<Cluster> {
         (!self.bootstrap_server.is_empty() && self.log_in().is_ok()).then(|| client(self.bootstrap_server.clone()))

@@ -26,7 +26,7 @@ pub struct Health {
 #[derive(Args)]
 pub struct CanStop {
     /// The id of a broker or a controller
-    #[arg(value_parser = value_parser!(i32).range(0..))]
+    #[arg(env = "HIGHWATER_NODE_ID", value_parser = value_parser!(i32).range(0..))]
     node: i32,
     /// Ask again until it can stop, or --timeout has passed
     #[arg(long)]

@@ -7,6 +7,7 @@
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod heap;
 mod measure;
+mod systemd;
 mod view;
 
 use std::future::pending;

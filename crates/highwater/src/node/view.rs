@@ -60,7 +60,7 @@ impl View {
         }
     }
 
-    fn in_sync(&self) -> Result<(), String> {
+    pub fn in_sync(&self) -> Result<(), String> {
         self.readiness()?;
         if self.config.controller.is_some() && !self.in_quorum()?.is_in_sync() {
             return Err("the controller is catching up with the metadata log".into());
