@@ -264,6 +264,8 @@ async fn http_is_no_way_around_a_users_quotas() {
     node.controller.call(&AlterQuotas { changes, validate_only: false }, deadline()).await.unwrap();
     node.grant([acl(Permission::Allow, "ann", All, Resource::Topic("*"))]).await;
 
+    let mistyped = node.ask("ann", "POST /api/v1/topics", r#"{"name": "a", "partitions": 1000000}"#).await;
+    assert!((400..429).contains(&mistyped.status), "{mistyped:?}");
     let record = json!({ "records": [{ "value": "a".repeat(200) }] }).to_string();
     let (write, read) = (("POST /api/v1/topics/a/records", &*record), ("GET /api/v1/topics/a/records", ""));
     for (line, body) in [("POST /api/v1/topics", r#"{"name": "a", "partitions": 2}"#), write, read] {

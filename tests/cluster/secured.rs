@@ -102,6 +102,7 @@ fn an_operator_makes_a_user_grants_a_topic_sets_a_quota_and_takes_all_back() {
     ann("topic list", "").fails(1, &["password"]);
 
     admin("quorum backup backup").text();
+    admin("quorum remove 1 --yes").fails(1, &[]);
     let (password, data) = (password_of(&dev), home.path().join("highwater-data"));
     let shown = [admin("cluster events").text(), dev.process.stop(Signal::TERM).stderr].concat();
     let dump = run(home.path(), "quorum dump --folder highwater-data/__cluster_metadata").text();
@@ -109,6 +110,7 @@ fn an_operator_makes_a_user_grants_a_topic_sets_a_quota_and_takes_all_back() {
     for text in [&shown, &dump, &audit] {
         assert!(text.contains("password of") && !text.contains("hunter2") && !text.contains(&password), "{text}");
     }
+    assert!(audit.contains(r#""action":"RemoveVoter","outcome":"failed""#), "{audit}");
     for file in ["../backup", "audit.log", "first-users", ".secure/admin.properties", ".secure/node.pem"] {
         assert_eq!(mode(data.join(file)), 0o600, "{file}");
     }
@@ -173,6 +175,20 @@ async fn with_mutual_tls_a_certificate_is_the_login_and_only_the_probes_need_non
     eventually(|| {
         fs::read_to_string(home.path().join("highwater-data/audit.log")).ok()?.lines().any(is_audited).then_some(())
     });
+}
+
+#[tokio::test]
+async fn where_a_sasl_listener_needs_a_certificate_the_admin_listener_needs_both() {
+    let home = tempdir().unwrap();
+    let dev = Dev::start(home.path(), "--secure --override listener.name.sasl_ssl.ssl.client.auth=required");
+    let key = "ssl.keystore.location=highwater-data/.secure/node.pem";
+    let login = fs::read_to_string(dev.told("command_config")).unwrap();
+    fs::write(home.path().join("both"), format!("{login}\n{key}\n")).unwrap();
+    fs::write(home.path().join("certified"), format!("security.protocol=SSL\n{key}\n{TRUST}")).unwrap();
+    let ask = |config: &str| run(home.path(), &format!("quorum status {config} --admin {}", dev.told("admin")));
+    ask("--command-config both").text();
+    ask("--command-config certified").fails(1, &["needs a login"]);
+    ask(ADMIN).fails(1, &["client certificate"]);
 }
 
 #[test]

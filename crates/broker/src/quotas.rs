@@ -3,11 +3,14 @@
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
+use highwater_common::authorize::Operation::ClusterAction;
+use highwater_common::authorize::Resource;
 use highwater_common::control::ChargeMutations;
-use highwater_common::quota::{Allowances, Entity, QuotaKind, Rate};
+use highwater_common::quota::{Allowances, Entity, QuotaKind, Rate, is_charged};
 use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
 
+use crate::api::fetch::ADMIN_CLIENT_ID;
 use crate::api::{Call, Failure};
 use crate::measure::Counter;
 use crate::node::Node;
@@ -16,8 +19,6 @@ use crate::node::Node;
 const MAX_CONNECTION_DELAY: Duration = Duration::from_secs(1);
 /// A client that has waited as it was told may come back this much early, since its timer and ours round apart.
 const SLACK: Duration = Duration::from_millis(10);
-/// A change of more partitions is refused by the controller, and costs nothing.
-const MAX_CHARGE: u32 = 100_000;
 
 #[derive(Default)]
 pub struct Quotas {
@@ -101,6 +102,11 @@ impl Call<'_> {
         let image = self.node.image.read();
         let quotas = Some(&image.access().quotas).filter(|quotas| !quotas.all().is_empty())?;
         let client_id = self.head.client_id.as_deref().unwrap_or_default();
+        // An admin listener has charged its own caller.
+        let is_node = || self.node.node_config.security.policy.enforces && self.may(ClusterAction, Resource::Cluster);
+        if client_id == ADMIN_CLIENT_ID && is_node() {
+            return None;
+        }
         // No quota names a longer id, and an allowance must not keep one.
         let client_id = &client_id[..client_id.floor_char_boundary(1025)];
         let (entity, rate) = quotas.of_client(kind, self.caller.principal.name(), client_id)?;
@@ -110,7 +116,6 @@ impl Call<'_> {
     /// Each change creates or deletes so many partitions, or with `None` the default. One of none always passes. Unless
     /// `is_strict` all do, since an old client would not try again.
     pub async fn admit_changes(&self, costs: Vec<Option<u32>>, is_strict: bool, deadline: Instant) -> Admission {
-        let is_charged = |cost: &Option<u32>| cost.is_none_or(|cost| (1..=MAX_CHARGE).contains(&cost));
         let partitions = Vec::from_iter(costs.iter().copied().filter(is_charged));
         let (mut admitted, mut debt) = (u32::MAX, Duration::ZERO);
         let mut failure =

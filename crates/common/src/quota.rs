@@ -183,6 +183,12 @@ impl Quotas {
     }
 }
 
+/// Whether a change of so many partitions, or with `None` the default, counts against the quota. The controller refuses
+/// one that is larger than any topic.
+pub fn is_charged(partitions: &Option<u32>) -> bool {
+    partitions.is_none_or(|count| (1..=100_000).contains(&count))
+}
+
 /// A token bucket that may go into debt, so that no request is too large ever to pass.
 #[derive(Clone, Copy, Debug)]
 pub struct Allowance {
@@ -236,12 +242,15 @@ impl Allowances {
             self.sweep_in = self.open.len().max(1024);
         }
         let mut key = (kind, entity);
-        if self.open.len() >= Self::MOST && !self.open.contains_key(&key) {
+        let is_shared = self.open.len() >= Self::MOST && !self.open.contains_key(&key);
+        if is_shared {
             key.1 = Entity::default();
         }
         let fresh = Allowance::new(now, rate, kind.burst());
         let allowance = self.open.entry(key).or_insert(fresh);
-        if allowance.rate != rate {
+        if is_shared {
+            allowance.rate = rate;
+        } else if allowance.rate != rate {
             *allowance = fresh;
         }
         allowance

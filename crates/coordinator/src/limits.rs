@@ -23,7 +23,8 @@ pub const MAX_PATTERNS_IN_GROUP: usize = 256;
 pub const MAX_PATTERN_BYTES: usize = 1 << 20;
 
 /// A tick takes on no further group or id once it has written this much, or served this many. The next tick is then due.
-pub(crate) const TICK_BYTES: usize = 4 << 20;
+/// Its records are one batch, which must fit the smallest segment.
+pub(crate) const TICK_BYTES: usize = 128 << 10;
 pub(crate) const TICK_GROUPS: usize = 1_000;
 
 /// What a record takes in a batch beyond its key and value, and more.

@@ -179,6 +179,7 @@ impl Checkpoint {
                         return Err(flaw);
                     }
                     how.skipped.push(SegmentFile { base: before.base, size: before.size });
+                    self.transactions.blind_from.get_or_insert(before.next);
                     walk.jump(after);
                 }
                 Err(fault) => return Err(fault),

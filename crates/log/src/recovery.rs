@@ -115,6 +115,7 @@ impl Found {
             folder.sync_segment(file.base, &*opened)?;
             opened.forget_cached().or_fault("drop the cache of", &folder.path_of(Kind::Segment, file.base))?;
         }
+        let was_blind = self.checkpoint.transactions.blind_from.is_some();
         let mut saved: Vec<_> = self.checkpoint.segments.iter().map(|extent| extent.size).collect();
         // Even a checkpoint that cannot be read shows by its name how far the log was synced.
         let synced_end = self.unusable_checkpoint.unwrap_or(self.floor);
@@ -161,7 +162,7 @@ impl Found {
             needs_repair || last.is_worth_saving() || !closed.iter().all(Segment::is_saved)
         }) || transactions.pages().iter().any(Page::is_unsaved);
         let synced = Synced::at(if segments.is_empty() { start } else { synced });
-        let log = Log {
+        let mut log = Log {
             start,
             segments,
             epochs,
@@ -173,6 +174,9 @@ impl Found {
             ..Log::new(folder, config)
         };
         log.count_unsaved();
+        if was_blind {
+            log.relearn_transactions()?;
+        }
         how.skipped.iter().try_for_each(|sound| log.probe(sound.base, sound.size))?;
         Ok(log)
     }

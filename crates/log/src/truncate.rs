@@ -75,9 +75,19 @@ impl Log {
             folder.amend(|standing| standing.truncate(extent.next))?;
         }
         folder.cut(Some(&extent), |base| folder.remove(Kind::Segment, base), || Ok(()))?;
-        if self.producers.any_wrote_from(extent.next) || self.transactions.changed_from(extent.next) {
+        let is_blind = self.transactions.blind_from.is_some();
+        if is_blind || self.producers.any_wrote_from(extent.next) || self.transactions.changed_from(extent.next) {
             Checkpoint { producers: self.producers, transactions: self.transactions, .. } = self.replay_producers()?;
-            self.transactions.forget_aborts_below(self.start);
+        }
+        Ok(())
+    }
+
+    /// Works the transactions out again if damage has hidden batches from them, which a repair may have brought back.
+    /// Only then does it read anything.
+    pub fn relearn_transactions(&mut self) -> Result<(), Fault> {
+        if self.transactions.blind_from.is_some() {
+            self.transactions = self.replay_producers()?.transactions;
+            self.upkeep_wanted = true;
         }
         Ok(())
     }
@@ -108,13 +118,23 @@ impl Log {
     /// Damage hides its own batches, and those after it if none of them is sound.
     fn replay_producers(&self) -> Result<Checkpoint, Fault> {
         let files: Vec<SegmentFile> = self.segments.iter().map(|segment| (&segment.extent).into()).collect();
-        let mut state = Checkpoint::best(&self.folder, &self.folder.list()?.checkpoints, &files)?;
+        let mut candidates = self.folder.list()?.checkpoints;
+        let mut state = loop {
+            let found = Checkpoint::best(&self.folder, &candidates, &files)?;
+            let Some(blind_from) = found.transactions.blind_from else { break found };
+            candidates.retain(|&end| end <= blind_from && Some(end) < found.end());
+        };
         let how =
             &mut Replay { depth: Depth::Headers, synced_end: self.end(), skipped: Vec::new(), advance: &mut |_| {} };
         match state.replay(&self.folder, &files, how) {
-            Err(fault) if !fault.is_damage() => Err(fault),
-            _ => Ok(state),
+            Err(fault) if !fault.is_damage() => return Err(fault),
+            Err(_) => {
+                _ = state.transactions.blind_from.get_or_insert(state.segments.last().map_or(self.start, |it| it.next))
+            }
+            Ok(()) => {}
         }
+        state.transactions.forget_aborts_below(self.start);
+        Ok(state)
     }
 
     /// Durably empties the log, forgets its epochs and producers, and has it start at `start`.

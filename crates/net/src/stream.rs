@@ -23,6 +23,10 @@ impl Stream {
             Self::Tls(tls) => tls.get_ref().0,
         }
     }
+
+    pub fn has_peer_certificate(&self) -> bool {
+        matches!(self, Self::Tls(tls) if tls.get_ref().1.peer_certificates().is_some())
+    }
 }
 
 impl From<TcpStream> for Stream {

@@ -13,6 +13,8 @@ use crate::{LENGTH_BYTES, RequestHead, put_unsigned_varint};
 /// Highwater's own tagged field in a partition of a Fetch, far above Kafka's, holding an offset. From a follower it is
 /// how far that has compacted, and from the leader how far all replicas have.
 pub const COMPACTED_TAG: i32 = 10_000;
+/// The same, from the leader alone: the offset below which its log may lack transactions' markers.
+pub const SETTLED_TAG: i32 = 10_001;
 
 /// Record bytes that are somewhere else, such as in a file.
 pub trait Payload {
@@ -56,6 +58,8 @@ pub struct FetchedPartition<P> {
     pub read_from: Option<NodeId>,
     /// See [`COMPACTED_TAG`].
     pub removable_below: Option<i64>,
+    /// See [`SETTLED_TAG`].
+    pub settled_below: Option<i64>,
     /// The producer and first offset of each aborted transaction, for a reader of committed records. Any other must be
     /// sent null: some clients skip what is listed, whatever they asked for.
     pub aborted: Option<Vec<(ProducerId, Offset)>>,
@@ -180,9 +184,9 @@ impl Writer {
         if !self.flexible {
             return;
         }
-        let tags =
-            [partition.diverging.is_some(), partition.current_leader.is_some(), partition.removable_below.is_some()];
-        self.tag_count(tags.into_iter().map(u8::from).sum());
+        let own = [(COMPACTED_TAG, partition.removable_below), (SETTLED_TAG, partition.settled_below)];
+        let tags = [partition.diverging.is_some(), partition.current_leader.is_some()];
+        self.tag_count(tags.into_iter().chain(own.map(|(_, offset)| offset.is_some())).map(u8::from).sum());
         if let Some(EpochEnd { epoch, end }) = partition.diverging {
             self.tagged(0, |value| {
                 value.out.put_i32(epoch.0);
@@ -197,8 +201,8 @@ impl Writer {
                 value.tag_count(0);
             });
         }
-        if let Some(offset) = partition.removable_below {
-            self.tagged(COMPACTED_TAG, |value| value.out.put_i64(offset));
+        for (tag, offset) in own.into_iter().filter_map(|(tag, offset)| Some((tag, offset?))) {
+            self.tagged(tag, |value| value.out.put_i64(offset));
         }
     }
 

@@ -97,9 +97,13 @@ def test_one_credential_cannot_be_altered_twice_in_a_request(cluster, user, logi
     assert users.can_log_in(cluster, user.login)
 
 
-def test_deleted_user_loses_its_connections(highwater, cluster, user):
+@pytest.mark.parametrize("made_again", [False, True])
+def test_deleted_user_loses_its_connections(highwater, cluster, user, made_again):
     with user.connect() as connection:
         users.alter(cluster, deletions=[deletion(user.login)])
         until("the user is refused", lambda: not users.can_log_in(cluster, user.login))
+        if made_again:
+            users.alter(cluster, upsertions=[upsertion(user.login)])
+            until("the namesake is let in", lambda: users.can_log_in(cluster, user.login))
         with pytest.raises(ConnectionError):
             connection.call("metadata", 1, topics=[])

@@ -63,6 +63,7 @@ pub enum Message {
         high_watermark: Offset,
         log_start: Offset,
         removable_below: Option<Offset>,
+        settled_below: Option<Offset>,
     },
     Diverging(EpochEnd),
     /// The reader stands before the log's start. With the epoch of the record before that.

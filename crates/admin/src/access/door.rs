@@ -23,6 +23,8 @@ use crate::routes::Failure;
 #[derive(Clone, Debug)]
 pub(crate) struct Peer {
     pub host: IpAddr,
+    pub has_certificate: bool,
+    /// Whom that names. Where the listener takes its TLS from one with SASL, it names nobody.
     pub certified: Option<Principal>,
 }
 
@@ -68,7 +70,7 @@ impl Door {
     /// The handshake lets a peer without one in, since the health routes are for anyone.
     pub(super) fn misses_certificate(&self, peer: &Peer) -> bool {
         let is_required = self.listener.tls.as_ref().is_some_and(|tls| tls.client_auth == ClientAuth::Required);
-        is_required && peer.certified.is_none()
+        is_required && !peer.has_certificate
     }
 
     /// Whoever shows nothing is anonymous, and so is whoever shows a session that has ended.

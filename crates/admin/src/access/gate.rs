@@ -21,7 +21,7 @@ use super::door::unauthenticated;
 use super::table::Need;
 use super::{Caller, Door, LISTENER, Peer, need_of};
 use crate::routes::bodies::{self, Bodies};
-use crate::routes::{Failure, NamedGroup, Path, Query, json};
+use crate::routes::{Failure, INVALID_BODY, NamedGroup, Path, Query, json};
 use crate::{AdminError, Inspect};
 
 /// A larger body is audited by its size alone.
@@ -71,7 +71,9 @@ pub(crate) async fn pass<I: Inspect>(State(gate): State<Arc<Gate<I>>>, request: 
             refusal.into_response()
         }
     };
-    let (status, why) = (response.status(), response.extensions().get::<Failure>().map(|it| it.why.clone()));
+    // The rest of that message may quote a value, and so a secret.
+    let unquoted = |why: &str| if why.starts_with(INVALID_BODY) { INVALID_BODY } else { why }.to_owned();
+    let (status, why) = (response.status(), response.extensions().get::<Failure>().map(|it| unquoted(&it.why)));
     entry.verdict = match status {
         StatusCode::UNAUTHORIZED => {
             entry.action = "Authenticate".into();
@@ -134,6 +136,10 @@ impl<I: Inspect> Gate<I> {
             let why = "without a login, this listener makes changes only for callers on its own machine; give it one \
                        with admin.security.protocol, or set admin.allow.remote.changes=true";
             return Err(AdminError::Denied(why.into()).into());
+        }
+        // Without metadata a controller goes by its first users, whose passwords may have been changed since.
+        if !head.method.is_safe() && caller.proof.is_some() {
+            node.with_image(|_| ())?;
         }
         match need {
             Need::Nothing | Need::Anyone | Need::Login | Need::NewTopic => {}

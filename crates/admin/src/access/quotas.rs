@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use axum::http::StatusCode;
 use highwater_common::control::{ChargeMutations, Charged};
-use highwater_common::quota::{Allowance, Entity, QuotaKind, Rate};
+use highwater_common::quota::{Allowance, Entity, QuotaKind, Rate, is_charged};
 
 use super::Caller;
 use crate::Inspect;
@@ -32,7 +32,8 @@ impl Caller {
     /// Comes before creating or deleting so many partitions. `None` is the default for a new topic.
     pub async fn charge_partitions(&self, node: &impl Inspect, partitions: Option<u32>) -> Result<(), Failure> {
         // A node without metadata has no broker to pass the change to either.
-        let Ok(Some((entity, rate))) = self.quota(node, QuotaKind::Mutations) else { return Ok(()) };
+        let quota = self.quota(node, QuotaKind::Mutations).ok().flatten();
+        let Some((entity, rate)) = quota.filter(|_| is_charged(&partitions)) else { return Ok(()) };
         let charge = ChargeMutations { entity, rate, partitions: vec![partitions], is_strict: true };
         let answer = node.controller()?.call(&charge, Instant::now() + PATIENCE).await;
         match answer.map_err(|why| format!("nothing was changed, since the quorum is down: {why}"))? {

@@ -48,7 +48,7 @@ async fn status_from(router: &Router, host: &str, line: &str, header: Option<&st
     let request = Request::builder().method(method).uri(path).header("content-type", "application/json");
     let request =
         header.iter().flat_map(|it| it.split_once(": ")).fold(request, |it, (name, value)| it.header(name, value));
-    let request = request.extension(Peer { host: host.parse().unwrap(), certified: None });
+    let request = request.extension(Peer { host: host.parse().unwrap(), has_certificate: false, certified: None });
     let answer = TowerToHyperService::new(router.clone()).call(request.body(Body::empty()).unwrap()).await;
     answer.unwrap().status().as_u16()
 }

@@ -1,6 +1,6 @@
 //! The audit log's files: the one that grows, and four older ones, `.1` to `.4`.
 //!
-//! The oldest holds no refusal. It takes in the changes of each file that falls out, and drops its own oldest beyond the
+//! The oldest holds no refusal and no login. It takes in the changes of each file that falls out, and drops its own oldest beyond the
 //! size of a file. So only changes can push out a change.
 
 use std::fs::{self, File};
@@ -11,8 +11,8 @@ use std::path::{Path, PathBuf};
 use highwater_common::disk::{self, PARTIAL_SUFFIX};
 
 const OLDER_FILES: u8 = 4;
-/// In a text, JSON escapes these quotes, so no caller can make a line look like a refusal.
-const REFUSED: &[u8] = br#","outcome":"refused","#;
+/// In a text, JSON escapes these quotes, so no caller can make a line look like a refusal or a login.
+const NO_CHANGE: [&[u8]; 2] = [br#","outcome":"refused","#, br#" /api/v1/session","outcome":"#];
 
 pub(super) struct Files {
     pub path: PathBuf,
@@ -95,7 +95,7 @@ impl Files {
     }
 
     fn keep_changes(&self, falling: &Path, partial: &Path) -> io::Result<()> {
-        let is_change = |line: &Vec<u8>| !line.windows(REFUSED.len()).any(|part| part == REFUSED);
+        let is_change = |line: &Vec<u8>| !NO_CHANGE.iter().any(|it| line.windows(it.len()).any(|part| part == *it));
         let changes = || {
             let lines = BufReader::new(File::open(falling)?).split(b'\n');
             io::Result::Ok(lines.filter(|line| line.as_ref().map_or(true, is_change)))

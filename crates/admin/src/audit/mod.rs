@@ -1,7 +1,7 @@
 //! The audit log: a line of JSON for each administrative change and each refusal.
 //!
-//! A caller only ever adds to a bounded queue, and a thread of its own writes. Anyone can cause a refusal, so those are
-//! `rationed`, and `file` never lets one take the place of a change.
+//! A caller only ever adds to a bounded queue, and a thread of its own writes. Anyone can cause a refusal, and any user
+//! a login, so those are `rationed`, and `file` never lets one take the place of a change.
 
 mod file;
 mod rationed;
@@ -25,6 +25,8 @@ use self::file::Files;
 use self::rationed::Rations;
 
 const VERSION: u8 = 1;
+/// How the actions of logging in and out end.
+const SESSION_ROUTE: &str = " /api/v1/session";
 /// What waits for the disk. Refusals get no more than a quarter of it.
 const MAX_QUEUED_BYTES: usize = 8 << 20;
 /// For each text of a line.
@@ -92,7 +94,8 @@ impl AuditLog {
     }
 
     pub fn add(&self, audit: &Audit) {
-        let (now, is_refusal) = (Instant::now(), audit.outcome == Outcome::Refused);
+        let (now, is_refusal) =
+            (Instant::now(), audit.outcome == Outcome::Refused || audit.action.ends_with(SESSION_ROUTE));
         let room = if is_refusal { MAX_QUEUED_BYTES / 4 } else { MAX_QUEUED_BYTES };
         let mut state = self.0.state.lock();
         if state.queued_bytes < room && (!is_refusal || state.rations.admit(now, audit)) {
@@ -144,7 +147,8 @@ impl State {
 
     fn close_tally(&mut self) {
         let Some(Tally { refusals, changes, .. }) = self.tally.take() else { return };
-        for (count, outcome, what) in [(refusals, Outcome::Refused, "refusals"), (changes, Outcome::Failed, "changes")]
+        for (count, outcome, what) in
+            [(refusals, Outcome::Refused, "refusals or logins"), (changes, Outcome::Failed, "changes")]
         {
             if count > 0 {
                 let detail = format!("{what} came faster than they are written, and {count} of them are left out");

@@ -77,12 +77,15 @@ fn rotation_bounds_the_files_and_only_changes_push_out_a_change() {
         assert_eq!(fs::read_dir(&folder).unwrap().count(), 5);
         assert!(all.iter().map(|it| fs::metadata(it).unwrap()).all(|it| it.len() <= 4096));
         assert!(all.iter().all(|it| fs::metadata(it).unwrap().permissions().mode() & 0o777 == 0o600));
-        let done = all.iter().flat_map(read).filter(|line| line["outcome"] == "done");
+        let done =
+            all.iter().flat_map(read).filter(|line| line["outcome"] == "done" && line["action"] == "DeleteTopics");
         Vec::from_iter(done.map(|line| line["detail"].as_str().unwrap().parse::<u32>().unwrap()))
     };
     for nth in 0..3 {
         write(Outcome::Done, nth..nth + 1);
         write(Outcome::Refused, 0..150);
+        let login = Audit { action: "POST /api/v1/session".into(), ..line(1, Outcome::Done, "logged in") };
+        files.append(&mut vec![Line::of(&login).text(); 150]).unwrap();
     }
     assert_eq!(changes(), [0, 1, 2]);
     write(Outcome::Done, 3..300);

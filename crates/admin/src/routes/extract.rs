@@ -103,10 +103,12 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
     }
 }
 
+pub(crate) const INVALID_BODY: &str = "the body is not valid";
+
 pub(crate) fn json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Failure> {
     // `curl -d @file` sends the byte order mark that some editors save.
     let mut json = serde_json::Deserializer::from_slice(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes));
     let read = serde_path_to_error::deserialize(&mut json).map_err(|error| error.to_string());
     let read = read.and_then(|value| json.end().map(|()| value).map_err(|error| error.to_string()));
-    read.map_err(|why| invalid(format!("the body is not valid: {why}")))
+    read.map_err(|why| invalid(format!("{INVALID_BODY}: {why}")))
 }

@@ -30,7 +30,7 @@ use utoipa::openapi::path::{Operation, ParameterIn, PathItem};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{Content, Info, OpenApi, Ref, ResponseBuilder};
 
-pub(crate) use self::extract::{Answer, Body, Failure, Path, Query, json};
+pub(crate) use self::extract::{Answer, Body, Failure, INVALID_BODY, Path, Query, json};
 pub(crate) use self::groups::Named as NamedGroup;
 pub(crate) use self::guard::{IDENTITY, NOT_A_PAGE};
 pub use self::server::serve;

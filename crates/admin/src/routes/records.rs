@@ -127,7 +127,10 @@ async fn read_records<I: Inspect>(
     let (_turn, kafka) = (turn(&READING).await?, peers::kafka(&*node)?);
     caller.check_bytes(&*node, QuotaKind::FetchBytes)?;
     let page = records::read::read(&kafka, &name, cursor, shape, wait).await?;
-    let bytes = page.records.iter().flat_map(|record| [record.key_bytes, record.value_bytes]).flatten().sum();
+    let fields = page.records.iter().flat_map(|record| [record.key_bytes, record.value_bytes]).flatten();
+    let headers = page.records.iter().filter(|record| !record.headers.is_empty());
+    let headers = headers.map(|record| serde_json::to_vec(&record.headers).map_or(0, |shown| shown.len()));
+    let bytes = fields.chain(headers).sum();
     caller.charge_bytes(&*node, QuotaKind::FetchBytes, bytes);
     Ok(Json(page))
 }

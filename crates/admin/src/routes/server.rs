@@ -129,7 +129,9 @@ impl<I: Inspect> Server<I> {
         let failed = |error: &std::io::Error| format!("the TLS handshake failed: {error}");
         let accepted =
             accepted.inspect_err(|it| self.node.events().audit(Audit::failed_login(host, LISTENER, failed(it))));
-        accepted.ok().map(|(stream, certified)| (stream, Peer { host, certified }))
+        let (stream, certified) = accepted.ok()?;
+        let has_certificate = stream.has_peer_certificate();
+        Some((stream, Peer { host, has_certificate, certified }))
     }
 
     async fn converse(&self, stream: Stream, peer: Peer, keeps_alive: bool) {

@@ -7,9 +7,11 @@ use axum::Json;
 use axum::extract::State;
 use highwater_client::{ConfigEntry, ConfigResource, ConfigSource};
 use highwater_common::NodeId;
+use highwater_common::authorize::{Operation, Resource};
 
 use super::topics::existing;
 use super::{Answer, Body, Path, Routes, decided, routes};
+use crate::access::Caller;
 use crate::report::*;
 use crate::survey::PATIENCE;
 use crate::{AdminError, Inspect, peers};
@@ -47,7 +49,8 @@ async fn show(node: &impl Inspect, of: &ConfigResource) -> Answer<Settings> {
     Ok(Json(Settings { settings: entries.into_iter().map(setting).collect() }))
 }
 
-async fn change(node: &impl Inspect, of: &ConfigResource, asked: ChangeSettings) -> Answer<Settings> {
+/// AlterConfigs implies DescribeConfigs unless that is denied, and then the answer has no settings.
+async fn change(node: &impl Inspect, caller: &Caller, of: &ConfigResource, asked: ChangeSettings) -> Answer<Settings> {
     let ChangeSettings { set, delete, dry_run } = asked;
     let edits = set.into_iter().map(|(key, value)| (key, Some(value))).chain(delete.into_iter().map(|key| (key, None)));
     let edits = &Vec::from_iter(edits);
@@ -59,7 +62,9 @@ async fn change(node: &impl Inspect, of: &ConfigResource, asked: ChangeSettings)
         kafka.alter_configs(of, edits, dry_run, deadline).await?;
         kafka.configs(of, deadline).await
     });
-    Ok(Json(Settings { settings: entries.await?.into_iter().map(setting).collect() }))
+    let on = if let ConfigResource::Topic(name) = of { Resource::Topic(name) } else { Resource::Cluster };
+    let may_read = caller.require(node, Operation::DescribeConfigs, on).is_ok();
+    Ok(Json(Settings { settings: entries.await?.into_iter().filter(|_| may_read).map(setting).collect() }))
 }
 
 /// Every setting of a topic.
@@ -81,9 +86,10 @@ async fn topic_settings<I: Inspect>(State(node): State<Arc<I>>, Path(name): Path
 async fn change_topic_settings<I: Inspect>(
     State(node): State<Arc<I>>,
     Path(name): Path<String>,
+    caller: Caller,
     Body(asked): Body<ChangeSettings>,
 ) -> Answer<Settings> {
-    change(&*node, &topic(&*node, name)?, asked).await
+    change(&*node, &caller, &topic(&*node, name)?, asked).await
 }
 
 /// Every setting of a broker. With the id `default`, those that have been changed for all brokers.
@@ -105,7 +111,8 @@ async fn broker_settings<I: Inspect>(State(node): State<Arc<I>>, Path(id): Path<
 async fn change_broker_settings<I: Inspect>(
     State(node): State<Arc<I>>,
     Path(id): Path<String>,
+    caller: Caller,
     Body(asked): Body<ChangeSettings>,
 ) -> Answer<Settings> {
-    change(&*node, &broker(&*node, &id)?, asked).await
+    change(&*node, &caller, &broker(&*node, &id)?, asked).await
 }

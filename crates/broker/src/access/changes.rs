@@ -9,11 +9,12 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
 
 use crate::api::{Call, acls, client_quotas};
+use crate::transactions::is_by_hand;
 
 const MAX_LISTED: usize = 20;
 
 pub trait Change: Request {
-    /// `None` if it is to change nothing.
+    /// `None` or empty if it is to change nothing.
     fn summary(&self) -> Option<String>;
 
     fn codes(response: &Self::Response) -> Vec<i16>;
@@ -23,11 +24,14 @@ pub trait Change: Request {
     where
         F: Future<Output = Self::Response>,
     {
-        let mut unwritten = Unwritten(call, self.summary());
+        let mut unwritten = Unwritten(call, self.summary().filter(|it| !it.is_empty()));
         let response = handler(self).await;
-        let errors = Vec::from_iter(Self::codes(&response).into_iter().filter_map(ResponseError::try_from_code));
+        let codes = Self::codes(&response);
+        let errors = Vec::from_iter(codes.iter().copied().filter_map(ResponseError::try_from_code));
         match (unwritten.1.take(), errors.first()) {
             (None, _) => {}
+            // An id that names no topic takes no permission, and nothing that takes none may fill the log.
+            (Some(_), Some(_)) if codes.iter().all(|it| *it == ResponseError::UnknownTopicId.code()) => {}
             (Some(summary), None) => call.audit(Outcome::Done, summary),
             (Some(summary), Some(first)) => {
                 call.audit(Outcome::Failed, format!("{summary}; {} of it failed, first with {first}", errors.len()));
@@ -118,6 +122,10 @@ changes! {
             format!("{}-{} {to}", *topic.name, it.partition_index)
         })
     }))), |answer| answer.responses.iter().flat_map(|it| &it.partitions).map(|it| it.error_code).chain([answer.error_code]);
+    WriteTxnMarkersRequest: |asked| Some(list(asked.markers.iter().filter(|it| is_by_hand(it)).map(|it| {
+        let (end, topics) = (if it.transaction_result { "commit" } else { "abort" }, it.topics.iter().map(|it| &*it.name));
+        format!("{end} producer {} in {}", it.producer_id.0, list(topics))
+    }))), |answer| answer.markers.iter().flat_map(|it| &it.topics).flat_map(|it| &it.partitions).map(|it| it.error_code);
     UnregisterBrokerRequest: |asked| Some(format!("broker {}", asked.broker_id.0)), |answer| [answer.error_code];
     DeleteGroupsRequest: |asked| Some(list(asked.groups_names.iter().map(|id| &id.0))),
         |answer| answer.results.iter().map(|it| it.error_code);

@@ -32,7 +32,7 @@ const SESSIONLESS: i32 = -1;
 const MAX_REPLY_BYTES: usize = 1 << 30;
 
 /// The admin API reads a batch here and there to tell lag in seconds. That is no consumer's load.
-const ADMIN_CLIENT_ID: &str = "highwater-admin";
+pub const ADMIN_CLIENT_ID: &str = "highwater-admin";
 
 /// What one connection remembers between its fetches.
 #[derive(Default)]
@@ -214,11 +214,14 @@ fn add_answer(
         current_leader: None,
         read_from: None,
         removable_below: None,
+        settled_below: None,
         aborted: read_committed.then(Vec::new),
         records: None,
     };
     match (answer, topic) {
-        (Ok(Answer { bounds: Bounds { log_start, high_watermark, last_stable, removable_below }, news, .. }), _) => {
+        (Ok(Answer { bounds, news, .. }), _) => {
+            let Bounds { log_start, high_watermark, last_stable, removable_below, settled_below } = bounds;
+            partition.settled_below = settled_below.map(|it| it.0);
             (partition.high_watermark, partition.last_stable_offset) = (high_watermark.0, last_stable.0);
             (partition.log_start_offset, partition.removable_below) = (log_start.0, removable_below.map(|it| it.0));
             match news {

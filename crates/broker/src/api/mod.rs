@@ -127,7 +127,7 @@ pub async fn dispatch(call: &Call<'_>, body: Bytes) -> Result<Bytes, Closed> {
         ApiKey::AddOffsetsToTxn => answer!(transactions::add_offsets, await),
         ApiKey::EndTxn => answer!(transactions::end, await),
         ApiKey::TxnOffsetCommit => answer!(txn_offset_commit::handle, await),
-        ApiKey::WriteTxnMarkers => answer!(write_txn_markers::handle, await),
+        ApiKey::WriteTxnMarkers => audited!(write_txn_markers::handle),
         ApiKey::DescribeProducers => answer!(describe_producers::handle),
         ApiKey::DescribeTransactions => answer!(transactions::describe, await),
         ApiKey::ListTransactions => answer!(transactions::list, await),

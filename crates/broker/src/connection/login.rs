@@ -19,6 +19,8 @@ use crate::node::Node;
 
 pub struct Session {
     identity: Identity,
+    /// The user's in the metadata, when their credentials were looked up.
+    incarnation: Option<u64>,
     mechanism: Mechanism,
     expires: Option<Instant>,
 }
@@ -33,8 +35,8 @@ impl Session {
         let Identity { principal, is_stored } = &self.identity;
         if self.expires.is_some_and(|expires| expires <= Instant::now()) {
             Err(Closed::Unauthenticated(format!("{principal} did not log in again within connections.max.reauth.ms")))
-        } else if *is_stored && !node.image.read().access().users.contains_key(principal.name()) {
-            Err(Closed::Unauthenticated(format!("{principal} has been deleted")))
+        } else if *is_stored && node.image.read().access().incarnation(principal.name()) != self.incarnation {
+            Err(Closed::Unauthenticated(format!("a password of {principal} has been deleted")))
         } else {
             Ok(())
         }
@@ -91,6 +93,7 @@ impl Login<'_, '_> {
     async fn run(&mut self, head: &RequestHead, body: Bytes, earlier: Option<&Session>) -> Result<Session, Closed> {
         let mechanism = self.shake_hands(head, body, earlier).await?;
         let (mut server, lifetime) = (Server::new(mechanism), self.config.mechanisms[&mechanism]);
+        let mut incarnation = None;
         loop {
             // After a handshake of version 0, tokens are frames by themselves.
             let (asked, token) = match head.version {
@@ -103,7 +106,11 @@ impl Login<'_, '_> {
                     (head, _) => return Err(too_early(&head)),
                 },
             };
-            let stored = |user: &str| self.node.image.read().access().users.get(user).cloned().unwrap_or_default();
+            let stored = |user: &str| {
+                let image = self.node.image.read();
+                incarnation = image.access().incarnation(user);
+                image.access().users.get(user).cloned().unwrap_or_default()
+            };
             let answer = |token: Vec<u8>| SaslAuthenticateResponse::default().with_auth_bytes(token.into());
             match server.step(&token, self.config, stored).await {
                 Ok(Step::Challenge(token, next)) => {
@@ -119,7 +126,7 @@ impl Login<'_, '_> {
                     let millis = lifetime.map_or(0, |lifetime| lifetime.as_millis() as i64);
                     let expires = lifetime.map(|lifetime| Instant::now() + lifetime);
                     self.answer(asked, answer(token).with_session_lifetime_ms(millis)).await?;
-                    return Ok(Session { identity, mechanism, expires });
+                    return Ok(Session { identity, incarnation, mechanism, expires });
                 }
                 Err(failure) => return self.refuse(asked, failure).await,
             }

@@ -192,8 +192,8 @@ impl<'a> Round<'a> {
             // The replica may be one that a deletion has just retired, or one in a failed folder.
             node.replica(hosted.id).err().unwrap_or(error)
         })?;
-        let View { log_start, high_watermark, last_stable, removable_below, .. } = view;
-        let bounds = Bounds { log_start, high_watermark, last_stable, removable_below };
+        let View { log_start, high_watermark, last_stable, removable_below, settled_below, .. } = view;
+        let bounds = Bounds { log_start, high_watermark, last_stable, removable_below, settled_below };
         let tell = |news| Ok(Answer { bounds, news, has_more: false });
         if let Some(nearer) = self.nearer_replica(&hosted, wanted.cursor) {
             return tell(News::ReadFrom(nearer));

@@ -35,6 +35,7 @@ pub struct Bounds {
     pub high_watermark: Offset,
     pub last_stable: Offset,
     pub removable_below: Option<Offset>,
+    pub settled_below: Option<Offset>,
 }
 
 pub struct Slot {

@@ -67,8 +67,11 @@ impl Machine for Groups {
             Message::Mark(order, answer) => {
                 journal.append(now)?;
                 let Led { node, hosted, epoch } = &journal.partition;
-                let marking =
-                    node.append_marker(hosted, Order { leader_epoch: order.leader_epoch.or(Some(*epoch)), ..order });
+                // In a later epoch another shard has read the log already, and would not know of the marker.
+                let marking = match order.leader_epoch {
+                    Some(named) if named != *epoch => Err(ResponseError::NotLeaderOrFollower),
+                    _ => node.append_marker(hosted, Order { leader_epoch: Some(*epoch), ..order }),
+                };
                 if let Some(end) = marking.as_ref().ok().and_then(Marking::new_end) {
                     self.0.end_transaction(order.marker.producer_id, order.marker.commits);
                     journal.note_marker(end);

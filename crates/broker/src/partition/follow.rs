@@ -15,6 +15,7 @@ pub enum Replicated<'a> {
         high_watermark: Offset,
         log_start: Offset,
         removable_below: Option<Offset>,
+        settled_below: Option<Offset>,
     },
     Diverging(EpochEnd),
     /// The leader's log starts after this one ends. With the epoch of the record before that start.
@@ -38,7 +39,10 @@ impl<W> Partition<W> {
 
     pub fn replicate_may_wait(&self, answer: &Replicated<'_>, wall: Timestamp) -> bool {
         match answer {
-            Replicated::Records { batches, .. } => !batches.is_empty() && self.log.replicate_may_wait(batches, wall),
+            Replicated::Records { batches, settled_below, .. } => {
+                settled_below.is_some_and(|settled| self.log.last_stable_offset(self.log.end()) < settled)
+                    || (!batches.is_empty() && self.log.replicate_may_wait(batches, wall))
+            }
             Replicated::Diverging(_) | Replicated::Outrun { .. } => true,
         }
     }
@@ -53,7 +57,7 @@ impl<W> Partition<W> {
     ) -> Result<(), ReplicateError> {
         let Some(epoch) = asked.leader_epoch.filter(|_| self.cursor_at(leader) == Some(asked)) else { return Ok(()) };
         match answer {
-            Replicated::Records { batches, high_watermark, log_start, removable_below } => {
+            Replicated::Records { batches, high_watermark, log_start, removable_below, settled_below } => {
                 // The start moves even if nothing could be appended, since that is what makes room on a full disk.
                 let clipped = clip_padding(batches, self.log.end());
                 let appended = self.log.append_as_follower(clipped.as_ref().map_or(batches, |it| it), epoch, wall);
@@ -62,7 +66,7 @@ impl<W> Partition<W> {
                 self.log.advance_start(log_start.min(self.replica.high_watermark()));
                 self.log.note_committed(self.replica.high_watermark());
                 appended?;
-                Ok(self.log.adopt_settled(removable_below.unwrap_or(Offset(0)))?)
+                Ok(self.log.adopt_settled(settled_below.unwrap_or(Offset(0)))?)
             }
             Replicated::Diverging(leaders) => self.cut_at_divergence(leader, leaders),
             Replicated::Outrun { log_start, epoch } => self.start_over(leader, log_start, epoch),

@@ -92,6 +92,8 @@ pub struct View {
     pub last_stable: Offset,
     /// For a follower of a compacted topic. See [`Replica::removable_below`].
     pub removable_below: Option<Offset>,
+    /// For a follower, once markers may have gone. See [`Log::adopt_settled`].
+    pub settled_below: Option<Offset>,
     pub content: Content,
 }
 
@@ -237,6 +239,7 @@ impl<W> Partition<W> {
             high_watermark: self.replica.high_watermark(),
             last_stable,
             removable_below: is_follower.then(|| self.removable_below()).flatten(),
+            settled_below: Some(self.log.cleaned().settled_below).filter(|it| is_follower && *it > Offset(0)),
             content: elsewhere.unwrap_or_else(records),
         })
     }

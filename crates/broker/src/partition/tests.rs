@@ -73,8 +73,13 @@ fn a_follower_whose_log_ends_inside_a_lost_range_gets_past_it() {
     padding.seal(&[]);
 
     let (batches, asked) = (&padding.to_bytes(), follower.cursor_at(LEADER).unwrap());
-    let answer =
-        Replicated::Records { batches, high_watermark: Offset(10), log_start: Offset(0), removable_below: None };
+    let answer = Replicated::Records {
+        batches,
+        high_watermark: Offset(10),
+        log_start: Offset(0),
+        removable_below: None,
+        settled_below: None,
+    };
     follower.replicate(WALL, LEADER, asked, answer).unwrap();
     assert_eq!(follower.log.end(), Offset(10));
 }
@@ -87,11 +92,15 @@ mod transactions {
 
     const PRODUCER: Producer = Producer { id: ProducerId(7), epoch: 1 };
 
-    fn write(leader: &mut Partition<()>, producer: Producer, guard: Option<Guard>) -> Result<(), ResponseError> {
+    fn transactional(producer: Producer) -> ValidBatch {
         let mut builder = BatchBuilder::new(Codec::None).producer(producer.id, producer.epoch, 0).transactional();
         builder.push(WALL, None, Some(b"value"), &[]);
+        builder.into_valid()
+    }
+
+    fn write(leader: &mut Partition<()>, producer: Producer, guard: Option<Guard>) -> Result<(), ResponseError> {
         let admitted = leader.admit_transactional(producer, guard);
-        code(admitted.and_then(|()| leader.append(Instant::now(), WALL, builder.into_valid(), true, None)))
+        code(admitted.and_then(|()| leader.append(Instant::now(), WALL, transactional(producer), true, None)))
     }
 
     fn code(result: Result<Appended, WriteError>) -> Result<(), ResponseError> {
@@ -125,6 +134,27 @@ mod transactions {
         assert_eq!(write(&mut leader, PRODUCER, guard), Err(ResponseError::InvalidTxnState));
         leader.append_marker(Instant::now(), WALL, abort()).unwrap();
         assert_eq!((write(&mut leader, PRODUCER, guard), leader.guard(PRODUCER)), (Ok(()), None));
+    }
+
+    #[test]
+    fn a_new_copy_settles_what_its_leader_has_settled_although_it_holds_compaction_back() {
+        let (mut leader, mut copy) = (replica(LEADER), replica(NodeId(2)));
+        // The leader's log stands for one that has lost the transaction's marker.
+        for log in [&mut leader.log, &mut copy.log] {
+            log.append_as_leader(transactional(PRODUCER), EPOCH, WALL).unwrap();
+        }
+        leader.append(Instant::now(), WALL, one_record(), true, None).unwrap();
+        leader.log.adopt_settled(Offset(2)).unwrap();
+        assert_eq!(copy.log.last_stable_offset(copy.log.end()), Offset(0));
+
+        let asked = copy.cursor_at(LEADER).unwrap();
+        let View { log_start, high_watermark, settled_below, .. } =
+            leader.read(Instant::now(), Reader::Follower(None), asked, 1000, true).unwrap();
+        let removable_below = Some(copy.holding().cleaned_to);
+        let answer = Replicated::Records { batches: &[], high_watermark, log_start, removable_below, settled_below };
+        assert!(copy.replicate_may_wait(&answer, WALL));
+        copy.replicate(WALL, LEADER, asked, answer).unwrap();
+        assert_eq!(copy.log.open_transactions().len(), 0);
     }
 
     #[test]

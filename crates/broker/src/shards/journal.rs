@@ -61,6 +61,11 @@ impl<R> Journal<R> {
 
     /// Unless there are none, the records are the shard's next write.
     pub fn write(&mut self, now: Now, records: &Records) -> Result<(), Ended> {
+        let bytes = records.iter().map(|(key, value)| key.len() + value.as_ref().map_or(0, Bytes::len));
+        // A large write shares no batch, or the two might not fit a segment.
+        if self.batch.len_bytes() + bytes.sum::<usize>() > BATCH_BYTES {
+            self.append(now)?;
+        }
         self.last_write += WriteId::from(!records.is_empty());
         records.iter().for_each(|(key, value)| self.batch.push(now.wall, Some(key), value.as_deref(), &[]));
         if self.batch.len_bytes() >= BATCH_BYTES { self.append(now) } else { Ok(()) }

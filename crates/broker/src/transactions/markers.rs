@@ -101,6 +101,11 @@ pub fn orders_of(entry: &WritableTxnMarker, topic: &WritableTxnMarkerTopic) -> i
     })
 }
 
+/// Whether an operator has sent it, and not a coordinator.
+pub fn is_by_hand(entry: &WritableTxnMarker) -> bool {
+    !entry.unknown_tagged_fields.contains_key(&DECISION_TAG)
+}
+
 impl Call for WritableTxnMarker {
     type Request = WriteTxnMarkersRequest;
     type Result = WritableTxnMarkerResult;

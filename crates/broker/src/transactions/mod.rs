@@ -17,7 +17,7 @@ use kafka_protocol::protocol::StrBytes;
 use tokio::task::JoinSet;
 use tracing::info;
 
-pub use self::markers::{Marking, orders_of};
+pub use self::markers::{Marking, is_by_hand, orders_of};
 pub use self::peers::Peers;
 pub use self::vouch::Claim;
 use crate::node::Node;

@@ -1,5 +1,7 @@
 //! The part of the image that says who may come in, what they may do, and how much of it.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::authorize::{Acl, Acls};
@@ -13,6 +15,9 @@ pub struct Access {
     /// From then on, the first users that a controller was formatted with no longer count.
     pub has_had_users: bool,
     pub quotas: Quotas,
+    /// How many credentials have been removed, and for each user what that was at their creation or latest removal.
+    removals: u64,
+    incarnations: BTreeMap<String, u64>,
 }
 
 /// This type is stored: see [`crate::codec`] before changing it.
@@ -35,15 +40,26 @@ pub enum AccessChange {
 }
 
 impl Access {
+    /// It changes when one of the user's credentials is removed, and a namesake who comes later has another.
+    pub fn incarnation(&self, user: &str) -> Option<u64> {
+        self.incarnations.get(user).copied()
+    }
+
     pub fn apply(&mut self, change: &AccessChange) {
         match change {
             AccessChange::AddAcl(acl) => self.acls.insert(acl.clone()),
             AccessChange::RemoveAcl(acl) => self.acls.remove(acl),
             AccessChange::SetCredential { user, hash, credential } => {
                 let mut credentials = self.users.remove(user).unwrap_or_default();
-                credentials.remove(hash);
+                if credentials.remove(hash).is_some() && credential.is_none() {
+                    self.removals += 1;
+                    self.incarnations.remove(user);
+                }
                 credentials.extend(credential.clone().map(|credential| (*hash, credential)));
-                self.users.extend((!credentials.is_empty()).then(|| (user.clone(), credentials)));
+                if !credentials.is_empty() {
+                    self.users.insert(user.clone(), credentials);
+                    self.incarnations.entry(user.clone()).or_insert(self.removals);
+                }
                 self.has_had_users = true;
             }
             AccessChange::SetQuota { entity, kind, rate } => self.quotas.set(entity, *kind, *rate),

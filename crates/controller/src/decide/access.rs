@@ -24,7 +24,8 @@ impl Decider {
     /// Gives a cluster that has never had a user those that this controller was formatted with.
     pub fn add_first_users(&mut self, users: &Users) {
         if !self.image.access().has_had_users {
-            let first = Access { users: users.clone(), ..Access::default() };
+            let mut first = Access::default();
+            first.users.clone_from(users);
             first.as_changes().for_each(|change| self.change_access(change));
         }
     }

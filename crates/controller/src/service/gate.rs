@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use highwater_common::authorize::{Operation, Policy, Principal, Resource};
 use highwater_common::config::security::{ListenerSecurity, Login, Mechanism, SecurityConfig};
-use highwater_common::control::{Reason, Refusal};
+use highwater_common::control::{AddVoter, Reason, Refusal, RemoveVoter, VoterChange};
 use highwater_common::events::{Audit, Outcome, Timeline};
 use highwater_common::users::{Credentials, ITERATIONS, Users};
 use highwater_net::protocol::{Answer, Declined, Request};
@@ -106,7 +106,7 @@ impl Gate {
                 _ => Operation::ClusterAction,
             },
         );
-        let Visitor { principal, host, is_stored, .. } = visitor;
+        let Visitor { principal, is_stored, .. } = visitor;
         let detail = if *is_stored && self.of_node(quorum, principal.name()).is_empty() {
             format!("{principal} has been deleted")
         } else if [usual, alternative].into_iter().any(|operation| self.allows(quorum, visitor, operation)) {
@@ -117,10 +117,33 @@ impl Gate {
             )
         };
         let refusal = Refusal::new(Reason::ClusterAuthorizationFailed, detail.clone());
-        let (principal, listener, action) =
-            (Some(principal.as_str().into()), self.listener.clone(), request.name().into());
-        self.timeline.audit(Audit { principal, host: *host, listener, action, outcome: Outcome::Refused, detail });
+        self.timeline.audit(self.line(visitor, request, Outcome::Refused, detail));
         Err(Declined::Refused(refusal))
+    }
+
+    /// The audit log's line for a change that operators ask of a controller directly. Nodes audit all others.
+    pub fn line_for(&self, visitor: &Visitor, request: &Request) -> Option<Audit> {
+        let (Request::AddVoter(AddVoter { node, .. }) | Request::RemoveVoter(RemoveVoter { node })) = request else {
+            return None;
+        };
+        Some(self.line(visitor, request, Outcome::Done, format!("controller {node}")))
+    }
+
+    /// A controller that is not the active one has done nothing, and neither has one that still waits.
+    pub fn audit(&self, mut line: Audit, answer: &Answer<VoterChange>) {
+        match answer {
+            Ok(VoterChange::Committed) => {}
+            Err(Declined::Refused(refusal)) => {
+                (line.outcome, line.detail) = (Outcome::Failed, format!("{}; {refusal}", line.detail));
+            }
+            Ok(_) | Err(_) => return,
+        }
+        self.timeline.audit(line);
+    }
+
+    fn line(&self, visitor: &Visitor, request: &Request, outcome: Outcome, detail: String) -> Audit {
+        let (principal, listener) = (Some(visitor.principal.as_str().into()), self.listener.clone());
+        Audit { principal, host: visitor.host, listener, action: request.name().into(), outcome, detail }
     }
 
     fn allows(&self, quorum: &Quorum, visitor: &Visitor, operation: Operation) -> bool {

@@ -22,6 +22,7 @@ use highwater_common::control::{
     AddVoter, ChargeMutations, DescribeLoad, DescribeQuorum, ListPredecessors, QuorumMember, Reason, Refusal,
     RemoveVoter, VoterChange,
 };
+use highwater_common::events::Audit;
 use highwater_net::LinkError;
 use highwater_net::protocol::{
     Affiliation, Answer, Declined, FetchMetadata, FetchSnapshot, Fetched, PeerMessage, Request, Response,
@@ -121,12 +122,12 @@ impl Service {
             if let (Request::Heartbeat(heartbeat), Ok(())) = (&request, &admitted) {
                 beating = Some((heartbeat.broker, heartbeat.epoch));
             }
-            let (service, greeting) = (self.clone(), *greeting);
+            let (service, greeting, line) = (self.clone(), *greeting, self.gate.line_for(&visitor, &request));
             async move {
                 if let Err(declined) = admitted {
                     return Response::declined(declined);
                 }
-                let response = time::timeout(ANSWER_TIMEOUT, service.answer(greeting, request)).await;
+                let response = time::timeout(ANSWER_TIMEOUT, service.answer(greeting, request, line)).await;
                 let response = response.unwrap_or_else(|_| Err(service.not_active("it could not answer in time")));
                 response.unwrap_or_else(Response::declined)
             }
@@ -167,7 +168,7 @@ impl Service {
         }
     }
 
-    async fn answer(&self, greeting: Affiliation, request: Request) -> Answer<Response> {
+    async fn answer(&self, greeting: Affiliation, request: Request, line: Option<Audit>) -> Answer<Response> {
         let failed = |error: io::Error| self.not_active(&error.to_string());
         Ok(match request {
             Request::PeerMessage(PeerMessage(message)) => {
@@ -198,10 +199,10 @@ impl Service {
                 Response::to::<ListPredecessors>(&self.active().map(|_| self.quorum.predecessors()))
             }
             Request::AddVoter(request) => {
-                Response::to::<AddVoter>(&self.change_voters(self.quorum.add_voter(request)).await)
+                Response::to::<AddVoter>(&self.change_voters(self.quorum.add_voter(request), line).await)
             }
             Request::RemoveVoter(RemoveVoter { node }) => {
-                Response::to::<RemoveVoter>(&self.change_voters(self.quorum.remove_voter(node)).await)
+                Response::to::<RemoveVoter>(&self.change_voters(self.quorum.remove_voter(node), line).await)
             }
             Request::Heartbeat(request) => self.decide(desk::Job::heartbeat(request)).await?,
             Request::Register(request) => {
@@ -232,12 +233,18 @@ impl Service {
         self.active()?.decide(job.timed(&self.quorum.metrics.queue)).await.ok_or_else(|| self.deposed())
     }
 
-    async fn change_voters(&self, change: impl Future<Output = Result<VoterChange, Obstacle>>) -> Answer<VoterChange> {
+    async fn change_voters(
+        &self,
+        change: impl Future<Output = Result<VoterChange, Obstacle>>,
+        line: Option<Audit>,
+    ) -> Answer<VoterChange> {
         self.active()?;
-        change.await.map_err(|obstacle| match obstacle {
+        let answer = change.await.map_err(|obstacle| match obstacle {
             Obstacle::Refused(refusal) => Declined::Refused(refusal),
             Obstacle::Passing(why) => self.not_active(&why),
-        })
+        });
+        line.into_iter().for_each(|line| self.gate.audit(line, &answer));
+        answer
     }
 
     async fn fetch(&self, fetch: FetchMetadata) -> Answer<Fetched> {

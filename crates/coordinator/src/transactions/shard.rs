@@ -214,9 +214,9 @@ impl Shard {
         let mut answers = Answers::new();
         act(slot, &mut step, &mut answers);
 
-        if !step.written.is_empty() {
-            let key = encode_key(id);
-            effects.records.extend(step.written.into_iter().map(|value| (key.clone(), Some(value))));
+        // Only an id's last value counts, and all of them might not fit a batch.
+        if let Some(value) = step.written.pop() {
+            effects.records.push((encode_key(id), Some(value)));
             slot.last_write = self.last_write + 1;
         }
         let Slot { ref id, ref transaction, ref mut marking, ref waiting, ref mut wake_at, last_write: after } = **slot;

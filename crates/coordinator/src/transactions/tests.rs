@@ -276,3 +276,21 @@ fn a_record_has_its_golden_bytes_and_no_part_of_one_is_read() {
     assert_eq!((hex(&key), hex(&value)), ("000000026964".into(), fields.concat().replace('_', "")));
     assert!((0..value.len()).all(|length| Transaction::decode(&value[..length]).is_err()));
 }
+
+#[test]
+fn no_tick_writes_more_than_the_smallest_segment_takes() {
+    let mut driver = Driver::with(TransactionConfig::default());
+    for nth in 0..40 {
+        let id = StrBytes::from_string(format!("{nth:032000}"));
+        driver.act(|shard, now, mint| shard.handle(now, mint, &id, nth, init(None)));
+    }
+    let year = Duration::from_hours(365 * 24);
+    let wall = Timestamp(driver.now.wall.0 + year.as_millis() as i64);
+    let (later, mut removed) = (Now { instant: driver.now.instant + year, wall }, 0);
+    while driver.shard.next_deadline().is_some() {
+        let records = driver.shard.tick(later).records;
+        assert!(records.iter().map(|(key, _)| key.len()).sum::<usize>() < 512 << 10);
+        removed += records.len();
+    }
+    assert_eq!(removed, 40);
+}

@@ -156,3 +156,31 @@ fn open_transactions_are_capped_and_no_other_producer_displaces_them() {
     assert!(node.offer(transactional(0, 0, 0)).unwrap().duplicate);
     assert!(node.log.producers().count() <= 2 * limit);
 }
+
+#[test]
+fn an_abort_that_damage_hid_from_a_replay_counts_once_it_is_repaired() {
+    for crashes_first in [false, true] {
+        let mut node = Node::with_batches(0);
+        node.log.set_config(config(1 << 20, 0));
+        node.offer(transactional(1, 0, 0)).unwrap();
+        let position = node.log.size_bytes();
+        node.mark(marker(1, 1, false), None).unwrap();
+        node.offer(transactional(1, 1, 0)).unwrap();
+        node.mark(marker(1, 2, true), None).unwrap();
+        node.offer(transactional(1, 2, 0)).unwrap();
+        let sound = read_all(&node.log).unwrap();
+        node.disk.flip_byte(&file(Kind::Segment, 0), position + 65).unwrap();
+        node.log.truncate_to(Offset(6)).unwrap();
+        assert_eq!(node.aborted(0, 6), []);
+
+        node.log.plan_scrub(Offset(0), usize::MAX).unwrap().run(minutes_later(1)).unwrap();
+        node.log.plan_repair(&node.log.damage()[0]).unwrap().patch(&sound).unwrap();
+        drop(node.log.settle());
+        if crashes_first {
+            node.reopen();
+        } else {
+            node.log.relearn_transactions().unwrap();
+        }
+        assert_eq!((node.stable(), node.aborted(0, 6)), (6, vec![(0, 2)]));
+    }
+}

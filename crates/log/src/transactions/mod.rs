@@ -57,6 +57,8 @@ pub(crate) struct Transactions {
     latest: Vec<Aborted>,
     /// The last batch that changed any of this.
     changed_at: Option<Offset>,
+    /// Where damage first hid batches from this, and so perhaps a marker.
+    pub blind_from: Option<Offset>,
 }
 
 impl Transactions {

@@ -92,7 +92,8 @@ impl Server {
     }
 }
 
-/// Checks a password against the users that the settings list, or else against one of the user's SCRAM credentials.
+/// Checks a password against the users that the settings list, or else against the user's SCRAM credentials. If the
+/// listener has some SCRAM mechanism, only those count that it has: nobody thinks of changing the others.
 pub async fn check_password(config: &SaslConfig, user: &str, password: &str, stored: Credentials) -> bool {
     /// Each check takes milliseconds of a core, which a flood of logins must not take from everything else.
     static TURN: Semaphore = Semaphore::const_new(1);
@@ -105,10 +106,11 @@ pub async fn check_password(config: &SaslConfig, user: &str, password: &str, sto
         return true;
     }
     // Without a credential the work is done all the same, so that the time taken tells nothing.
-    let mut candidates = if listed.is_some() { Credentials::new() } else { stored };
-    if candidates.is_empty() {
-        candidates.insert(ScramHash::Sha256, scram::stand_in(ScramHash::Sha256, user));
-    }
+    let mut stored = if listed.is_some() { Credentials::new() } else { stored };
+    let is_enabled = |hash: &ScramHash| config.mechanisms.contains_key(&Mechanism::Scram(*hash));
+    let hashes = ScramHash::ALL.into_iter().filter(|hash| is_enabled(hash) || !ScramHash::ALL.iter().any(is_enabled));
+    let candidate = |hash| (hash, stored.remove(&hash).unwrap_or_else(|| scram::stand_in(hash, user)));
+    let candidates = Credentials::from_iter(hashes.map(candidate));
     let (turn, password) = (TURN.acquire().await, password.to_owned());
     let check = move || {
         let _turn = turn;

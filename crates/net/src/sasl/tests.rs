@@ -77,3 +77,13 @@ async fn a_client_notices_a_server_that_does_not_know_the_password() {
     client.step(&challenge).await.unwrap();
     assert!(client.step(b"v=AAAA").await.is_err());
 }
+
+#[tokio::test]
+async fn the_password_of_a_mechanism_that_is_off_does_not_count() {
+    let [old, new] = [(ScramHash::Sha256, "old"), (ScramHash::Sha512, "new")];
+    let stored = Credentials::from([old, new].map(|(hash, password)| (hash, credential(hash, password, 4096))));
+    let config = SaslConfig { mechanisms: [(Mechanism::Scram(new.0), None)].into(), ..SaslConfig::default() };
+    assert!(check_password(&config, "ann", "new", stored.clone()).await);
+    assert!(!check_password(&config, "ann", "old", stored.clone()).await);
+    assert!(check_password(&SaslConfig::default(), "ann", "old", stored).await);
+}

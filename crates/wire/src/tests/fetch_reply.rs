@@ -19,6 +19,7 @@ fn full_reply() -> FetchReply<Bytes> {
         current_leader: (index & 2 != 0).then_some((NodeId(2), LeaderEpoch(5))),
         read_from: (index % 5 == 0).then_some(NodeId(3)),
         removable_below: (index % 3 == 1).then_some(600),
+        settled_below: (index % 7 == 1).then_some(500),
         aborted: (index & 4 != 0).then(|| (0..i64::from(index % 3)).map(|n| (ProducerId(n + 7), Offset(n))).collect()),
         records: [None, Some(0), Some(126), Some(127)][index as usize / 8].map(|size| vec![index as u8; size].into()),
     };
@@ -58,8 +59,8 @@ fn in_the_crates_types(reply: &FetchReply<Bytes>, version: i16) -> FetchResponse
         if let Some(replica) = ours.read_from.filter(|_| version >= 11) {
             partition.preferred_read_replica = replica.0.into();
         }
-        if let Some(offset) = ours.removable_below {
-            partition.unknown_tagged_fields.insert(COMPACTED_TAG, offset.to_be_bytes().to_vec().into());
+        for (tag, offset) in [(COMPACTED_TAG, ours.removable_below), (SETTLED_TAG, ours.settled_below)] {
+            partition.unknown_tagged_fields.extend(offset.map(|it| (tag, it.to_be_bytes().to_vec().into())));
         }
         if let Some(EpochEnd { epoch, end }) = ours.diverging {
             (partition.diverging_epoch.epoch, partition.diverging_epoch.end_offset) = (epoch.0, end.0);

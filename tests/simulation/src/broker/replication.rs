@@ -74,8 +74,9 @@ impl Hosted {
                 Message::Outrun { log_start: self.partition.log.start(), epoch: None }
             }
             Err(error) => Message::Refused(error),
-            Ok(View { log_start, high_watermark, removable_below, content, .. }) => {
-                let records = |batches| Message::Records { batches, high_watermark, log_start, removable_below };
+            Ok(View { log_start, high_watermark, removable_below, settled_below, content, .. }) => {
+                let records =
+                    |batches| Message::Records { batches, high_watermark, log_start, removable_below, settled_below };
                 match content {
                     Content::Diverging(end) => Message::Diverging(end),
                     Content::Outrun(epoch) => Message::Outrun { log_start, epoch },
@@ -133,7 +134,7 @@ impl Hosted {
     pub(super) fn absorb(&mut self, env: &mut Env, node: &Node, answer: Message) -> Step {
         let (_, leader, (asked, holding)) = std::mem::take(&mut self.fetching).asked.expect("the answer is awaited");
         let answer = match answer {
-            Message::Records { ref batches, high_watermark, log_start, removable_below } => {
+            Message::Records { ref batches, high_watermark, log_start, removable_below, settled_below } => {
                 self.fetching.stated = Some((asked, holding));
                 let mut next = asked.offset;
                 for header in batch::batches(batches).flatten().map(|batch| batch.header) {
@@ -143,7 +144,7 @@ impl Hosted {
                     }
                     next = header.next_offset();
                 }
-                Replicated::Records { batches, high_watermark, log_start, removable_below }
+                Replicated::Records { batches, high_watermark, log_start, removable_below, settled_below }
             }
             Message::Diverging(end) => Replicated::Diverging(end),
             Message::Outrun { log_start, epoch } => {

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use highwater_common::metadata::is_internal_topic;
 use highwater_common::{EpochEnd, LeaderEpoch, NodeId, Offset, Timestamp};
 use highwater_log::ReplicateError;
-use highwater_wire::fetch_reply::COMPACTED_TAG;
+use highwater_wire::fetch_reply::{COMPACTED_TAG, SETTLED_TAG};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_response::PartitionData;
 
@@ -17,7 +17,7 @@ use crate::node::Node;
 use crate::partition::{Cursor, Replicated};
 use crate::throttles::Side;
 
-/// The value of a [`COMPACTED_TAG`].
+/// The value of a [`COMPACTED_TAG`] or a [`SETTLED_TAG`].
 pub fn tagged_offset(field: Option<&Bytes>) -> Option<Offset> {
     Some(Offset(i64::from_be_bytes(field?[..].try_into().ok()?)))
 }
@@ -49,8 +49,10 @@ pub fn apply(
             Replicated::Diverging(EpochEnd { epoch, end: Offset(data.diverging_epoch.end_offset) })
         }
         None => {
-            let removable_below = tagged_offset(data.unknown_tagged_fields.get(&COMPACTED_TAG));
-            Replicated::Records { batches, high_watermark: Offset(data.high_watermark), log_start, removable_below }
+            let [removable_below, settled_below] =
+                [COMPACTED_TAG, SETTLED_TAG].map(|tag| tagged_offset(data.unknown_tagged_fields.get(&tag)));
+            let high_watermark = Offset(data.high_watermark);
+            Replicated::Records { batches, high_watermark, log_start, removable_below, settled_below }
         }
     };
     let moves_end = !matches!(answer, Replicated::Records { batches: [], .. });

@@ -96,6 +96,9 @@ async fn attempt(node: &Node, hosted: &Arc<Hosted>, damage: &Damage, case: &mut 
     block_in_place(|| hosted.settle_files());
     match result {
         Ok(lost) => {
+            if let Err(fault) = block_in_place(|| hosted.change(|partition| partition.log.relearn_transactions())) {
+                node.disk_failed(&fault);
+            }
             if lost.is_empty() {
                 node.meters.repairs.add(1);
                 node.report(

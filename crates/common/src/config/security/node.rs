@@ -168,8 +168,13 @@ impl Reader<'_> {
         served: &BTreeMap<String, ListenerSecurity>,
     ) -> Result<(ListenerSecurity, DialSecurity), ConfigError> {
         let (mut candidates, mut plain_users, mut has_login) = (Vec::new(), BTreeMap::new(), false);
+        let (mut mechanisms, mut has_sasl) = (BTreeMap::from([(Mechanism::Plain, None)]), false);
         for &name in known {
             let protocol = self.protocol_of(name)?;
+            has_sasl |= protocol.sasl;
+            // They say which of a user's stored passwords count.
+            let enabled = served.get(name).into_iter().flat_map(|it| &it.sasl).flat_map(|it| it.mechanisms.keys());
+            mechanisms.extend(enabled.map(|mechanism| (*mechanism, None)));
             let tls = protocol.tls.then(|| self.scope(&[name]).tls(protocol.sasl)).transpose()?;
             has_login |= protocol.sasl || tls.as_ref().is_some_and(|tls| tls.client_auth == ClientAuth::Required);
             candidates.extend(tls.filter(|tls| !tls.identity.is_empty()).map(|tls| (name, tls.client_auth)));
@@ -178,22 +183,23 @@ impl Reader<'_> {
                 plain_users.append(&mut listed_users(&self.scope(&[name]))?);
             }
         }
-        plain_users.append(&mut listed_users(&self.scope(&[ADMIN]))?);
+        let own = self.scope(&[ADMIN]);
+        let has_own_jaas = own.own(JAAS).or(own.own(&format!("plain.{JAAS}"))).is_some();
+        if has_own_jaas || !has_sasl {
+            plain_users.append(&mut listed_users(&own)?);
+        }
         let lender = candidates.iter().min_by_key(|(_, client_auth)| *client_auth == ClientAuth::None);
         let usual = Protocol { tls: lender.is_some(), sasl: has_login };
         let protocol = protocol(self.values, ADMIN_PROTOCOL)?.unwrap_or(usual);
 
         let scope = self.scope(&Vec::from_iter([ADMIN].into_iter().chain(lender.map(|(name, _)| *name))));
         let mut tls = protocol.tls.then(|| scope.tls(false)).transpose()?;
-        if let (Some(tls), Some((name, lent)), None) = (&mut tls, lender, self.scope(&[ADMIN]).own("ssl.client.auth")) {
+        if let (Some(tls), Some((name, lent)), None) = (&mut tls, lender, own.own("ssl.client.auth")) {
             (tls.client_auth, tls.names_nobody) = (*lent, self.protocol_of(name)?.sasl);
         }
         tls.as_ref().map_or(Ok(()), |tls| self.check_served(ADMIN, tls))?;
-        let mut login = self.scope(&[ADMIN]).login(Mechanism::Plain)?;
-        if self.scope(&[ADMIN]).own(JAAS).or(self.scope(&[ADMIN]).own(&format!("plain.{JAAS}"))).is_none() {
-            login = None;
-        }
-        let sasl = protocol.sasl.then(|| SaslConfig { mechanisms: [(Mechanism::Plain, None)].into(), plain_users });
+        let login = own.login(Mechanism::Plain)?.filter(|_| has_own_jaas);
+        let sasl = protocol.sasl.then_some(SaslConfig { mechanisms, plain_users });
         let dial = DialSecurity { tls: tls.clone(), login };
         Ok((ListenerSecurity { tls, sasl, failure_delay: self.failure_delay() }, dial))
     }
