@@ -77,6 +77,10 @@ def _build(api: str, schema: Any, values: Mapping[str, Any]) -> Message:
     return schema(**{field.name: convert(field, values[field.name]) for field in given})
 
 
+def build(api: str, version: int, fields: Mapping[str, Any]) -> Message:
+    return _build(api, request_schema(api, version), fields)
+
+
 def encode(
     api: str, version: int, correlation_id: int, client_id: str = CLIENT_ID, /, **fields: Any
 ) -> bytes:
@@ -90,7 +94,7 @@ def encode(
     )
     buffer = io.BytesIO()
     entity_writer(type(header))(buffer, header)
-    entity_writer(schema)(buffer, _build(api, schema, fields))
+    entity_writer(schema)(buffer, build(api, version, fields))
     return buffer.getvalue()
 
 
