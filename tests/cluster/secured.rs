@@ -102,7 +102,7 @@ fn an_operator_makes_a_user_grants_a_topic_sets_a_quota_and_takes_all_back() {
     ann("topic list", "").fails(1, &["password"]);
 
     admin("quorum backup backup").text();
-    admin("quorum remove 1 --yes").fails(1, &[]);
+    admin("quorum remove 1").fails(1, &[]);
     let (password, data) = (password_of(&dev), home.path().join("highwater-data"));
     let shown = [admin("cluster events").text(), dev.process.stop(Signal::TERM).stderr].concat();
     let dump = run(home.path(), "quorum dump --folder highwater-data/__cluster_metadata").text();

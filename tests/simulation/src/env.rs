@@ -65,7 +65,7 @@ pub struct Env {
 }
 
 impl Env {
-    pub fn new(seed: u64, bug: Option<Bug>, waived: Option<Rule>) -> Self {
+    pub fn new(seed: u64, bug: Option<Bug>, waived: &'static [Rule]) -> Self {
         let mut rng = ChaCha8Rng::seed_from_u64(seed);
         let plan = Plan::draw(&mut rng).exposing(bug);
         let checker = Checker::new(plan, waived);

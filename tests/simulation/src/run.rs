@@ -15,7 +15,7 @@ const DEFAULT_SEEDS: u64 = 300;
 #[derive(Clone, Copy, Default)]
 pub struct Options {
     pub bug: Option<Bug>,
-    pub waived: Option<Rule>,
+    pub waived: &'static [Rule],
     /// Whether the story has every message too.
     pub traces: bool,
 }

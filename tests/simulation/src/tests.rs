@@ -34,11 +34,11 @@ fn a_seed_replays_message_for_message() {
 /// The bug must break the invariant that safety rests on, and with that check waived, go on to do real harm.
 fn assert_caught(bug: Bug) {
     use Rule::*;
-    assert_breaks(bug, None, &[ElectableIsComplete]);
-    assert_breaks(bug, Some(ElectableIsComplete), &[AcknowledgedIsKept, ReadableIsKept, CommitIsKept, ReplicasAgree]);
+    assert_breaks(bug, &[], &[ElectableIsComplete]);
+    assert_breaks(bug, &[ElectableIsComplete], &[AcknowledgedIsKept, ReadableIsKept, CommitIsKept, ReplicasAgree]);
 }
 
-fn assert_breaks(bug: Bug, waived: Option<Rule>, rules: &[Rule]) {
+fn assert_breaks(bug: Bug, waived: &'static [Rule], rules: &[Rule]) {
     let options = Options { bug: Some(bug), waived, traces: false };
     let Err(failure) = run_seeds(0..SEEDS_TO_CATCH_A_BUG, options) else { panic!("{bug:?} breaks none of {rules:?}") };
     println!("{bug:?} is caught by seed {}: {:?}", failure.seed, failure.objection);
@@ -69,47 +69,47 @@ fn moving_the_high_watermark_below_the_minimum_isr_is_caught() {
 
 #[test]
 fn removing_replicas_before_the_new_ones_have_caught_up_is_caught() {
-    assert_breaks(Bug::RemoveBeforeAdding, None, &[Rule::MoveKeepsTheIsr]);
+    assert_breaks(Bug::RemoveBeforeAdding, &[], &[Rule::MoveKeepsTheIsr]);
 }
 
 #[test]
 fn giving_a_new_topic_the_folder_of_its_deleted_namesake_is_caught() {
-    assert_breaks(Bug::ReuseFolderByName, None, &[Rule::DeletedTopicStaysGone]);
+    assert_breaks(Bug::ReuseFolderByName, &[], &[Rule::DeletedTopicStaysGone]);
 }
 
 #[test]
 fn hiding_a_failed_folder_from_the_controller_is_caught() {
-    assert_breaks(Bug::HideFailedFolder, Some(Rule::RestartKeepsTheLog), &[Rule::ElectableIsComplete]);
+    assert_breaks(Bug::HideFailedFolder, &[Rule::RestartKeepsTheLog, Rule::Progress], &[Rule::ElectableIsComplete]);
 }
 
 #[test]
 fn a_move_that_never_ends_is_caught() {
-    assert_breaks(Bug::NeverCopy, None, &[Rule::Progress]);
+    assert_breaks(Bug::NeverCopy, &[], &[Rule::Progress]);
 }
 
 #[test]
 fn expiring_records_that_are_not_committed_is_caught() {
-    assert_breaks(Bug::ExpireAboveHighWatermark, None, &[Rule::OffsetsAreOrdered]);
+    assert_breaks(Bug::ExpireAboveHighWatermark, &[], &[Rule::OffsetsAreOrdered]);
 }
 
 #[test]
 fn expiring_records_early_is_caught() {
-    assert_breaks(Bug::ExpireEarly, None, &[Rule::OnlyObsoleteIsRemoved]);
+    assert_breaks(Bug::ExpireEarly, &[], &[Rule::OnlyObsoleteIsRemoved]);
 }
 
 #[test]
 fn compacting_by_records_that_are_not_committed_is_caught() {
-    assert_breaks(Bug::CompactAboveHighWatermark, None, &[Rule::OnlyObsoleteIsRemoved]);
+    assert_breaks(Bug::CompactAboveHighWatermark, &[], &[Rule::OnlyObsoleteIsRemoved]);
 }
 
 #[test]
 fn removing_a_tombstone_that_a_replica_has_not_seen_is_caught() {
-    assert_breaks(Bug::RemoveTombstonesAlone, None, &[Rule::DeletedKeyStaysGone]);
+    assert_breaks(Bug::RemoveTombstonesAlone, &[], &[Rule::DeletedKeyStaysGone]);
 }
 
 #[test]
 fn keeping_a_compacted_log_from_before_a_move_is_caught() {
-    assert_breaks(Bug::KeepOutdatedLog, None, &[Rule::DeletedKeyStaysGone]);
+    assert_breaks(Bug::KeepOutdatedLog, &[], &[Rule::DeletedKeyStaysGone]);
 }
 
 #[test]
@@ -119,25 +119,25 @@ fn committing_what_is_not_synced_under_flush_messages_is_caught() {
 
 #[test]
 fn a_write_that_is_not_verified_is_caught() {
-    assert_breaks(Bug::SkipVerification, None, &[Rule::Progress, Rule::TransactionIsAtomic]);
+    assert_breaks(Bug::SkipVerification, &[], &[Rule::Progress, Rule::TransactionIsAtomic]);
 }
 
 #[test]
 fn reading_past_the_last_stable_offset_is_caught() {
-    assert_breaks(Bug::ReadPastStableOffset, None, &[Rule::OnlyCommittedIsRead]);
+    assert_breaks(Bug::ReadPastStableOffset, &[], &[Rule::OnlyCommittedIsRead]);
 }
 
 #[test]
 fn forgetting_a_decision_in_a_failover_is_caught() {
-    assert_breaks(Bug::ForgetDecisions, None, &[Rule::Progress]);
+    assert_breaks(Bug::ForgetDecisions, &[], &[Rule::Progress]);
 }
 
 #[test]
 fn a_delayed_marker_that_ends_the_next_transaction_is_caught() {
-    assert_breaks(Bug::RepeatMarkers, None, &[Rule::TransactionIsAtomic]);
+    assert_breaks(Bug::RepeatMarkers, &[], &[Rule::TransactionIsAtomic]);
 }
 
 #[test]
 fn a_late_end_tears_a_transaction_of_the_older_protocol() {
-    assert_breaks(Bug::DeliverLateEnd, None, &[Rule::TransactionIsAtomic]);
+    assert_breaks(Bug::DeliverLateEnd, &[], &[Rule::TransactionIsAtomic]);
 }

@@ -44,7 +44,7 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(seed: u64, bug: Option<Bug>, waived: Option<Rule>) -> Self {
+    pub fn new(seed: u64, bug: Option<Bug>, waived: &'static [Rule]) -> Self {
         let mut env = Env::new(seed, bug, waived);
         tell!(env, "seed {seed}: {:?}", env.plan);
         let machines: Vec<_> = env.plan.broker_ids().map(|id| Machine::new(&mut env, id)).collect();

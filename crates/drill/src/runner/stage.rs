@@ -1,7 +1,7 @@
 //! A drill's cluster: who plays which part, what is broken at present, and the doing of faults and cures.
 
 use std::cell::OnceCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::fs;
 use std::time::{Duration, Instant};
@@ -38,6 +38,8 @@ pub struct Stage {
     paused: BTreeSet<NodeId>,
     /// The nodes with a fault on their links.
     hampered: BTreeSet<NodeId>,
+    /// When a node's last pause or broken link ended. For a while after that it may still tell of the time before.
+    returned: BTreeMap<NodeId, Instant>,
     /// The nodes with a fault on their disks.
     ailing: BTreeSet<NodeId>,
     /// The latest.
@@ -69,6 +71,7 @@ impl Stage {
             cast: Cast::default(),
             paused: BTreeSet::new(),
             hampered: BTreeSet::new(),
+            returned: BTreeMap::new(),
             ailing: BTreeSet::new(),
             flip: None,
             served_damage: OnceCell::new(),
@@ -151,7 +154,8 @@ impl Stage {
     fn witness(&self) -> Result<&Node, Trouble> {
         let awake = self.members().filter(|node| self.runs(node.id) && !self.paused.contains(&node.id));
         let best = awake.min_by_key(|node| {
-            (self.hampered.contains(&node.id), node.broker.is_none(), self.ailing.contains(&node.id))
+            let id = &node.id;
+            (self.hampered.contains(id), node.broker.is_none(), self.ailing.contains(id), self.returned.get(id))
         });
         best.ok_or_else(|| Trouble::new("no node is running"))
     }
@@ -316,11 +320,13 @@ impl Stage {
 
     fn resume(&mut self, id: NodeId) {
         if self.paused.remove(&id) && self.runs(id) {
+            self.returned.insert(id, Instant::now());
             self.cluster.resume(id);
         }
     }
 
     pub fn heal_links_and_disks(&mut self) -> Result<(), Trouble> {
+        self.returned.extend(self.hampered.iter().map(|&id| (id, Instant::now())));
         if !std::mem::take(&mut self.hampered).is_empty() {
             self.cluster.links().heal();
         }

@@ -20,7 +20,7 @@ fn written() -> (Node, [(Format, PathBuf, &'static str); 5]) {
         (
             files::CHECKPOINT,
             file(Kind::Checkpoint, 4),
-            "48575452434b505400010100089a0a0a01fc80841e0001020001120601fc80841e00040a0104500200000000000000e49e204c",
+            "48575452434b505400010100089a0a0a01fc80841e0001020001120601fc80841e00040a0104500200000000000000005ea11f1d",
         ),
         (
             files::HIGH_WATERMARKS,

@@ -84,7 +84,7 @@ pub struct Checker {
     /// The first, which ends the run.
     pub objection: Option<Objection>,
     /// A rule that is not enforced, so that a planted bug runs on until another one catches it.
-    waived: Option<Rule>,
+    waived: &'static [Rule],
     pub reached: Reached,
     pub commits: Commits,
     pub moves: Moves,
@@ -99,7 +99,7 @@ pub struct Checker {
 }
 
 impl Checker {
-    pub fn new(plan: Plan, waived: Option<Rule>) -> Self {
+    pub fn new(plan: Plan, waived: &'static [Rule]) -> Self {
         let (reached, commits, moves, transactions, image, ledgers, harmed, starts) = Default::default();
         Self { plan, objection: None, waived, reached, commits, moves, transactions, image, ledgers, harmed, starts }
     }
@@ -119,7 +119,7 @@ impl Checker {
     }
 
     pub fn object(&mut self, rule: Rule, detail: String) {
-        if self.waived != Some(rule) {
+        if !self.waived.contains(&rule) {
             self.objection.get_or_insert(Objection { rule, detail });
         }
     }
