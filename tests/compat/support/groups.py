@@ -18,10 +18,10 @@ PATIENT_MS = 600_000
 
 
 class Group:
-    """A new group id, and its coordinator."""
+    """A group id, by default a new one, and its coordinator."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        self.id = admin.unique("group")
+    def __init__(self, cluster: Cluster, name: str = "") -> None:
+        self.id = name or admin.unique("group")
         self.cluster = cluster
         self.coordinator = admin.coordinator(cluster, self.id)
 

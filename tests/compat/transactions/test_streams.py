@@ -56,7 +56,7 @@ class Application:
         return sum(map(len, self.read().values()))
 
     def feed_until_counted(self):
-        """Returns in the middle of things: all that came before is counted, and more is on its way."""
+        """Returns while all that came before is counted, and more is on its way."""
         wanted = self.written.total() + 1
 
         def probe():
