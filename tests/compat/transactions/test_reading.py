@@ -86,6 +86,9 @@ def test_compaction_drops_aborted_records_and_lets_none_replace_a_committed_one(
         producer.write(topic, value, key=b"key")
         assert producer.end(commits) == ErrorCode.none
     await_stable(topic)
+    # No part of the segment that holds an open transaction is compacted.
+    newest = log.segments(topic)[-1]
+    compaction.fill_until(topic, "a new segment begins", lambda: log.segments(topic)[-1] > newest)
     producer.write(topic, b"open", key=b"key")
 
     def values():
