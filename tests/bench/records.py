@@ -175,7 +175,9 @@ class _Trial:
     ) -> Iterator[tuple[Topic, Stream]]:
         """Producers on a new topic. Afterwards it has left the disks and the page cache."""
         workload = self.workload
-        settings = {**(retention or {}), **workload.settings, "file.delete.delay.ms": 0}
+        # Without a delay, Kafka closes a deleted segment under a reader, and then its connection.
+        delay = {"file.delete.delay.ms": 500 if retention else 0}
+        settings = {**(retention or {}), **workload.settings, **delay}
         topic = admin.create_topic(self.cluster, workload.partitions, self.replicas, settings)
         shape = shape or workload.shape
         with Stream(topic, shape, authority=self.authority, trimmed=bool(retention)) as stream:
