@@ -129,6 +129,7 @@ impl Broker {
             closures: Default::default(),
             quotas: Default::default(),
             memory: SharedMemory::new(config.request_max_bytes, config.queued_request_max_bytes),
+            read_aheads: Default::default(),
             fetch_sessions: SessionCache::new(config.fetch_session_slots),
             producer_ids: Default::default(),
             auto_creation: Default::default(),

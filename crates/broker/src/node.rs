@@ -21,7 +21,7 @@ use crate::connection::{Closures, Door, SharedMemory};
 use crate::core::Session;
 use crate::drivers::{Fetchers, ProducerIds};
 use crate::faults::Troubles;
-use crate::fetch::SessionCache;
+use crate::fetch::{SessionCache, Turns};
 use crate::folders::{Folder, Folders};
 use crate::groups::Groups;
 use crate::hosted::{Chores, Hosted};
@@ -84,6 +84,7 @@ pub struct Node {
     pub closures: Closures,
     pub quotas: Quotas,
     pub fetch_sessions: SessionCache,
+    pub read_aheads: Turns,
     pub producer_ids: ProducerIds,
     pub auto_creation: AutoCreation,
     pub groups: Shards<Groups>,

@@ -11,9 +11,10 @@ use crate::epochs;
 use crate::fault::{Fault, OrFault};
 use crate::files::Kind;
 use crate::index::Index;
-use crate::log::{Active, Fresh, Log};
+use crate::log::{Active, Log};
 use crate::read::Wait;
 use crate::segment::{Extent, Segment};
+use crate::trust::Fresh;
 use crate::walk::check_offsets;
 
 /// How many of the latest batches are found without reading the file. Each takes eight bytes.

@@ -42,6 +42,7 @@ mod tests;
 mod time_search;
 mod transactions;
 mod truncate;
+mod trust;
 mod upkeep;
 mod walk;
 

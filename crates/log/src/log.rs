@@ -11,9 +11,9 @@ use crate::flush::Synced;
 use crate::folder::Folder;
 use crate::index::Mark;
 use crate::producers::Producers;
-use crate::read::TRUST_MS;
 use crate::segment::{Extent, Segment};
 use crate::transactions::Transactions;
+use crate::trust::Fresh;
 
 /// How long after its last append a log gives up its file and its index.
 const IDLE_AFTER_MS: u64 = 120_000;
@@ -50,26 +50,6 @@ pub(crate) struct Active {
     pub recent: VecDeque<Mark>,
     pub last_append: Timestamp,
     pub fresh: Fresh,
-}
-
-/// Two positions in the last segment, each with a time since which all after it was written. The older comes first.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Fresh([(u64, Timestamp); 2]);
-
-impl Fresh {
-    pub fn new(position: u64, now: Timestamp) -> Self {
-        Self([(position, now); 2])
-    }
-
-    pub fn note_append(&mut self, position: u64, now: Timestamp) {
-        if self.0[1].1.0.abs_diff(now.0) >= TRUST_MS / 2 {
-            self.0 = [self.0[1], (position, now)];
-        }
-    }
-
-    pub fn covers(&self, position: u64, now: Timestamp) -> bool {
-        self.0.iter().any(|&(from, since)| from <= position && since.0.abs_diff(now.0) < TRUST_MS)
-    }
 }
 
 impl Log {

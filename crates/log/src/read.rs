@@ -12,12 +12,11 @@ use crate::fault::Fault;
 use crate::files::Kind;
 use crate::folder::Folder;
 use crate::index::Mark;
-use crate::log::{Fresh, Log};
+use crate::log::Log;
 use crate::reader::Reader;
 use crate::segment::{Extent, Segment};
+use crate::trust::Fresh;
 
-/// For how long bytes that this process has written or checked are served without a check.
-pub(crate) const TRUST_MS: u64 = 5000;
 /// The most that a read checks on a thread that may not wait.
 const MAX_QUICK_CHECK_BYTES: u64 = 256 << 10;
 
@@ -171,6 +170,19 @@ impl ReadPlan {
             Err(ReadError::Damaged(damage)) if damage.until <= self.request.from => self.sound_slice(wait, now, true),
             resolved => resolved,
         }
+    }
+
+    /// The read that would follow the one that gave `slice`, if it is in the same segment and needs a check. Resolving
+    /// it ahead of time makes that read quick.
+    pub fn following(&self, slice: &Slice, now: Timestamp) -> Option<Self> {
+        let (from, position) = (slice.next_offset(), slice.position() + slice.range.size);
+        let is_fresh = self.fresh.is_some_and(|fresh| fresh.covers(position, now));
+        let request = Request { from, at_least_one: true, ..self.request };
+        (from < self.request.until && position < self.segment.extent.size && !is_fresh).then(|| Self {
+            request,
+            range: None,
+            ..self.clone()
+        })
     }
 
     /// With `is_wary`, the batches on the way to the first are checked too.

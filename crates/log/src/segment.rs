@@ -17,7 +17,8 @@ use crate::fault::{Fault, OrFault};
 use crate::files::{self, INDEX, Kind};
 use crate::folder::Folder;
 use crate::index::{Index, Mark};
-use crate::read::{TRUST_MS, Wait};
+use crate::read::Wait;
+use crate::trust::Checked;
 use crate::walk::Walk;
 
 /// The most of a segment's end that is walked again to restore its index, rather than saved.
@@ -84,8 +85,7 @@ pub(crate) struct Segment {
 struct Shared {
     /// Set before the segment's name is removed or given to another. It is `None` if the file was missing.
     retired_file: OnceLock<Option<Arc<dyn File>>>,
-    /// The bytes that a read last found sound, and when it began to.
-    checked: Mutex<Option<(Range<u64>, Timestamp)>>,
+    checked: Mutex<Checked>,
     index_was_rebuilt: AtomicBool,
 }
 
@@ -146,24 +146,15 @@ impl Segment {
     }
 
     pub fn was_just_checked(&self, bytes: &Range<u64>, now: Timestamp) -> bool {
-        self.shared.checked.lock().as_ref().is_some_and(|(checked, since)| {
-            checked.start <= bytes.start && bytes.end <= checked.end && since.0.abs_diff(now.0) < TRUST_MS
-        })
+        self.shared.checked.lock().covers(bytes, now)
     }
 
     pub fn note_checked(&self, bytes: Range<u64>, now: Timestamp) {
-        match &mut *self.shared.checked.lock() {
-            Some((checked, since))
-                if checked.contains(&bytes.start.saturating_sub(1)) && since.0.abs_diff(now.0) < TRUST_MS =>
-            {
-                checked.end = checked.end.max(bytes.end);
-            }
-            other => *other = Some((bytes, now)),
-        }
+        self.shared.checked.lock().note(bytes, now);
     }
 
     pub fn last_checked(&self) -> Option<Timestamp> {
-        self.shared.checked.lock().as_ref().map(|&(_, since)| since)
+        self.shared.checked.lock().last_time()
     }
 
     fn may_load(&self, folder: &Folder, wait: Wait) -> Result<(), Fault> {

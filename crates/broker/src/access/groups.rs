@@ -88,6 +88,7 @@ rules! {
     };
 }
 
+#[expect(clippy::result_large_err, reason = "a refusal is the whole response, as for every API")]
 fn find_coordinator(request: &mut FindCoordinatorRequest, permit: &Permit<'_>) -> Screening<FindCoordinatorResponse> {
     const TRANSACTION: i8 = 1;
     let is_transaction = request.key_type == TRANSACTION;

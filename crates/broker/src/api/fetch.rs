@@ -17,7 +17,9 @@ use crate::access;
 use crate::connection::Closed;
 use crate::core::Holding;
 use crate::drivers::{REPAIRER, tagged_offset};
-use crate::fetch::{Answer, Asker, Bounds, Client, Fetcher, Limits, News, Records, Round, Session, TopicKey, Wanted};
+use crate::fetch::{
+    Answer, Asker, Bounds, Client, Fetcher, Limits, News, ReadAhead, Records, Round, Session, TopicKey, Wanted,
+};
 use crate::measure::{Counter, Timed};
 use crate::partition::{Cursor, Isolation};
 use crate::quotas::Meter;
@@ -39,6 +41,7 @@ pub const ADMIN_CLIENT_ID: &str = "highwater-admin";
 pub struct State {
     /// With the counter of its id.
     client: Option<(Arc<Client>, Arc<Counter>)>,
+    ahead: ReadAhead,
 }
 
 /// `arrival` completes when the connection brings more bytes, or ends.
@@ -49,6 +52,7 @@ pub async fn handle(
     arrival: impl Future<Output = Result<(), Closed>>,
 ) -> Result<FetchReply<Records>, Closed> {
     let node = call.node;
+    state.ahead.finish().await;
     let mut reply =
         FetchReply { throttle_ms: 0, error: 0, session_id: 0, topics: Vec::new(), node_endpoints: Vec::new() };
     let readable = access::screen_fetch(call, &mut request);
@@ -113,13 +117,16 @@ pub async fn handle(
             }
         }
     }
-    round.finish(|topic, index, answer| {
-        if let Ok(Answer { news: News::Records(records), .. }) = &answer {
+    let mut following = Vec::new();
+    round.finish(|topic, index, mut answer| {
+        if let Ok(Answer { news: News::Records(records), .. }) = &mut answer {
+            following.extend(records.following.take().map(|plan| *plan));
             bytes += records.size();
             count(records, state.client.as_ref().filter(|_| is_consumer));
         }
         add_answer(call, &mut reply, read_committed, topic, index, answer);
     });
+    state.ahead.start(node, following);
     if let Some(meter) = meter {
         // An empty answer without a time to wait would be taken for a fault.
         reply.throttle_ms = (meter.charge(bytes).as_millis() as i32).max(is_overdrawn.into());

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use highwater_common::{EpochEnd, LeaderEpoch, NodeId, Offset};
-use highwater_log::{Aborted, ReadError, Slice};
+use highwater_common::{EpochEnd, LeaderEpoch, NodeId, Offset, Timestamp};
+use highwater_log::{Aborted, ReadError, ReadPlan, Slice};
 use highwater_wire::fetch_reply::Payload;
 use kafka_protocol::ResponseError;
 use tokio::sync::OwnedSemaphorePermit;
 
+use super::ahead;
 use super::session::{Bounds, Session, TopicKey};
 use super::watch::Fetcher;
 use crate::access::Readable;
@@ -24,6 +25,8 @@ pub struct Records {
     pub hosted: Arc<Hosted>,
     /// What a reader of committed records is to skip.
     pub aborted: Vec<Aborted>,
+    /// The read that is worth making ahead of the next fetch.
+    pub following: Option<Box<ReadPlan>>,
     _open_file: Option<OwnedSemaphorePermit>,
 }
 
@@ -228,8 +231,11 @@ impl<'a> Round<'a> {
         let aborted = slice.as_ref().zip(aborts).map_or(Ok(Vec::new()), |(slice, aborts)| {
             node.read_disk(|wait| aborts.within(wanted.cursor.offset..slice.next_offset(), wait))
         })?;
-        let news =
-            slice.map_or(News::Nothing, |slice| News::Records(Records { slice, hosted, aborted, _open_file: permit }));
+        let news = slice.map_or(News::Nothing, |slice| {
+            let reads_on = has_more && slice.size() >= ahead::MIN_BYTES && !matches!(reader, Reader::Repairer);
+            let following = reads_on.then(|| plan.following(&slice, Timestamp::now())).flatten().map(Box::new);
+            News::Records(Records { slice, hosted, aborted, following, _open_file: permit })
+        });
         Ok(Answer { bounds, news, has_more })
     }
 

@@ -97,6 +97,23 @@ fn bytes_that_were_just_written_or_checked_cost_nothing_and_are_checked_again_la
 }
 
 #[test]
+fn readers_at_two_places_find_checked_what_was_read_ahead_for_them() {
+    let (mut node, later) = (Node::with_batches(8), minutes_later(1));
+    let read = |node: &Node, from, now| {
+        let plan = node.log.plan_read(Offset(from), Offset(16), BATCH, true).unwrap();
+        let slice = plan.resolve_checked(Wait::Yes, now).unwrap().unwrap();
+        plan.following(&slice, now)
+    };
+    assert!(read(&node, 0, NOW).is_none(), "what was just written needs no check");
+    assert!(read(&node, 14, later).is_none(), "nothing follows the last batch");
+    for ahead in [read(&node, 0, later), read(&node, 8, later)] {
+        ahead.unwrap().resolve_checked(Wait::Yes, later).unwrap();
+    }
+    let costs = [2, 10, 4].map(|from| node.cost(|node| drop(read(node, from, later))));
+    assert_eq!(costs.map(|cost| cost > 0), [false, false, true]);
+}
+
+#[test]
 fn a_batch_that_moved_within_a_gap_shows_where_it_meets_its_neighbour() {
     let mut node = Node::with_batches(0);
     node.log.append_as_follower(&[0, 10, 12, 300].map(|base| stored(plain(), base, 1)).concat(), EPOCH, NOW).unwrap();

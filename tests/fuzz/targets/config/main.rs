@@ -131,7 +131,7 @@ fn check_node(config: &NodeConfig) {
         assert!(!is_wildcard(&address.host), "{address} can be dialled");
         assert_eq!(address.to_string().parse().as_ref(), Ok(address));
     };
-    reachable(&config.advertised_admin(9644));
+    reachable(&config.advertised_admin(9644).address);
     config.voters.iter().for_each(|voter| reachable(&voter.address));
     let voters = BTreeSet::from_iter(config.voters.iter().map(|voter| voter.id));
     assert!(!voters.is_empty() && voters.len() == config.voters.len());

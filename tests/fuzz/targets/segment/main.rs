@@ -126,7 +126,9 @@ fn work_on(mut node: Node, kept: &[BatchHeader], work: u8, place: u8, is_forged:
     let again = read_all(&log)?;
     if !is_forged && (is_whole || does(4)) {
         assert_eq!((log.start(), log.end(), again), (start, end, served), "a restart changes nothing");
-        assert!(!is_whole || transactions(&log)? == decided, "a restart decides no transaction anew");
+        if is_whole {
+            assert_eq!(transactions(&log)?, decided, "a restart decides no transaction anew");
+        }
     }
     Ok(())
 }
@@ -173,6 +175,10 @@ fn read_all(log: &Log) -> Outcome<Vec<BatchHeader>> {
 fn transactions(log: &Log) -> Outcome<Option<Transactions>> {
     let (all, stable) = (log.start()..log.end(), log.last_stable_offset(log.end()));
     assert!((log.start()..=log.end()).contains(&stable));
+    // A restart may forget an open transaction whose records have all been deleted, since it then hides nothing.
+    let (emptied, whole): (Vec<_>, Vec<_>) = log.open_transactions().partition(|open| open.last < log.start());
+    let stable =
+        if emptied.is_empty() { stable } else { whole.first().map_or(log.end(), |it| it.first.max(log.start())) };
     let aborted = log.plan_aborts(all.clone()).map_or(Ok(Vec::new()), |plan| plan.within(all, Wait::Yes));
     // One that began before the start may be known from a later batch only.
     let from_start = |it: Aborted| Aborted { first: it.first.max(log.start()), ..it };
@@ -210,7 +216,7 @@ fn cut_out_damage(log: &mut Log) -> Outcome {
             finished?;
         }
     }
-    Ok(())
+    Ok(log.relearn_transactions()?)
 }
 
 fn append(log: &mut Log) -> Outcome {
