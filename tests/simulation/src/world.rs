@@ -107,6 +107,7 @@ impl World {
                 if self.env.now > self.env.plan.calm_at + self.env.bug.map_or(PATIENCE, |_| PATIENCE_WITH_A_BUG) =>
             {
                 self.env.checker.object(Rule::Progress, format!("{:?} still waits for {obstacle}", self.phase));
+                self.phase = Phase::Over;
             }
             Some(_) => {}
         }

@@ -98,7 +98,9 @@ fn bytes_that_were_just_written_or_checked_cost_nothing_and_are_checked_again_la
 
 #[test]
 fn readers_at_two_places_find_checked_what_was_read_ahead_for_them() {
-    let (mut node, later) = (Node::with_batches(8), minutes_later(1));
+    let (mut node, later) = (Node::with_batches(0), minutes_later(1));
+    node.log.set_config(config(1 << 20, 0));
+    node.append(8);
     let read = |node: &Node, from, now| {
         let plan = node.log.plan_read(Offset(from), Offset(16), BATCH, true).unwrap();
         let slice = plan.resolve_checked(Wait::Yes, now).unwrap().unwrap();

@@ -73,3 +73,12 @@ fn no_log_passes_the_last_offset() {
     node.reopen();
     assert_eq!(node.log.end(), MAX_OFFSET);
 }
+
+#[test]
+fn a_stray_checkpoints_name_does_not_stretch_a_damaged_tail() {
+    let mut node = Node::with_batches(3);
+    node.disk.flip_byte(&file(Kind::Segment, 0), 2 * BATCH as u64 + 70).unwrap();
+    replace_durably(&node.disk, &file(Kind::Checkpoint, i64::MAX), b"noise").unwrap();
+    node.reopen();
+    assert_eq!(node.log.end(), Offset(4));
+}

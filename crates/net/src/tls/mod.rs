@@ -122,7 +122,8 @@ fn server_config(config: &TlsConfig, material: Material) -> Result<ServerConfig,
         ClientAuth::None => builder.with_no_client_auth(),
         auth => builder.with_client_cert_verifier(ClientVerifier::new(material.trusted, provider, auth)?),
     };
-    let identity = material.identity.expect("the configuration gives a listener a key");
+    let identity =
+        material.identity.ok_or_else(|| TlsError("a listener with TLS needs ssl.keystore.location".into()))?;
     let mut server = builder.with_single_cert(identity.chain, identity.key).map_err(pem::unusable(config))?;
     // A resumed session would let in a certificate that has expired since.
     (server.session_storage, server.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);

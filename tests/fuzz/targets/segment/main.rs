@@ -30,8 +30,8 @@ static SOUND: LazyLock<Vec<Vec<BatchHeader>>> =
 static TRANSACTIONS: LazyLock<Vec<Option<Transactions>>> =
     LazyLock::new(|| SCENES.iter().map(|files| transactions(&Node::with(files).unwrap().log).unwrap()).collect());
 
-/// The last stable offset, and the aborted transactions.
-type Transactions = (Offset, Vec<Aborted>);
+/// The last stable offset, and the batches that are aborted.
+type Transactions = (Offset, Vec<Offset>);
 type Outcome<T = ()> = Result<T, Box<dyn Error>>;
 
 fn seeds() -> Vec<Vec<u8>> {
@@ -180,9 +180,14 @@ fn transactions(log: &Log) -> Outcome<Option<Transactions>> {
     let stable =
         if emptied.is_empty() { stable } else { whole.first().map_or(log.end(), |it| it.first.max(log.start())) };
     let aborted = log.plan_aborts(all.clone()).map_or(Ok(Vec::new()), |plan| plan.within(all, Wait::Yes));
-    // One that began before the start may be known from a later batch only.
-    let from_start = |it: Aborted| Aborted { first: it.first.max(log.start()), ..it };
-    Ok(despite_damage(aborted)?.map(|aborted| (stable, aborted.into_iter().map(from_start).collect())))
+    let Some(aborted) = despite_damage(aborted)? else { return Ok(None) };
+    // An abort whose records are deleted or compacted may be forgotten as well, so it is the records that count.
+    let is_aborted = |batch: &&BatchHeader| {
+        let covers =
+            |it: &Aborted| it.producer == batch.producer_id && (it.first..it.marker).contains(&batch.base_offset);
+        batch.record_count > 0 && aborted.iter().any(covers)
+    };
+    Ok(Some((stable, read_all(log)?.iter().filter(is_aborted).map(|batch| batch.base_offset).collect())))
 }
 
 fn end_transactions(log: &mut Log, commits: bool) -> Outcome {
