@@ -106,7 +106,8 @@ def main() -> int:
 
     found = [
         known.Difference(*case.split(" ", 2), what)  # type: ignore[call-arg]
-        for case in ours
+        # A variation is left out where its number happens to be an id that the cluster gave.
+        for case in filter(theirs.__contains__, ours)
         for what in answers.differences(ours[case], theirs[case])
     ]
     unlisted, unused = known.sort_out(found)

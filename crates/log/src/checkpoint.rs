@@ -9,7 +9,7 @@ use highwater_common::Offset;
 use highwater_wire::batch::{BatchHeader, Marker};
 use serde::{Deserialize, Serialize};
 
-use crate::coherent::{Coherent, MAX_OFFSET};
+use crate::coherent::{Coherent, MAX_DAMAGED_OFFSETS, MAX_OFFSET};
 use crate::epochs::{self, Epochs};
 use crate::fault::Fault;
 use crate::files::{self, CHECKPOINT, Kind, Listing};
@@ -176,7 +176,8 @@ impl Checkpoint {
                 Err(flaw) if flaw.is_damage() && before.next < how.synced_end => {
                     let after = walk.end_of_damage(whole);
                     // A stray file's name may claim any offset.
-                    if after.next > how.synced_end.min(MAX_OFFSET) || after.next <= before.next {
+                    let credible = how.synced_end.min(MAX_OFFSET).min(before.next + MAX_DAMAGED_OFFSETS);
+                    if after.next > credible || after.next <= before.next {
                         return Err(flaw);
                     }
                     how.skipped.push(SegmentFile { base: before.base, size: before.size });

@@ -4,6 +4,8 @@ use highwater_common::{Offset, PartitionId};
 
 /// No log ends above this, which leaves room for any sum of an offset and a count.
 pub(crate) const MAX_OFFSET: Offset = Offset(1 << 62);
+/// Far more than any segment spans. A file's name or a checkpoint that makes damage wider than this is wrong itself.
+pub(crate) const MAX_DAMAGED_OFFSETS: i64 = 1 << 40;
 
 pub(crate) trait Coherent {
     /// Whether the log could have written this.

@@ -133,8 +133,13 @@ impl Reader {
         // A header that was taken on trust may be what led here, so the batches before it are checked too.
         let (whole, position) = (self.segment.extent, self.passed().size);
         let indexed = self.index.longest(&whole, |extent| extent.size < position);
-        self.walk.jump(if indexed.size > self.origin.size { indexed } else { self.origin });
-        let Some(flaw) = self.walk.first_flaw(position) else { return self.view.judge(fault) };
+        // A damaged length can lead past the nearest entry of the index.
+        let mut starts = Some(indexed).filter(|it| it.size > self.origin.size).into_iter().chain([self.origin]);
+        let flaw = starts.find_map(|start| {
+            self.walk.jump(start);
+            self.walk.first_flaw(position)
+        });
+        let Some(flaw) = flaw else { return self.view.judge(fault) };
         let before = *self.passed();
         let after = self.walk.end_of_damage(&self.index.first_after(&whole, before.size));
         self.view.note_damage(&self.segment, &before, &after, flaw)

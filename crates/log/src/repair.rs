@@ -8,6 +8,7 @@ use highwater_common::{LeaderEpoch, Offset, ProducerId, Timestamp};
 use highwater_wire::batch::{self, BatchHeader, HEADER_BYTES};
 use tracing::debug;
 
+use crate::coherent::MAX_DAMAGED_OFFSETS;
 use crate::damage::{Damage, Loss};
 use crate::fault::Fault;
 use crate::folder::Job;
@@ -129,6 +130,9 @@ impl Repair {
     /// range can be read after all: then the damage is only forgotten.
     pub fn finish(mut self) -> Result<Vec<Range<Offset>>, RewriteError> {
         let Damage { from, until, .. } = self.damage;
+        if !self.is_credible() {
+            return Err(RewriteError::Refused(format!("no segment can have held the offsets {from} to {until}")));
+        }
         if let Some(wanted) = self.wanted() {
             return Err(RewriteError::Refused(format!("they end at offset {wanted}, and the range at {until}")));
         }
@@ -212,10 +216,15 @@ impl Repair {
         Ok(())
     }
 
+    /// An empty batch stands for at most 2^31 offsets, so any wider range could fill the memory with them.
+    fn is_credible(&self) -> bool {
+        self.damage.until - self.damage.from <= MAX_DAMAGED_OFFSETS
+    }
+
     /// Adds empty batches up to `until`, one for each epoch.
     fn pad(&mut self, until: Offset) {
-        let filling = &mut self.filling;
-        while filling.next < until {
+        let (is_credible, filling) = (self.is_credible(), &mut self.filling);
+        while filling.next < until && is_credible {
             let (epochs, base) = (&self.view.epochs, filling.next);
             let next = epochs.starts().find(|&start| start > base).map_or(until, |start| start.min(until));
             let mut header = BatchHeader {

@@ -68,6 +68,8 @@ pub struct Rewrite {
 #[derive(Debug)]
 pub struct Batches {
     reader: Reader,
+    /// The log's start, as far as that is durable. No repair comes for damage below it, so that is stepped over.
+    start: Offset,
     shown: Option<BatchHeader>,
 }
 
@@ -129,7 +131,7 @@ impl Rewrite {
         let segment = &self.run(nth..nth + 1)?[0];
         let mut reader = Reader::open(&self.view, segment, Wait::Yes, |extent| extent.next <= from)?;
         reader.pass_below(from, true)?;
-        Ok(Batches { reader, shown: None })
+        Ok(Batches { reader, start: self.job.folder.state().standing.start, shown: None })
     }
 
     /// The index covers only the first 2^32 offsets and bytes of a segment, and the run's files are all opened at once.
@@ -183,7 +185,12 @@ impl Batches {
         if let Some(shown) = self.shown.take() {
             self.reader.pass(&shown);
         }
-        self.shown = self.reader.check()?;
+        self.shown = loop {
+            match self.reader.check() {
+                Err(ReadError::Damaged(damage)) if damage.until <= self.start => self.reader.skip(&damage),
+                checked => break checked?,
+            }
+        };
         Ok(self.shown.map(|header| self.reader.checked(header)))
     }
 }

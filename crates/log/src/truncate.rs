@@ -117,6 +117,12 @@ impl Log {
 
     /// Damage hides its own batches, and those after it if none of them is sound.
     fn replay_producers(&self) -> Result<Checkpoint, Fault> {
+        let quick = self.replay_to(Depth::Headers)?;
+        // A damaged length that was taken on trust leads past sound batches too.
+        if quick.transactions.blind_from.is_some() { self.replay_to(Depth::Checksums) } else { Ok(quick) }
+    }
+
+    fn replay_to(&self, depth: Depth) -> Result<Checkpoint, Fault> {
         let files: Vec<SegmentFile> = self.segments.iter().map(|segment| (&segment.extent).into()).collect();
         let mut candidates = self.folder.list()?.checkpoints;
         let mut state = loop {
@@ -124,8 +130,7 @@ impl Log {
             let Some(blind_from) = found.transactions.blind_from else { break found };
             candidates.retain(|&end| end <= blind_from && Some(end) < found.end());
         };
-        let how =
-            &mut Replay { depth: Depth::Headers, synced_end: self.end(), skipped: Vec::new(), advance: &mut |_| {} };
+        let how = &mut Replay { depth, synced_end: self.end(), skipped: Vec::new(), advance: &mut |_| {} };
         match state.replay(&self.folder, &files, how) {
             Err(fault) if !fault.is_damage() => return Err(fault),
             Err(_) => {

@@ -4,6 +4,8 @@
 
 use highwater_common::NodeId;
 use highwater_common::control::{AlterSettings, Configured, Edit, SettingsChange};
+use highwater_common::metadata::check_topic_name;
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{
     AlterConfigsRequest, AlterConfigsResponse, IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse,
     alter_configs_response, incremental_alter_configs_response,
@@ -88,7 +90,11 @@ async fn alter(
 
 fn change(asked: &Asked<'_>, replace: bool) -> Result<SettingsChange, Failure> {
     let of = match (asked.kind, asked.name) {
-        (TOPIC, name) => Configured::Topic(name.to_owned()),
+        (TOPIC, "") => return Err(Failure::invalid("the request names no topic")),
+        (TOPIC, name) => {
+            check_topic_name(name).map_err(|why| Failure(ResponseError::InvalidTopicException, why))?;
+            Configured::Topic(name.to_owned())
+        }
         (BROKER, "") => Configured::AllBrokers,
         (BROKER, id) => {
             let not_an_id = || Failure::invalid(format!("{id:?} is not a broker's id"));

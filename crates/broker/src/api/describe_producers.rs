@@ -2,7 +2,9 @@
 
 use std::collections::HashSet;
 
+use highwater_common::metadata::check_topic_name;
 use highwater_log::ProducerState;
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_producers_response::{self, PartitionResponse, TopicResponse};
 use kafka_protocol::messages::{DescribeProducersRequest, DescribeProducersResponse};
 
@@ -15,7 +17,8 @@ pub fn handle(call: &Call<'_>, request: DescribeProducersRequest) -> DescribePro
         let indexes = topic.partition_indexes.iter().filter(|&index| seen.insert((&topic.name, index)));
         let partitions = indexes.map(|&index| {
             let answer = PartitionResponse::default().with_partition_index(index).with_error_message(None);
-            match call.node.replica_named(&topic.name, index) {
+            let named = check_topic_name(&topic.name).map_err(|_| ResponseError::InvalidTopicException);
+            match named.and_then(|()| call.node.replica_named(&topic.name, index)) {
                 Ok(hosted) => {
                     answer.with_active_producers(hosted.look(|it| it.log.producers().map(described).collect()))
                 }

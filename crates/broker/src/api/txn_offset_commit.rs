@@ -21,6 +21,7 @@ pub async fn handle(call: &Call<'_>, request: TxnOffsetCommitRequest) -> TxnOffs
     let (id, group) = (request.transactional_id.0.clone(), request.group_id.0.clone());
     let request = Request::TxnOffsetCommit(producer, plain(request));
     let (door, guard) = match groups::door(call, &request) {
+        _ if group.is_empty() => (Err(ResponseError::InvalidGroupId), None),
         Ok(door) => {
             vouch(call, &id, producer, &group).await.map_or_else(|error| (Err(error), None), |it| (Ok(door), it))
         }

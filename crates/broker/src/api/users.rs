@@ -69,6 +69,9 @@ pub async fn alter(call: &Call<'_>, request: AlterUserScramCredentialsRequest) -
                 format!("a request may make at most {MAX_CHANGES} changes"),
             ));
         }
+        if upsertion.is_some_and(|it| it.salted_password.is_empty()) {
+            return Err(Failure(ResponseError::UnacceptableCredential, "the salted password is empty".into()));
+        }
         let credential =
             upsertion.map(|it| credential_of_salted(hash, &it.salted_password, &it.salt, it.iterations.max(0) as u32));
         Ok((name.to_owned(), hash, credential))

@@ -201,7 +201,8 @@ impl Compaction {
                 (Some(output), Fate::Replaced(batch)) => (output, Some(batch)),
                 (Some(output), Fate::Dropped) => (output, None),
             };
-            stats.removed_records += (header.record_count - kept.map_or(0, |kept| kept.header.record_count)) as u64;
+            let removed = header.record_count.saturating_sub(kept.map_or(0, |kept| kept.header.record_count));
+            stats.removed_records += removed.max(0) as u64;
             if let Some(kept) = kept {
                 output.push(kept.bytes)?;
                 stats.written_bytes += kept.bytes.len() as u64;

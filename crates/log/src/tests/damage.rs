@@ -82,6 +82,20 @@ fn no_flipped_byte_is_served_and_every_other_batch_is() {
 }
 
 #[test]
+fn a_length_that_leads_past_an_entry_of_the_index_is_damage_and_no_fault() {
+    let node = settled(&blank_disk(0), 0);
+    let path = file(Kind::Segment, 8);
+    let length = ((BATCH + BATCH / 2 - 12) as u32).to_be_bytes();
+    node.disk.open(&path).unwrap().write_at(8, &mut [std::io::IoSlice::new(&length)]).unwrap();
+    let plan = node.log.plan_read(Offset(8), Offset(14), usize::MAX, true).unwrap();
+    let mut reader =
+        crate::reader::Reader::open(&node.log.view(), &node.log.segments[1], Wait::Yes, |_| false).unwrap();
+    assert!(matches!(reader.pass_while(|_| true), Err(ReadError::Damaged(_))));
+    assert!(matches!(plan.resolve_checked(Wait::Yes, NOW), Err(ReadError::Damaged(_))));
+    assert_eq!(known(&node), [(8, 10)]);
+}
+
+#[test]
 fn bytes_that_were_just_written_or_checked_cost_nothing_and_are_checked_again_later() {
     let mut node = Node::with_batches(3);
     let mut cost = |now| {

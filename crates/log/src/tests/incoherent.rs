@@ -76,9 +76,14 @@ fn no_log_passes_the_last_offset() {
 
 #[test]
 fn a_stray_checkpoints_name_does_not_stretch_a_damaged_tail() {
-    let mut node = Node::with_batches(3);
-    node.disk.flip_byte(&file(Kind::Segment, 0), 2 * BATCH as u64 + 70).unwrap();
-    replace_durably(&node.disk, &file(Kind::Checkpoint, i64::MAX), b"noise").unwrap();
-    node.reopen();
-    assert_eq!(node.log.end(), Offset(4));
+    for next_segment in [None, Some(1 << 50)] {
+        let mut node = Node::with_batches(3);
+        node.disk.flip_byte(&file(Kind::Segment, 0), 2 * BATCH as u64 + 70).unwrap();
+        let segment = next_segment.map(|base| file(Kind::Segment, base));
+        for stray in segment.into_iter().chain([file(Kind::Checkpoint, i64::MAX)]) {
+            replace_durably(&node.disk, &stray, b"noise").unwrap();
+        }
+        node.reopen();
+        assert_eq!(node.log.end(), Offset(4));
+    }
 }

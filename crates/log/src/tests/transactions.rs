@@ -184,3 +184,19 @@ fn an_abort_that_damage_hid_from_a_replay_counts_once_it_is_repaired() {
         assert_eq!((node.stable(), node.aborted(0, 6)), (6, vec![(0, 2)]));
     }
 }
+
+#[test]
+fn a_damaged_length_hides_only_its_own_batch_from_a_replay() {
+    let mut node = Node::with_batches(0);
+    node.log.set_config(config(1 << 20, 0));
+    node.append(1);
+    node.offer(transactional(1, 0, 0)).unwrap();
+    node.mark(marker(1, 1, false), None).unwrap();
+    node.offer(transactional(1, 1, 0)).unwrap();
+    let path = file(Kind::Segment, 0);
+    // The first batch now seems to end inside the second.
+    let longer = [read_whole(&node.disk, &path).unwrap()[11] + 10];
+    node.disk.open(&path).unwrap().write_at(11, &mut [std::io::IoSlice::new(&longer)]).unwrap();
+    node.log.truncate_to(Offset(5)).unwrap();
+    assert_eq!(node.aborted(0, 5), [(2, 4)]);
+}

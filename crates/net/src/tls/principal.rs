@@ -28,7 +28,12 @@ impl Rules {
             let found = one.captures(rest).ok_or_else(|| wrong(format!("is not valid at {rest:?}; {accepted}")))?;
             let part = |index, default| found.get(index).map_or(default, |it| it.as_str());
             let pattern = Regex::new(&format!("^(?:{})$", part(1, "(?s).*")));
-            let pattern = pattern.map_err(|error| wrong(format!("has a pattern that is not valid: {error}")))?;
+            let pattern = pattern.map_err(|error| {
+                // The lines before the last draw the pattern, whatever characters it has.
+                let told = error.to_string();
+                let why = told.lines().last().unwrap_or_default().trim_start_matches("error: ");
+                wrong(format!("has the pattern {:?}, which is not valid: {why}", part(1, "")))
+            })?;
             // Java's replacements end a group's number at the first letter, and escape with a backslash.
             let replacement = group_or_escape.replace_all(part(2, "$0"), |it: &Captures<'_>| match it.get(1) {
                 Some(group) => format!("${{{}}}", group.as_str()),
@@ -120,6 +125,8 @@ mod tests {
         for wrong in ["default", "RULE:a/b", "RULE:(/b/", "DEFAULT DEFAULT"] {
             assert!(Rules::parse(wrong).is_err(), "{wrong}");
         }
+        let refusal = Rules::parse("RULE:(\u{1b}/b/").err().unwrap().to_string();
+        assert!(refusal.ends_with(r#"has the pattern "(\u{1b}", which is not valid: unclosed group"#), "{refusal}");
     }
 
     #[test]

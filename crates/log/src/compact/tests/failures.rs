@@ -56,6 +56,19 @@ fn a_full_disk_at_any_write_leaves_the_log_and_its_folder_working() {
 }
 
 #[test]
+fn damage_below_the_start_does_not_hold_up_compaction() {
+    let mut replica = Replica::new(compacted());
+    replica.write("a=1");
+    replica.segment("b=1 c=1");
+    replica.segment("b=2");
+    replica.disk.flip_byte(&Path::new(FOLDER).join(format!("{:020}.log", 0)), 65).unwrap();
+    replica.log.advance_start(Offset(1));
+    replica.log.plan_trim().unwrap().run().unwrap();
+    replica.pass();
+    assert_eq!(replica.shown(), "2:c=1 3:b=2");
+}
+
+#[test]
 fn a_damaged_batch_is_reported_and_never_given_a_good_crc() {
     for is_clean in [false, true] {
         let mut replica = Replica::new(compacted());
