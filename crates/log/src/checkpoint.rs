@@ -64,6 +64,7 @@ impl Coherent for Checkpoint {
         self.segments.iter().all(Extent::is_coherent)
             && self.segments.is_sorted_by(|earlier, later| earlier.next == later.base)
             && self.epochs.is_coherent()
+            && self.epochs.starts().all(|start| Some(start) <= self.end())
             && self.producers.is_coherent()
             && self.end().is_some_and(|end| self.transactions.is_coherent_below(end))
     }

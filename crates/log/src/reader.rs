@@ -133,10 +133,13 @@ impl Reader {
         // A header that was taken on trust may be what led here, so the batches before it are checked too.
         let (whole, position) = (self.segment.extent, self.passed().size);
         let indexed = self.index.longest(&whole, |extent| extent.size < position);
-        // A damaged length can lead past the nearest entry of the index.
-        let mut starts = Some(indexed).filter(|it| it.size > self.origin.size).into_iter().chain([self.origin]);
-        let flaw = starts.find_map(|start| {
+        // The nearest entry of the index saves a walk, unless it is wrong itself or a damaged length has led past it.
+        let near = Some(indexed).filter(|it| it.size > self.origin.size).and_then(|start| {
             self.walk.jump(start);
+            self.walk.first_flaw(position).filter(|_| self.walk.passed().size > start.size)
+        });
+        let flaw = near.or_else(|| {
+            self.walk.jump(self.origin);
             self.walk.first_flaw(position)
         });
         let Some(flaw) = flaw else { return self.view.judge(fault) };

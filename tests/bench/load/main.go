@@ -78,7 +78,6 @@ func main() {
 
 	mode := map[string]func(context.Context, options) (figures, error){
 		"produce":        produce,
-		"consume":        consume,
 		"compact":        compact,
 		"paced":          paced,
 		"flood":          flood,
@@ -89,7 +88,7 @@ func main() {
 		"steady-commits": steadyCommits,
 	}[flag.Arg(0)]
 	if mode == nil || o.brokers == "" {
-		log.Fatal("usage: load -brokers LIST [flags] produce|consume|compact|paced|flood|drain|groups|transactions|steady-writes|steady-commits")
+		log.Fatal("usage: load -brokers LIST [flags] produce|compact|paced|flood|drain|groups|transactions|steady-writes|steady-commits")
 	}
 	result, err := mode(context.Background(), o)
 	if err != nil {

@@ -43,10 +43,3 @@ func produce(ctx context.Context, o options) (figures, error) {
 	}
 	return figures{"seconds": time.Since(start).Seconds()}, nil
 }
-
-func consume(ctx context.Context, o options) (figures, error) {
-	values := newPayloads(o.size)
-	start := time.Now()
-	err := readBack(ctx, o, values)
-	return figures{"seconds": time.Since(start).Seconds()}, err
-}

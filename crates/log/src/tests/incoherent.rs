@@ -6,15 +6,17 @@ use highwater_common::disk::{read_whole, replace_durably};
 use super::*;
 use crate::checkpoint::Checkpoint;
 use crate::coherent::MAX_OFFSET;
+use crate::index::Mark;
 use crate::label::Label;
 
 #[test]
 fn a_checkpoint_that_cannot_be_is_passed_over() {
-    let edits: [fn(&mut Checkpoint); 4] = [
+    let edits: [fn(&mut Checkpoint); 5] = [
         |it| it.segments[0].size = u64::MAX,
         |it| it.segments[1].next = it.segments[1].base,
         |it| it.segments[0].next = Offset(i64::MAX),
         |it| it.epochs.note(LeaderEpoch(0), Offset(5)),
+        |it| it.epochs.note(LeaderEpoch(9), Offset(21)),
     ];
     for edit in edits {
         let (mut node, path) = (Node::stopped_with_batches(10), file(Kind::Checkpoint, 20));
@@ -86,4 +88,16 @@ fn a_stray_checkpoints_name_does_not_stretch_a_damaged_tail() {
         node.reopen();
         assert_eq!(node.log.end(), Offset(4));
     }
+}
+
+#[test]
+fn an_index_that_points_into_a_batch_does_not_cut_it_short_beside_damage() {
+    let mut node = Node::with_batches(3);
+    node.stop_cleanly().unwrap();
+    let entries = vec![(Mark { offset_delta: 1, position: 1 }, Timestamp(5))];
+    replace_durably(&node.disk, &file(Kind::Index, 0), &files::INDEX.seal(&entries)).unwrap();
+    node.disk.flip_byte(&file(Kind::Segment, 0), BATCH as u64 + 70).unwrap();
+    node.reopen();
+    let plan = node.log.plan_read(Offset(0), Offset(6), usize::MAX, true).unwrap();
+    assert_eq!(plan.resolve_checked(Wait::Yes, NOW).unwrap().unwrap().size(), BATCH);
 }
