@@ -45,9 +45,9 @@ impl Checked {
 
     pub fn note(&mut self, bytes: Range<u64>, now: Timestamp) {
         self.0.retain(|(_, since)| is_recent(*since, now));
-        let continued = self.0.iter().position(|(range, _)| range.contains(&bytes.start.saturating_sub(1)));
+        let continued = self.0.iter().position(|(range, _)| range.end == bytes.start);
         let latest = match continued.map(|nth| self.0.remove(nth)) {
-            Some((range, since)) => (range.start..range.end.max(bytes.end), since),
+            Some((range, since)) => (range.start..bytes.end, since),
             None => (bytes, now),
         };
         if self.0.len() == MAX_CHECKED_RANGES {
@@ -58,5 +58,17 @@ impl Checked {
 
     pub fn last_time(&self) -> Option<Timestamp> {
         self.0.last().map(|&(_, since)| since)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranges_join_only_where_one_ends_and_the_next_starts() {
+        let (mut checked, now) = (Checked::default(), Timestamp(0));
+        [0..10, 10..20, 15..30].into_iter().for_each(|bytes| checked.note(bytes, now));
+        assert_eq!([0..20, 15..30, 0..30].map(|bytes| checked.covers(&bytes, now)), [true, true, false]);
     }
 }

@@ -161,7 +161,10 @@ fn read_all(log: &Log) -> Outcome<Vec<BatchHeader>> {
                     next = header.next_offset();
                     served.push(header);
                 }
-                assert_eq!(next, slice.next_offset());
+                // An error, since a forged index or checkpoint may give other offsets than the batches have.
+                if next != slice.next_offset() {
+                    return Err(format!("the batches end at {next}, and their slice at {}", slice.next_offset()).into());
+                }
                 next
             }
         };
