@@ -174,7 +174,8 @@ def test_ten_thousand_partitions_are_fetched_and_drawn_a_page_at_a_time(
     console.open("topics/wide?tab=records")
     expect(console.main).to_contain_text("No records")
     console.open("overview")
-    expect(console.section("Data plane")).to_contain_text("10,003")
+    # With three of each internal topic.
+    expect(console.section("Data plane")).to_contain_text("10,006")
     console.review("large-overview")
 
 

@@ -216,7 +216,8 @@ fn scrub(log: &Log) -> Outcome {
 
 fn cut_out_damage(log: &mut Log) -> Outcome {
     for damage in log.damage() {
-        let Some(mut repair) = log.plan_repair(&damage) else { continue };
+        // A broker begins no repair that its disk has no room for, and this disk is in memory.
+        let Some(mut repair) = log.plan_repair(&damage).filter(|it| it.copy_bytes() <= 1 << 20) else { continue };
         repair.give_up(damage.until);
         let finished = repair.finish();
         drop(log.settle());
