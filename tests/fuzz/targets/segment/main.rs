@@ -93,6 +93,10 @@ fn work_on(mut node: Node, kept: &[BatchHeader], work: u8, place: u8, is_forged:
         assert!(found.is_none_or(|found| found.offset >= node.log.start()));
     }
     scrub(&node.log)?;
+    // A repair or a cut makes a file as long as a forged checkpoint says, and this disk is in memory.
+    if is_forged && node.log.size_bytes() > 1 << 20 {
+        return Ok(());
+    }
 
     if does(0) {
         cut_out_damage(&mut node.log)?;
@@ -216,8 +220,7 @@ fn scrub(log: &Log) -> Outcome {
 
 fn cut_out_damage(log: &mut Log) -> Outcome {
     for damage in log.damage() {
-        // A broker begins no repair that its disk has no room for, and this disk is in memory.
-        let Some(mut repair) = log.plan_repair(&damage).filter(|it| it.copy_bytes() <= 1 << 20) else { continue };
+        let Some(mut repair) = log.plan_repair(&damage) else { continue };
         repair.give_up(damage.until);
         let finished = repair.finish();
         drop(log.settle());
