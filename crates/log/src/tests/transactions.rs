@@ -200,3 +200,19 @@ fn a_damaged_length_hides_only_its_own_batch_from_a_replay() {
     node.log.truncate_to(Offset(5)).unwrap();
     assert_eq!(node.aborted(0, 5), [(2, 4)]);
 }
+
+#[test]
+fn damage_below_the_start_does_not_keep_a_page_from_being_rebuilt() {
+    let mut node = Node::with_batches(0);
+    node.log.set_config(config(1 << 20, 0));
+    for epoch in 0..4 {
+        node.offer(transactional(1, epoch, 0)).unwrap();
+        node.mark(marker(1, epoch + 1, false), None).unwrap();
+    }
+    node.trim_to(3).unwrap();
+    node.stop_cleanly().unwrap();
+    node.disk.flip_byte(&file(Kind::Segment, 0), 70).unwrap();
+    node.disk.flip_byte(&file(Kind::Aborts, 11), 12).unwrap();
+    node.reopen();
+    assert_eq!(node.aborted(3, 12), [(3, 5), (6, 8), (9, 11)]);
+}

@@ -141,6 +141,8 @@ impl Page {
     /// None of the page's transactions began before its first offset, so nothing need be known of what lies there.
     fn rebuild(&self, view: &View, segments: &[Segment]) -> Result<Vec<Aborted>, ReadError> {
         let Outline { first, first_marker, last_marker, .. } = self.outline;
+        // Nothing below the start is served, and no repair comes for damage there.
+        let first = first.max(view.folder.state().standing.start);
         let (mut transactions, mut entries) = (Transactions::default(), Vec::new());
         for segment in segments.iter().filter(|it| it.extent.next > first && it.extent.base <= last_marker) {
             let mut reader = Reader::open(view, segment, Wait::Yes, |extent| extent.next <= first)?;
