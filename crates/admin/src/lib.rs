@@ -10,6 +10,7 @@ mod client;
 mod console;
 mod doctor;
 mod error;
+pub mod escape;
 pub mod events;
 mod groups;
 mod health;

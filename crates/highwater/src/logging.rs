@@ -4,6 +4,7 @@ use std::fmt;
 use std::io::{self, IsTerminal};
 
 use clap::ValueEnum;
+use highwater_admin::escape;
 use highwater_admin::events::METADATA_TARGET;
 use highwater_controller::QUIET_DEPENDENCIES;
 use tracing::{Event, Subscriber};
@@ -65,10 +66,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'stat
         let mut line = String::new();
         let json = format::format().json().flatten_event(true).with_current_span(false).with_span_list(false);
         json.format_event(context, Writer::new(&mut line), event)?;
-        for c in line.trim_end().chars() {
-            if output::steers(c) { write!(out, "\\u{:04x}", u32::from(c))? } else { out.write_char(c)? }
-        }
-        writeln!(out)
+        writeln!(out, "{}", escape::json_line(line.trim_end()))
     }
 }
 
@@ -84,7 +82,7 @@ mod tests {
         tracing::subscriber::with_default(logger, || tracing::warn!(client = %FORGERY, "group {FORGERY} left"));
         let text = std::fs::read_to_string(file).unwrap();
         let line = text.strip_suffix('\n').unwrap();
-        assert!(!line.contains(output::steers), "{line:?}");
+        assert!(!line.contains(escape::steers), "{line:?}");
         line.into()
     }
 

@@ -5,6 +5,7 @@ use std::fmt::{Display, Write as _};
 use std::io::{self, IsTerminal, Write};
 
 use anyhow::Result;
+use highwater_admin::escape::{json_line, steers};
 use highwater_admin::report::Unreachable;
 use serde::Serialize;
 
@@ -53,23 +54,9 @@ impl Output {
     }
 }
 
-/// One line. JSON itself escapes only some of the characters that steer a terminal.
+/// One line.
 pub fn json(value: &impl Serialize) -> String {
-    let text = serde_json::to_string(value).expect("our results have strings for keys");
-    text.split_inclusive(steers).fold(String::with_capacity(text.len()), |mut line, piece| {
-        line.push_str(piece);
-        if let Some(last) = piece.chars().next_back().filter(|&c| steers(c)) {
-            line.pop();
-            line += &format!("\\u{:04x}", u32::from(last));
-        }
-        line
-    })
-}
-
-/// Control characters, and those that reorder text or break its line.
-pub fn steers(c: char) -> bool {
-    c.is_control()
-        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    json_line(&serde_json::to_string(value).expect("our results have strings for keys"))
 }
 
 /// Judges a write to standard output.

@@ -23,6 +23,7 @@ use tracing::{info, warn};
 
 use self::file::Files;
 use self::rationed::Rations;
+use crate::escape;
 
 const VERSION: u8 = 1;
 /// How the actions of logging in and out end.
@@ -216,13 +217,7 @@ impl<'a> Line<'a> {
         }
     }
 
-    /// JSON itself escapes only some of the characters that steer a terminal, or break a line.
     fn text(&self) -> String {
-        let json = serde_json::to_string(self).expect("it has plain fields");
-        let mut line = String::with_capacity(json.len() + 1);
-        for c in json.chars() {
-            if crate::metrics::steers(c) { line += &format!("\\u{:04x}", u32::from(c)) } else { line.push(c) }
-        }
-        line + "\n"
+        escape::json_line(&serde_json::to_string(self).expect("it has plain fields")) + "\n"
     }
 }

@@ -21,7 +21,7 @@ fn read(path: impl AsRef<Path>) -> Vec<Value> {
 
 #[test]
 fn a_line_is_json_that_no_text_can_break_in_a_file_that_only_its_owner_reads() {
-    let (folder, hostile) = (tempdir().unwrap(), "a\"}\n{\"forged\":1}\u{9b}2J\u{2028}\u{202e}");
+    let (folder, hostile) = (tempdir().unwrap(), "a\"}\n{\"forged\":1}\u{9b}2J\u{2028}\u{202e}\u{200f}\u{61c}");
     let path = folder.path().join("audit.log");
     let log = AuditLog::start(&path, 1 << 20).unwrap();
     log.add(&line(1, Outcome::Done, hostile));

@@ -15,7 +15,6 @@ use prometheus::proto::MetricFamily;
 
 pub(crate) use self::lags::Lags;
 pub use self::series::Series;
-pub(crate) use self::series::steers;
 use crate::Inspect;
 use crate::events::Events;
 use crate::routes::{Failure, Routes, routes};

@@ -59,11 +59,6 @@ pub(super) fn text(mut families: Vec<MetricFamily>) -> String {
     TextEncoder::new().encode_to_string(&families).expect("every family has a name and a series")
 }
 
-/// The format has an escape for a line break, and would pass every other control character on to a terminal.
-pub(crate) fn steers(c: char) -> bool {
-    c != '\n' && (c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}'))
-}
-
 /// No two values come out alike, since Prometheus refuses a scrape's second series of one name and labels.
 fn spelt_out(value: &str) -> String {
     let mut text = String::new();
@@ -73,6 +68,11 @@ fn spelt_out(value: &str) -> String {
     text
 }
 
+/// The format has an escape for a line break, and would pass every other control character on to a terminal.
+fn steers(c: char) -> bool {
+    c != '\n' && crate::escape::steers(c)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -80,7 +80,7 @@ mod tests {
     #[test]
     fn an_id_stays_within_its_quotes_and_apart_from_every_other() {
         let mut series = Series::new("members", "Members.");
-        ["a\"} 1\nforged 2", "\x1b[2J\r", "\\u{1b}[2J\r", "dom\\user"]
+        ["a\"} 1\nforged 2", "\x1b[2J\r", "\\u{1b}[2J\r", "dom\\user\u{200f}"]
             .iter()
             .for_each(|id| series.add(&[("id", id)], 0.0));
         let expected = r#"# HELP members Members.
@@ -88,7 +88,7 @@ mod tests {
 members{id="a\"} 1\nforged 2"} 0
 members{id="\\u{1b}[2J\\u{d}"} 0
 members{id="\\u{5c}u{1b}[2J\\u{d}"} 0
-members{id="dom\\user"} 0
+members{id="dom\\user\\u{200f}"} 0
 "#;
         assert_eq!(text(vec![series.into(), Series::new("empty", "None.").into()]), expected);
     }

@@ -65,8 +65,9 @@ fn the_json_keeps_its_names() {
 
 #[test]
 fn users_text_stays_text_in_every_form() {
-    const TEXT: &str = "<x-y a=\"b\" c='d'>&lt;]]>\x1b[2J\n\0\u{202e}\u{ffff}";
-    const ESCAPED: &str = "&lt;x-y a=&quot;b&quot; c=&#39;d&#39;&gt;&amp;lt;]]&gt;\\u{1b}[2J\\n\\u{0}\\u{202e}\u{fffd}";
+    const TEXT: &str = "<x-y a=\"b\" c='d'>&lt;]]>\x1b[2J\n\0\u{202e}\u{200f}\u{2028}\u{ffff}";
+    const ESCAPED: &str =
+        "&lt;x-y a=&quot;b&quot; c=&#39;d&#39;&gt;&amp;lt;]]&gt;\\u{1b}[2J\\n\\u{0}\\u{202e}\\u{200f}\\u{2028}\u{fffd}";
     let (text, check) = (|| TEXT.to_owned(), Check::new(TEXT, false, TEXT));
     let load = LoadReport { name: text(), topic: text(), errors: [(text(), 1)].into(), ..load(false, &[0]) };
     let data = DataPlane { produce: vec![Produce { load: text(), ..Produce::default() }; 2], ..DataPlane::default() };

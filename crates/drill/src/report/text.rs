@@ -1,5 +1,7 @@
 //! The verdict for a terminal, and the ways of writing text and numbers that all forms of the report share.
 
+use highwater_admin::escape::steers;
+
 use super::Report;
 
 /// A line for each drill, one under it for each thing that went wrong, and a last one for them all.
@@ -47,9 +49,7 @@ pub(super) fn plain(text: &str) -> String {
     let mut plain = String::with_capacity(text.len());
     for c in text.chars() {
         match c {
-            '\0'..='\x1f' | '\x7f'..='\u{9f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
-                plain.extend(c.escape_default());
-            }
+            _ if steers(c) => plain.extend(c.escape_default()),
             '\u{fffe}' | '\u{ffff}' => plain.push(char::REPLACEMENT_CHARACTER),
             _ => plain.push(c),
         }
