@@ -41,8 +41,7 @@ pub struct Offsets {
 impl List {
     pub async fn run(self, target: &Target, out: Output) -> Result<()> {
         let deadline = target.deadline();
-        let mut topics = target.reporter(deadline).await?.topics(deadline).await?;
-        topics.topics.retain(|topic| self.internal || !topic.internal);
+        let topics = self.chosen(target.reporter(deadline).await?.topics(deadline).await?);
         let row = |TopicSummary { name, replication_factor, partitions, .. }: &TopicSummary| {
             let numbers = [partitions.total, *replication_factor, partitions.offline, partitions.under_replicated];
             let [total, replicas, offline, under] = numbers.map(|number| number.to_string());
@@ -51,6 +50,11 @@ impl List {
         out.show(&topics, |Topics { topics, .. }| {
             output::table(["TOPIC", "PARTITIONS", "REPLICAS", "OFFLINE", "UNDER-REPLICATED"], topics.iter().map(row))
         })
+    }
+
+    fn chosen(&self, mut all: Topics) -> Topics {
+        all.topics.retain(|topic| self.internal || !topic.internal);
+        Topics { total: all.topics.len(), ..all }
     }
 }
 
@@ -206,5 +210,12 @@ mod tests {
         let text = topic_text(&Topic { partitions, ..Topic::default() });
         let notes = "\n\nPartition 1 is being copied to brokers 4,5, and will leave broker 6.\nPartition 1 is offline on broker 6.";
         assert!(text.ends_with(notes), "{text}");
+    }
+
+    #[test]
+    fn a_list_counts_only_the_topics_that_it_shows() {
+        let topics = [false, true].map(|internal| TopicSummary { internal, ..TopicSummary::default() });
+        let all = Topics { topics: topics.into(), total: 2, unreachable: Vec::new() };
+        assert_eq!([false, true].map(|internal| List { internal }.chosen(all.clone()).total), [1, 2]);
     }
 }
