@@ -47,7 +47,7 @@ pub fn group_id(text: &str) -> Result<String, &'static str> {
 }
 
 /// A number with a unit of time. A bare number is seconds.
-pub fn seconds(text: &str) -> Option<f64> {
+fn seconds(text: &str) -> Option<f64> {
     const UNITS: [(&str, f64); 6] = [("ms", 0.001), ("s", 1.0), ("", 1.0), ("m", 60.0), ("h", 3600.0), ("d", 86_400.0)];
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     Some(number.trim().parse::<f64>().ok()? * UNITS.into_iter().find(|it| it.0 == unit)?.1)

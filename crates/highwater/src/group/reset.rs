@@ -1,8 +1,8 @@
 //! `group reset`: shows where each partition's offset would go, asks, and moves it.
 
 use anyhow::Result;
-use chrono::DateTime;
 use clap::{ArgGroup, Args, value_parser};
+use highwater_admin::events::parse_time;
 use highwater_admin::operate::groups::{apply_reset, plan_reset};
 use highwater_admin::report::{NewOffset, OffsetsReset, ResetOffsets, ResetTo, TopicChoice};
 use highwater_common::Timestamp;
@@ -41,14 +41,8 @@ pub struct Reset {
 }
 
 fn time(text: &str) -> Result<Timestamp, &'static str> {
-    let written = || DateTime::parse_from_rfc3339(text).ok().map(|time| time.timestamp_millis());
-    let ago = || {
-        let seconds = args::seconds(text.trim_end_matches("ago").trim_end())?;
-        // Without a unit, it could be meant as either a time or a duration.
-        (seconds >= 0.0 && text.ends_with(char::is_alphabetic)).then(|| Timestamp::now().0 - (seconds * 1000.0) as i64)
-    };
-    let millis = text.parse().ok().or_else(written).or_else(ago).filter(|millis| *millis >= 0);
-    millis.map(Timestamp).ok_or("expected a time since 1970: 2026-01-31T09:00:00Z, epoch milliseconds, or 90m, 12h, 7d")
+    let time = parse_time(text, Timestamp::now()).ok().filter(|time| time.0 >= 0);
+    time.ok_or("expected a time since 1970: 2026-01-31T09:00:00Z, epoch milliseconds, or 90m, 12h, 7d")
 }
 
 fn selection(text: &str) -> Result<TopicChoice, String> {
@@ -118,7 +112,9 @@ mod tests {
         for text in ["7d", "168h ago"] {
             assert_eq!((Timestamp::now().0 - time(text).unwrap().0 + 1_800_000) / 3_600_000, 168);
         }
-        for text in ["", "-1", "1.5", "-5m", "2026-01-31T09:00:00", "1969-01-01T00:00:00Z", "99999999999999999999d"] {
+        for text in
+            ["", "-1", "1.5", "90 ago", "-5m", "2026-01-31T09:00:00", "1969-01-01T00:00:00Z", "99999999999999999999d"]
+        {
             assert!(time(text).is_err(), "{text}");
         }
     }
