@@ -121,19 +121,6 @@ impl AdminClient {
         self.get(&format!("/api/v1/groups/{}", segment(id)?), deadline).await
     }
 
-    pub(crate) async fn local_group(&self, id: &str, deadline: Instant) -> Result<LocalGroup, AdminError> {
-        self.get(&format!("/api/v1/node/groups/{}", segment(id)?), deadline).await
-    }
-
-    pub(crate) async fn local_readers(
-        &self,
-        topics: &[TopicId],
-        deadline: Instant,
-    ) -> Result<LocalReaders, AdminError> {
-        let ids = Vec::from_iter(topics.iter().map(TopicId::to_string)).join(",");
-        self.get(&format!("/api/v1/node/readers/{ids}"), deadline).await
-    }
-
     /// As Prometheus text.
     pub async fn metrics(&self, deadline: Instant) -> Result<String, AdminError> {
         let text = |body: &[u8]| Ok(String::from_utf8_lossy(body).into_owned());

@@ -10,14 +10,29 @@ use highwater_common::{AdminAddress, NodeId};
 use hyper::Method;
 use serde::de::DeserializeOwned;
 
-use crate::report::Unreachable;
-use crate::survey::{PATIENCE, ask_quorum, check_identity, client_of};
-use crate::{Inspect, groups};
+use crate::report::{Node, Unreachable};
+use crate::survey::{PATIENCE, ask_quorum};
+use crate::{AdminClient, Inspect, groups};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Peer {
     pub id: NodeId,
     pub admin: Option<AdminAddress>,
+}
+
+impl Peer {
+    /// Checks who answers, since brokers on different machines all register the default address, which is on loopback.
+    pub async fn get<T: DeserializeOwned>(&self, own: &Node, path: &str, deadline: Instant) -> Result<T, String> {
+        let client = AdminClient::new(vec![self.admin.clone().ok_or("it has no admin listener")?]);
+        let answer = client.call(Method::GET, path, Bytes::new(), deadline).await;
+        let (answer, identity) = answer.map_err(|error| error.to_string())?;
+        if identity.is_none_or(|identity| identity != format!("{}@{}", self.id, own.cluster_id)) {
+            return Err(
+                "another node answers at its address; give it an admin.listener that other nodes can reach".into()
+            );
+        }
+        Ok(answer)
+    }
 }
 
 /// The registered brokers, fenced ones too. There are none until this node has metadata.
@@ -26,6 +41,11 @@ pub(crate) fn brokers(node: &impl Inspect) -> Vec<Peer> {
         image.brokers().map(|it| Peer { id: it.registration.id, admin: it.registration.admin.clone() }).collect()
     });
     listed.unwrap_or_default()
+}
+
+/// One broker, registered or not.
+pub(crate) fn broker(node: &impl Inspect, id: NodeId) -> Peer {
+    Peer { id, admin: node.with_image(|image| image.broker(id)?.registration.admin.clone()).ok().flatten() }
 }
 
 /// These brokers, registered or not.
@@ -47,10 +67,19 @@ pub(crate) async fn nodes(node: &impl Inspect) -> Vec<Peer> {
     all.into_iter().map(|(id, admin)| Peer { id, admin }).collect()
 }
 
-/// A client of the serving brokers.
+/// A client of the serving brokers. It starts from this node, which is known to be awake.
 pub(crate) fn kafka(node: &impl Inspect) -> Result<client::Cluster, String> {
-    let own = node.node();
-    node.with_image(|image| groups::survey::kafka_client(image, &own))?
+    let own = NodeId(node.node().node_id);
+    let addresses = node.with_image(|image| {
+        let mut brokers = Vec::from_iter(image.brokers().filter(|it| !it.fenced).map(|it| &it.registration));
+        brokers.sort_by_key(|broker| broker.id != own);
+        Vec::from_iter(brokers.iter().filter_map(|broker| broker.inter_broker_address().cloned()))
+    })?;
+    if addresses.is_empty() {
+        Err("no broker is serving".into())
+    } else {
+        Ok(client::Cluster::new(addresses, groups::CLIENT_ID))
+    }
 }
 
 /// Gets `path` from each of `peers`, in their order. `local` answers for this node, if it is among them.
@@ -74,15 +103,10 @@ pub(crate) async fn ask_within<T: DeserializeOwned>(
     let questions = Vec::from_iter(peers.iter().map(|peer| {
         let local = local.take_if(|_| peer.id.0 == own.node_id);
         async move {
-            if let Some(local) = local {
-                return local.await;
+            match local {
+                Some(local) => local.await,
+                None => peer.get(own, path, deadline).await,
             }
-            let client = client_of(peer.admin.as_ref())?;
-            let answer = client.call(Method::GET, path, Bytes::new(), deadline).await;
-            let (answer, identity) = answer.map_err(|error| error.to_string())?;
-            let identity = identity.as_ref().and_then(|it| it.to_str().ok()?.split_once('@'));
-            let (id, cluster) = identity.unwrap_or_default();
-            check_identity(own, peer.id, (id.parse().unwrap_or(-1), cluster)).map(|()| answer)
         }
     }));
     let (mut answers, mut gaps) = (Vec::new(), Vec::new());

@@ -7,12 +7,12 @@ use std::io::ErrorKind;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
+use highwater_common::AdminAddress;
 use highwater_common::control::{self, DescribeQuorum, QuorumStatus};
 use highwater_common::metadata::{self, Image};
-use highwater_common::{AdminAddress, NodeId};
 
 use crate::report::*;
-use crate::{AdminClient, AdminError, Inspect};
+use crate::{AdminError, Inspect};
 
 /// How long a report waits for other nodes. They are asked at the same time.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(2);
@@ -140,18 +140,6 @@ pub(crate) fn counts<'a>(partitions: impl Iterator<Item = &'a metadata::Partitio
     let mut counts = PartitionCounts { under_min_isr: Some(0), ..PartitionCounts::default() };
     partitions.for_each(|it| counts.count(it.leader.is_some(), settled_replicas(it), it.isr.len(), Some(it.min_isr)));
     counts
-}
-
-pub(crate) fn client_of(admin: Option<&AdminAddress>) -> Result<AdminClient, String> {
-    Ok(AdminClient::new(vec![admin.ok_or("it has no admin listener")?.clone()]))
-}
-
-/// Brokers on different machines all register the default address, which is on loopback.
-pub(crate) fn check_identity(own: &Node, asked: NodeId, answered: (i32, &str)) -> Result<(), String> {
-    if answered != (asked.0, &own.cluster_id) {
-        return Err("another node answers at its address; give it an admin.listener that other nodes can reach".into());
-    }
-    Ok(())
 }
 
 /// Whom a partition without a leader waits for.

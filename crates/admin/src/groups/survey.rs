@@ -6,16 +6,17 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 use highwater_client as client;
 use highwater_common::authorize::Resource;
-use highwater_common::metadata::{Image, OFFSETS_TOPIC};
-use highwater_common::{AdminAddress, NodeId, Timestamp, TopicId};
+use highwater_common::metadata::OFFSETS_TOPIC;
+use highwater_common::{NodeId, Timestamp, TopicId};
 use highwater_coordinator::{GroupInsight, MemberInsight, OffsetInsight, partition_for};
 use tokio::sync::Semaphore;
 
-use super::{CLIENT_ID, logs, no_such_group, progress};
+use super::{logs, no_such_group, progress};
 use crate::access::Caller;
+use crate::client::segment;
 use crate::report::*;
-use crate::survey::{PATIENCE, check_identity, client_of};
-use crate::{AdminError, Inspect};
+use crate::survey::PATIENCE;
+use crate::{AdminError, Inspect, peers};
 
 /// For a whole report, from the request's arrival.
 const TIMEOUT: Duration = Duration::from_secs(6);
@@ -24,22 +25,8 @@ const TOPICS_AT_ONCE: usize = 500;
 /// A description holds a fetch from each broker in memory, so further ones wait.
 static DESCRIBING: Semaphore = Semaphore::const_new(4);
 
-/// Starts from this node, which is known to be awake.
-pub(crate) fn kafka_client(image: &Image, own: &Node) -> Result<client::Cluster, String> {
-    let mut brokers = Vec::from_iter(image.brokers().filter(|it| !it.fenced).map(|it| &it.registration));
-    brokers.sort_by_key(|broker| broker.id.0 != own.node_id);
-    let endpoints =
-        brokers.iter().flat_map(|it| it.endpoints.iter().find(|at| at.listener == it.inter_broker_listener));
-    match Vec::from_iter(endpoints.map(|endpoint| endpoint.address.clone())) {
-        addresses if addresses.is_empty() => Err("no broker is serving".into()),
-        addresses => Ok(client::Cluster::new(addresses, CLIENT_ID)),
-    }
-}
-
 pub(crate) async fn groups(node: &impl Inspect) -> Result<Groups, String> {
-    let own = node.node();
-    let kafka = node.with_image(|image| kafka_client(image, &own))??;
-    super::list(&kafka, Instant::now() + TIMEOUT).await.map_err(|error| error.to_string())
+    super::list(&peers::kafka(node)?, Instant::now() + TIMEOUT).await.map_err(|error| error.to_string())
 }
 
 /// For a caller, as if the topics that they may not describe were none of the group's.
@@ -47,7 +34,7 @@ pub(crate) async fn group(node: &impl Inspect, caller: Option<&Caller>, id: &str
     let (own, deadline) = (node.node(), Instant::now() + TIMEOUT);
     let turn = tokio::time::timeout(TIMEOUT / 2, DESCRIBING.acquire()).await;
     let _turn = turn.map_err(|_| AdminError::Unavailable("too many groups are being described at once".into()))?;
-    let (coordinator, kafka) = (coordinator_of(node, id)?, node.with_image(|image| kafka_client(image, &own))??);
+    let (coordinator, kafka) = (coordinator_of(node, id)?, peers::kafka(node)?);
 
     let mut group = match ask_coordinator(node, &own, coordinator, id).await {
         Ok(found) => found.ok_or_else(|| no_such_group(id))?,
@@ -98,18 +85,12 @@ pub(crate) fn coordinator_of(node: &impl Inspect, id: &str) -> Result<NodeId, Ad
     found?.ok_or_else(|| no_such_group(id))?.ok_or_else(offline)
 }
 
-fn admin_of(node: &impl Inspect, broker: NodeId) -> Result<Option<AdminAddress>, String> {
-    node.with_image(|image| image.broker(broker)?.registration.admin.clone())
-}
-
 async fn ask_coordinator(node: &impl Inspect, own: &Node, broker: NodeId, id: &str) -> Result<Option<Group>, String> {
     if broker.0 == own.node_id {
         return Ok(local_group(node, id).await?.group);
     }
-    let admin = admin_of(node, broker)?;
-    let answer = client_of(admin.as_ref())?.local_group(id, Instant::now() + PATIENCE).await;
-    let answer = answer.map_err(|error| error.to_string())?;
-    check_identity(own, broker, (answer.node_id, &answer.cluster_id)).map(|()| answer.group)
+    let path = format!("/api/v1/node/groups/{}", segment(id).map_err(|error| error.to_string())?);
+    Ok(peers::broker(node, broker).get::<LocalGroup>(own, &path, Instant::now() + PATIENCE).await?.group)
 }
 
 /// The topics in which each broker leads a partition that has a member.
@@ -128,12 +109,11 @@ async fn ask_leader(node: &impl Inspect, own: &Node, broker: NodeId, ids: &[Topi
     if broker.0 == own.node_id {
         return Ok(local_readers(node, ids)?.readers);
     }
-    let (client, deadline) = (client_of(admin_of(node, broker)?.as_ref())?, Instant::now() + PATIENCE);
+    let (peer, deadline) = (peers::broker(node, broker), Instant::now() + PATIENCE);
     let mut readers = Vec::new();
     for ids in ids.chunks(TOPICS_AT_ONCE) {
-        let answer = client.local_readers(ids, deadline).await.map_err(|error| error.to_string())?;
-        check_identity(own, broker, (answer.node_id, &answer.cluster_id))?;
-        readers.extend(answer.readers);
+        let path = format!("/api/v1/node/readers/{}", Vec::from_iter(ids.iter().map(TopicId::to_string)).join(","));
+        readers.extend(peer.get::<LocalReaders>(own, &path, deadline).await?.readers);
     }
     Ok(readers)
 }

@@ -116,7 +116,7 @@ pub(crate) fn local_group(node: &impl Inspect, id: &str) -> GroupHistory {
 }
 
 pub(crate) async fn of_group(node: &impl Inspect, id: &str) -> Result<GroupHistory, AdminError> {
-    let coordinator = peers::named(node, [survey::coordinator_of(node, id)?]);
+    let coordinator = [peers::broker(node, survey::coordinator_of(node, id)?)];
     let path = format!("/api/v1/node/groups/{}/history", client::segment(id)?);
     let (mut answers, gaps) = peers::ask(node, &coordinator, &path, async { Ok(local_group(node, id)) }).await;
     let why =

@@ -25,7 +25,7 @@ use self::logs::Comparison;
 use self::peer::Peer;
 use self::state::{Look, Said};
 use crate::report::*;
-use crate::{AdminError, Inspect, groups};
+use crate::{AdminError, Inspect, groups, peers};
 
 /// A step begins no further stretch of a log after this.
 const STEP: Duration = Duration::from_secs(3);
@@ -82,12 +82,12 @@ pub(crate) async fn step<I: Inspect>(
 ) -> Result<Verification, AdminError> {
     let _turn =
         VERIFYING.try_acquire().map_err(|_| AdminError::Unavailable("too many verifications at once".into()))?;
-    let own = NodeId(node.node().node_id);
+    let verifier = &node.node();
     let peers = node.with_image(|image| {
         if let Some(name) = only.filter(|name| image.topic_named(name).is_none()) {
             return Err(AdminError::NotFound(format!("there is no topic {name:?}")));
         }
-        let peer = |id, admin| Peer { id, admin, own: node, is_own: id == own };
+        let peer = |id, admin| Peer { id, admin, own: node, verifier, is_own: id == NodeId(verifier.node_id) };
         let registered = image.brokers().map(|it| peer(it.registration.id, it.registration.admin.clone()));
         Ok((registered.collect(), Vec::from_iter(image.awaited_brokers())))
     });
@@ -226,9 +226,10 @@ async fn read_commits(node: &impl Inspect, only: Option<&str>) -> (Vec<(String, 
     let (mut found, mut gaps) = (Vec::new(), Vec::new());
     let gap = |node_id, why: &dyn fmt::Display| Unreachable { node_id, reason: format!("groups' offsets: {why}") };
     let read = async {
-        let has_groups = |image: &Image| image.topic_named(OFFSETS_TOPIC).is_some();
-        let kafka = node.with_image(|image| has_groups(image).then(|| groups::survey::kafka_client(image, &own)))?;
-        let Some(kafka) = kafka.transpose()? else { return Ok(()) };
+        if node.with_image(|image| image.topic_named(OFFSETS_TOPIC).is_none())? {
+            return Ok(());
+        }
+        let kafka = peers::kafka(node)?;
         let listed = groups::list(&kafka, deadline).await.map_err(|error| error.to_string())?;
         gaps.extend(listed.unreachable.iter().map(|it| gap(it.node_id, &it.reason)));
         for some in listed.groups.chunks(GROUPS_AT_ONCE) {

@@ -7,9 +7,9 @@ use highwater_common::{AdminAddress, NodeId, Offset, PartitionId};
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 
-use crate::Inspect;
-use crate::report::{Checksum, Holdings, LocalReplica};
-use crate::survey::{PATIENCE, check_identity, client_of};
+use crate::report::{Checksum, Holdings, LocalReplica, Node};
+use crate::survey::PATIENCE;
+use crate::{Inspect, peers};
 
 /// How long an answer may wait for a disk.
 const DISK_PATIENCE: Duration = Duration::from_secs(5);
@@ -51,22 +51,22 @@ pub(super) struct Peer<'a, I> {
     pub admin: Option<AdminAddress>,
     /// The node that verifies.
     pub own: &'a Arc<I>,
+    /// What that says of itself, which is too costly to ask for each request.
+    pub verifier: &'a Node,
     pub is_own: bool,
 }
 
 impl<I: Inspect> Peer<'_, I> {
     async fn get<T: DeserializeOwned>(&self, route: String, patience: Duration) -> Result<T, String> {
-        let (client, path) = (client_of(self.admin.as_ref())?, format!("/api/v1/node/{route}"));
-        client.get(&path, Instant::now() + patience).await.map_err(|error| error.to_string())
+        let peer = peers::Peer { id: self.id, admin: self.admin.clone() };
+        peer.get(self.verifier, &format!("/api/v1/node/{route}"), Instant::now() + patience).await
     }
 
-    /// It comes first, since it proves who answers at the address.
     pub async fn holdings(&self, topic: Option<&str>) -> Result<Holdings, String> {
-        let said: Holdings = match self.is_own {
-            true => holdings(self.own, topic.map(str::to_owned)).await?,
-            false => self.get(format!("holdings?{}", topic_query(topic)), PATIENCE).await?,
-        };
-        check_identity(&self.own.node(), self.id, (said.node.node_id, &said.node.cluster_id)).map(|()| said)
+        match self.is_own {
+            true => holdings(self.own, topic.map(str::to_owned)).await,
+            false => self.get(format!("holdings?{}", topic_query(topic)), PATIENCE).await,
+        }
     }
 
     pub async fn set_aside(&self, topic: Option<&str>) -> Result<Vec<String>, String> {
