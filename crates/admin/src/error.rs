@@ -45,9 +45,8 @@ impl AdminError {
     pub(crate) fn of(status: StatusCode, why: String) -> Self {
         match status {
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Self::Denied(why),
-            StatusCode::TOO_MANY_REQUESTS => Self::Conflict(why),
             StatusCode::NOT_FOUND => Self::NotFound(why),
-            StatusCode::CONFLICT => Self::Conflict(why),
+            StatusCode::CONFLICT | StatusCode::TOO_MANY_REQUESTS => Self::Conflict(why),
             StatusCode::GATEWAY_TIMEOUT => Self::Uncertain(why),
             _ if status.is_client_error() => Self::Invalid(why),
             _ => Self::Unavailable(why),

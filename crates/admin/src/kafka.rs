@@ -133,7 +133,7 @@ pub(crate) async fn topic(kafka: &client::Cluster, name: &str, deadline: Instant
             Ok((starts, ends)) => {
                 bounds.extend(starts.iter().zip(ends).map(|(start, end)| (end.partition, (start.offset, end.offset))));
             }
-            Err(error) => unreachable.push(Unreachable { node_id: Some(leader.0), reason: error.to_string() }),
+            Err(error) => unreachable.push(Unreachable::node(*leader, error)),
         }
     }
 

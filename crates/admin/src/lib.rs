@@ -35,6 +35,7 @@ mod topics;
 pub mod transactions;
 mod verify;
 mod words;
+mod writer;
 
 pub use audit::AuditLog;
 pub use client::AdminClient;

@@ -113,7 +113,7 @@ pub(crate) async fn ask_within<T: DeserializeOwned>(
     for (peer, answer) in peers.iter().zip(join_all(questions).await) {
         match answer {
             Ok(answer) => answers.push((peer.id, answer)),
-            Err(reason) => gaps.push(Unreachable { node_id: Some(peer.id.0), reason }),
+            Err(reason) => gaps.push(Unreachable::node(peer.id, reason)),
         }
     }
     (answers, gaps)

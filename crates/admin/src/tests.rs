@@ -12,10 +12,12 @@ use highwater_common::{
     Address, BrokerEpoch, DirectoryId, IncarnationId, LeaderEpoch, NodeId, Offset, PartitionEpoch, PartitionId,
     Timestamp, TopicId,
 };
-use highwater_coordinator::GroupInsight;
+use highwater_coordinator::{GroupFigures, GroupInsight};
 use highwater_net::{Bound, ControllerClient};
+use prometheus::proto::MetricFamily;
 
 use crate::events::Events;
+use crate::metrics::Measure;
 use crate::report::{self, Checksum, Condition, Follower, Holdings, LocalReplica, Node, WaitingFor};
 use crate::{AdminClient, AdminError, Inspect, Memory, serve};
 
@@ -105,6 +107,28 @@ impl Inspect for Fake {
 
     fn memory(&self) -> &Memory {
         &self.memory
+    }
+}
+
+impl Measure for Fake {
+    fn events(&self) -> &Events {
+        &self.events
+    }
+
+    fn metrics(&self) -> Vec<MetricFamily> {
+        Vec::new()
+    }
+
+    fn totals(&self) -> Vec<MetricFamily> {
+        Vec::new()
+    }
+
+    async fn group_figures(&self, _: Instant) -> Option<(Vec<GroupFigures>, usize)> {
+        None
+    }
+
+    fn max_partition_series(&self) -> usize {
+        0
     }
 }
 

@@ -75,7 +75,7 @@ async fn gather(
                 all.transactions.extend(found.into_iter().map(|it| reported(Some(broker.id), it)));
                 all.omitted += omitted;
             }
-            Err(error) => all.unreachable.push(Unreachable { node_id: Some(broker.id.0), reason: error.to_string() }),
+            Err(error) => all.unreachable.push(Unreachable::node(broker.id, error)),
         }
     }
     Transactions { observed_at_ms: Timestamp::now().0, ..all }

@@ -17,13 +17,13 @@ use std::time::{Duration, Instant};
 use chrono::{DateTime, SecondsFormat};
 use highwater_common::Timestamp;
 use highwater_common::events::{Audit, Outcome};
-use parking_lot::{Condvar, Mutex};
 use serde::Serialize;
 use tracing::{info, warn};
 
 use self::file::Files;
 use self::rationed::Rations;
 use crate::escape;
+use crate::writer::{Shared, pause_after};
 
 const VERSION: u8 = 1;
 /// How the actions of logging in and out end.
@@ -33,19 +33,10 @@ const MAX_QUEUED_BYTES: usize = 8 << 20;
 /// For each text of a line.
 const MAX_CHANGE_TEXT_BYTES: usize = 16 << 10;
 const MAX_REFUSAL_TEXT_BYTES: usize = 1 << 10;
-/// A storm of lines costs the disk ten syncs a second.
-const WRITE_PAUSE: Duration = Duration::from_millis(100);
-const RETRY_PAUSE: Duration = Duration::from_secs(2);
 /// How long what is left out is counted before a line says so.
 const TALLY_PERIOD: Duration = Duration::from_secs(5);
 
-pub struct AuditLog(Arc<Shared>);
-
-#[derive(Default)]
-struct Shared {
-    state: Mutex<State>,
-    changed: Condvar,
-}
+pub struct AuditLog(Arc<Shared<State>>);
 
 #[derive(Default)]
 struct State {
@@ -159,7 +150,7 @@ impl State {
     }
 }
 
-impl Shared {
+impl Shared<State> {
     fn write(&self, files: &Files) {
         let mut lines = Vec::new();
         loop {
@@ -194,7 +185,7 @@ impl Shared {
                 Ok(()) if was_failing => info!("the audit log reaches {} again", files.path.display()),
                 _ => {}
             }
-            std::thread::sleep(if outcome.is_ok() { WRITE_PAUSE } else { RETRY_PAUSE });
+            pause_after(&outcome);
         }
     }
 }

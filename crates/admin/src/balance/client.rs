@@ -5,9 +5,9 @@ use std::time::Instant;
 use highwater_balancer::{Proposal, Snapshot};
 use highwater_common::NodeId;
 use hyper::Method;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::report::*;
+use crate::client::encoded;
 use crate::{AdminClient, AdminError};
 
 type Answer<T> = Result<T, AdminError>;
@@ -25,7 +25,7 @@ impl AdminClient {
         let PlanQuery { leaders_only, decommission, topic, replication_factor, bytes_per_second, growth_days } = query;
         let given = [
             decommission.map(|node| format!("&decommission={node}")),
-            topic.as_ref().map(|topic| format!("&topic={}", utf8_percent_encode(topic, NON_ALPHANUMERIC))),
+            topic.as_ref().map(|topic| format!("&topic={}", encoded(topic))),
             replication_factor.map(|factor| format!("&replication_factor={factor}")),
             bytes_per_second.map(|rate| format!("&bytes_per_second={rate}")),
             growth_days.map(|days| format!("&growth_days={days}")),

@@ -10,6 +10,7 @@ use highwater_common::metadata::{Image, Plan, Purpose};
 
 use super::scene::{Scene, change};
 use super::{Pace, Started, progress};
+use crate::topics::no_such_topic;
 use crate::{AdminError, Inspect};
 
 /// A topic that is created or deleted between the planning and the start makes a plan stale.
@@ -42,7 +43,7 @@ fn purpose(image: &Image, goal: &Goal) -> Result<Purpose, AdminError> {
         }
         Goal::ReplicationFactor { topic, .. } => match image.topic_named(topic) {
             Some(topic) => Ok(Purpose::ReplicationFactor(topic.id)),
-            None => Err(AdminError::NotFound(format!("there is no topic {topic:?}"))),
+            None => Err(no_such_topic(topic)),
         },
     }
 }

@@ -1,12 +1,11 @@
 //! Dials every advertised address, and checks that the node that advertises it is the one that answers.
 
 use std::io::ErrorKind;
-use std::net::IpAddr;
 use std::time::Instant;
 
 use futures_util::future::join_all;
 use highwater_client::{self as client, Connection};
-use highwater_common::{Address, AdminAddress};
+use highwater_common::{Address, AdminAddress, config};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::{DescribeConfigsRequest, MetadataRequest};
@@ -78,8 +77,7 @@ impl Fault {
 }
 
 pub(super) fn is_loopback(host: &str) -> bool {
-    let host = host.trim_matches(['[', ']']);
-    host.eq_ignore_ascii_case("localhost") || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+    config::is_loopback(host.trim_matches(['[', ']']))
 }
 
 fn parsed(address: &str) -> Result<Address, Fault> {

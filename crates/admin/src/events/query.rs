@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use chrono::DateTime;
 use highwater_common::events::{Event, Kind, Severity, Subject};
 use highwater_common::{NodeId, Timestamp};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::Events;
 use super::entry::{Entry, Key, list};
+use crate::client::encoded;
 use crate::report::Unreachable;
 
 const DEFAULT_LIMIT: usize = 100;
@@ -132,7 +132,7 @@ impl EventFilter {
         let pairs = fields.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
         let pairs = pairs.map(|(name, value)| {
             let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-            format!("{name}={}", utf8_percent_encode(&text, NON_ALPHANUMERIC))
+            format!("{name}={}", encoded(&text))
         });
         Vec::from_iter(pairs).join("&")
     }

@@ -12,7 +12,6 @@ use highwater_common::disk::Disk;
 use highwater_common::events::{Audit, Event, Kind, Severity, Subject, Timeline};
 use highwater_common::metadata::{Commit, Image};
 use highwater_common::{IncarnationId, NodeId};
-use parking_lot::{Condvar, Mutex};
 use tracing::{debug, error, info, warn};
 
 use super::entry::{Entry, Key};
@@ -20,28 +19,20 @@ use super::file::File;
 use super::kept::Kept;
 use super::narrate::narrate;
 use crate::AuditLog;
+use crate::writer::{Shared, pause_after};
 
 /// The target of the log lines that tell what the active controller has committed.
 pub const METADATA_TARGET: &str = "metadata";
 
 pub(super) const FILE_NAME: &str = "timeline";
-/// A storm of events costs the disk ten syncs a second.
-const WRITE_PAUSE: Duration = Duration::from_millis(100);
-const RETRY_PAUSE: Duration = Duration::from_secs(2);
 const MAX_TEXT_BYTES: usize = 2000;
 
 pub struct Events {
     pub(super) node: NodeId,
-    shared: Arc<Shared>,
+    shared: Arc<Shared<State>>,
     /// It starts anywhere, so that no two nodes and no two runs name an event alike.
     next_name: AtomicU64,
     audit_log: Option<AuditLog>,
-}
-
-#[derive(Default)]
-struct Shared {
-    state: Mutex<State>,
-    changed: Condvar,
 }
 
 #[derive(Default)]
@@ -126,7 +117,7 @@ impl Drop for Events {
     }
 }
 
-impl Shared {
+impl Shared<State> {
     fn write(&self, mut file: File, mut must_replace: bool) {
         loop {
             let mut state = self.state.lock();
@@ -155,7 +146,7 @@ impl Shared {
                 Ok(()) if was_failing => info!("events reach {} again", file.path.display()),
                 _ => {}
             }
-            std::thread::sleep(if outcome.is_ok() { WRITE_PAUSE } else { RETRY_PAUSE });
+            pause_after(&outcome);
         }
     }
 }

@@ -28,9 +28,7 @@ pub(super) async fn measure(kafka: &client::Cluster, metadata: &client::Metadata
     let (leaders, now) = (Vec::from_iter(by_leader.keys().copied()), group.observed_at_ms);
     let asked = Vec::from_iter(by_leader.into_iter().map(|(leader, led)| ask(kafka, leader, led, now, until)));
     for (leader, answer) in leaders.into_iter().zip(join_all(asked).await) {
-        group
-            .unreachable
-            .extend(answer.err().map(|it| Unreachable { node_id: Some(leader.0), reason: it.to_string() }));
+        group.unreachable.extend(answer.err().map(|it| Unreachable::node(leader, it)));
     }
     crate::transactions::name_holdups(kafka, metadata, group, until).await;
 }

@@ -38,7 +38,7 @@ async fn gather(
     for (broker, answer) in brokers.iter().zip(answers) {
         match answer {
             Ok(found) => groups.extend(found.into_iter().map(|group| (broker.id.0, group))),
-            Err(error) => unreachable.push(Unreachable { node_id: Some(broker.id.0), reason: error.to_string() }),
+            Err(error) => unreachable.push(Unreachable::node(broker.id, error)),
         }
     }
     (groups, unreachable)

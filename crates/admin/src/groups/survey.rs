@@ -39,7 +39,7 @@ pub(crate) async fn group(node: &impl Inspect, caller: Option<&Caller>, id: &str
     let mut group = match ask_coordinator(node, &own, coordinator, id).await {
         Ok(found) => found.ok_or_else(|| no_such_group(id))?,
         Err(reason) => {
-            let unreachable = vec![Unreachable { node_id: Some(coordinator.0), reason }];
+            let unreachable = vec![Unreachable::node(coordinator, reason)];
             Group { unreachable, ..super::stored(&kafka, id, deadline).await? }
         }
     };
@@ -64,12 +64,11 @@ pub(crate) async fn group(node: &impl Inspect, caller: Option<&Caller>, id: &str
     for (leader, answer) in wanted.keys().zip(readers) {
         match answer {
             Ok(readers) => fetches.extend(readers),
-            Err(reason) => group.unreachable.push(Unreachable { node_id: Some(leader.0), reason }),
+            Err(reason) => group.unreachable.push(Unreachable::node(*leader, reason)),
         }
     }
     group.unreachable.extend(gaps);
-    group.unreachable.sort_by_key(|gap| gap.node_id);
-    group.unreachable.dedup_by_key(|gap| gap.node_id);
+    Unreachable::once_each(&mut group.unreachable);
     attribute(&mut group, &fetches, &others);
     progress::judge(&mut group);
     Ok(group)

@@ -89,8 +89,7 @@ pub(crate) async fn problems(node: &impl Inspect, caller: &Caller) -> Problems {
     let (consumers, more) = consumers::judge(groups, is_whole);
     let problems = [std::mem::take(&mut health.problems), more].concat();
     let mut unreachable = [std::mem::take(&mut health.unreachable), gaps].concat();
-    unreachable.sort_by_key(|gap| gap.node_id);
-    unreachable.dedup_by_key(|gap| gap.node_id);
+    Unreachable::once_each(&mut unreachable);
     Problems { health, consumers, problems, unreachable }
 }
 

@@ -54,26 +54,3 @@ async fn metrics<I: Inspect>(State(node): State<Arc<I>>) -> Result<impl IntoResp
     let text = text.await.map_err(|error| error.to_string())?;
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
 }
-
-#[cfg(test)]
-impl Measure for crate::tests::Fake {
-    fn events(&self) -> &Events {
-        &self.events
-    }
-
-    fn metrics(&self) -> Vec<MetricFamily> {
-        Vec::new()
-    }
-
-    fn totals(&self) -> Vec<MetricFamily> {
-        Vec::new()
-    }
-
-    async fn group_figures(&self, _: Instant) -> Option<(Vec<GroupFigures>, usize)> {
-        None
-    }
-
-    fn max_partition_series(&self) -> usize {
-        0
-    }
-}

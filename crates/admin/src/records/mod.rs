@@ -42,7 +42,7 @@ pub(crate) async fn offsets(
     let mut unreachable = Vec::new();
     for ((leader, wanted), answers) in led.iter().zip(join_all(asked).await) {
         if let Err(error) = &answers {
-            unreachable.push(Unreachable { node_id: Some(leader.0), reason: error.to_string() });
+            unreachable.push(Unreachable::node(*leader, error));
         }
         for (at, (_, index)) in wanted.iter().enumerate() {
             let row = rows.get_mut(index).expect("each has a row");

@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use highwater_common::NodeId;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -246,6 +247,18 @@ reports! {
     pub struct Follower {
         pub node_id: i32,
         pub log_end_offset: Option<i64>,
+    }
+}
+
+impl Unreachable {
+    pub(crate) fn node(id: NodeId, reason: impl fmt::Display) -> Self {
+        Self { node_id: Some(id.0), reason: reason.to_string() }
+    }
+
+    /// Sorts them by node, and keeps the first reason for each.
+    pub fn once_each(gaps: &mut Vec<Self>) {
+        gaps.sort_by_key(|gap| gap.node_id);
+        gaps.dedup_by_key(|gap| gap.node_id);
     }
 }
 

@@ -65,8 +65,7 @@ async fn groups<I: Inspect>(
         (listed?, BTreeMap::from_iter(measured.into_iter().map(|it| (it.group_id.clone(), it))));
     caller.narrow(&*node, &mut listed.groups, |group| Resource::Group(&group.group_id));
     listed.unreachable.extend(gaps);
-    listed.unreachable.sort_by_key(|gap| gap.node_id);
-    listed.unreachable.dedup_by_key(|gap| gap.node_id);
+    Unreachable::once_each(&mut listed.unreachable);
     for group in &mut listed.groups {
         if let Some(Standing { lag, lag_seconds, status, topics, .. }) = measured.remove(&group.group_id) {
             (group.lag, group.lag_seconds, group.status, group.topics) = (lag, lag_seconds, Some(status), Some(topics));

@@ -42,7 +42,7 @@ impl<I: Inspect> Comparison<'_, I> {
             Some(_) => {
                 let reason =
                     format!("{}-{} has no whole batch from offset {from} to {until}", self.topic, self.id.index);
-                let gap = |replica: &&Peer<I>| Unreachable { node_id: Some(replica.id.0), reason: reason.clone() };
+                let gap = |replica: &&Peer<I>| Unreachable::node(replica.id, &reason);
                 self.report.unreachable.extend(self.replicas.iter().map(gap));
                 until
             }
@@ -115,7 +115,7 @@ impl<I: Inspect> Comparison<'_, I> {
                 }
                 Err(why) => {
                     let reason = format!("{}-{} from offset {from}: {why}", self.topic, id.index);
-                    self.report.unreachable.push(Unreachable { node_id: Some(replica.id.0), reason });
+                    self.report.unreachable.push(Unreachable::node(replica.id, reason));
                     all_answered = false;
                 }
             }

@@ -25,6 +25,7 @@ use self::logs::Comparison;
 use self::peer::Peer;
 use self::state::{Look, Said};
 use crate::report::*;
+use crate::topics::no_such_topic;
 use crate::{AdminError, Inspect, groups, peers};
 
 /// A step begins no further stretch of a log after this.
@@ -85,7 +86,7 @@ pub(crate) async fn step<I: Inspect>(
     let verifier = &node.node();
     let peers = node.with_image(|image| {
         if let Some(name) = only.filter(|name| image.topic_named(name).is_none()) {
-            return Err(AdminError::NotFound(format!("there is no topic {name:?}")));
+            return Err(no_such_topic(name));
         }
         let peer = |id, admin| Peer { id, admin, own: node, verifier, is_own: id == NodeId(verifier.node_id) };
         let registered = image.brokers().map(|it| peer(it.registration.id, it.registration.admin.clone()));

@@ -7,6 +7,7 @@ use chrono::{DateTime, SecondsFormat};
 use clap::builder::PossibleValuesParser;
 use clap::{Args, value_parser};
 use highwater_admin::events::{EventFilter, EventPage, EventReport, KINDS, SEVERITIES, parse_time};
+use highwater_admin::report::Unreachable;
 use highwater_common::Timestamp;
 
 use crate::args;
@@ -72,8 +73,7 @@ impl Events {
                 break;
             }
         }
-        all.unreachable.sort_by_key(|gap| gap.node_id);
-        all.unreachable.dedup_by_key(|gap| gap.node_id);
+        Unreachable::once_each(&mut all.unreachable);
         out.show(&all, text)
     }
 }
