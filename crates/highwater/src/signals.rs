@@ -25,20 +25,22 @@ impl StopSignals {
         }
     }
 
-    /// Waits for a clean stop, unless the operator insists. Giving up is as safe as `kill -9`.
-    pub async fn wait_for_stop(&mut self, stop: impl Future<Output = Result<()>>) -> Result<()> {
-        const LIMIT: Duration = Duration::from_mins(5);
+    /// Waits for a second request, just after a first.
+    pub async fn insisted(&mut self) {
         // A wrapper such as `timeout` signals the process and then its group, which is one request.
         const ECHO: Duration = Duration::from_secs(1);
         let began = Instant::now();
-        let insisted = async {
-            while began.elapsed() < ECHO {
-                self.next().await;
-            }
-        };
+        while began.elapsed() < ECHO {
+            self.next().await;
+        }
+    }
+
+    /// Waits for a clean stop, unless the operator insists. Giving up is as safe as `kill -9`.
+    pub async fn wait_for_stop(&mut self, stop: impl Future<Output = Result<()>>) -> Result<()> {
+        const LIMIT: Duration = Duration::from_mins(5);
         tokio::select! {
             outcome = stop => outcome,
-            () = insisted => bail!("gave up the clean stop at a second signal; the next start recovers"),
+            () = self.insisted() => bail!("gave up the clean stop at a second signal; the next start recovers"),
             () = tokio::time::sleep(LIMIT) => bail!("gave up the clean stop after {LIMIT:?}; the next start recovers"),
         }
     }

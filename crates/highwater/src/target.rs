@@ -38,6 +38,22 @@ struct AdminUrl {
     has_scheme: bool,
 }
 
+impl AdminUrl {
+    fn usual() -> Self {
+        Self { address: local(dev::ADMIN_PORT).into(), has_scheme: false }
+    }
+
+    /// Comes after the login, which tells whether the command has TLS.
+    fn completed(&self) -> AdminAddress {
+        let tls = if self.has_scheme { self.address.tls } else { highwater_net::diallers().admins.has_tls() };
+        AdminAddress { tls, ..self.address.clone() }
+    }
+}
+
+fn local(port: u16) -> Address {
+    Address { host: dev::HOST.into(), port }
+}
+
 fn admin_url(text: &str) -> Result<AdminUrl, &'static str> {
     if text.contains('@') {
         return Err("a user and a password go in the file of --command-config, and not in the URL");
@@ -79,11 +95,9 @@ impl Target {
     /// For what is asked of one node, in whose place no other may answer.
     pub fn one_node(&self) -> Result<AdminClient> {
         self.log_in()?;
-        let tls = highwater_net::diallers().admins.has_tls();
         let address = match (&self.bootstrap_server[..], &self.admin[..]) {
-            ([], []) => AdminAddress { address: Address { host: dev::HOST.into(), port: dev::ADMIN_PORT }, tls },
-            ([], [AdminUrl { address, has_scheme: true }]) => address.clone(),
-            ([], [AdminUrl { address, .. }]) => AdminAddress { tls, ..address.clone() },
+            ([], []) => AdminUrl::usual().completed(),
+            ([], [url]) => url.completed(),
             _ => bail!(args::Usage("this asks one node: pass one --admin address, and no --bootstrap-server".into())),
         };
         Ok(AdminClient::new(vec![address]))
@@ -114,17 +128,21 @@ impl Target {
         })
     }
 
+    /// For what the Kafka protocol cannot do.
+    pub async fn admin(&self, deadline: Instant) -> Result<AdminClient> {
+        match self.reporter(deadline).await? {
+            Reporter::Admin(admin) => Ok(admin),
+            Reporter::Kafka(_) => bail!("no admin listener was found, and this command needs one; pass --admin"),
+        }
+    }
+
     /// The Kafka and the admin addresses that are worth asking. At least one list has some.
     async fn addresses(&self, deadline: Instant) -> Result<(Vec<Address>, Vec<AdminAddress>)> {
         self.log_in()?;
-        let tls = highwater_net::diallers().admins.has_tls();
-        let completed =
-            |AdminUrl { address, has_scheme }| if has_scheme { address } else { AdminAddress { tls, ..address } };
-        let local = |port| Address { host: dev::HOST.into(), port };
         let is_default = self.bootstrap_server.is_empty() && self.admin.is_empty();
         let (bootstrap, admin) = match is_default {
-            true => (vec![local(dev::PORT)], vec![AdminAddress { address: local(dev::ADMIN_PORT), tls }]),
-            false => (self.bootstrap_server.clone(), self.admin.iter().cloned().map(completed).collect()),
+            true => (vec![local(dev::PORT)], vec![AdminUrl::usual().completed()]),
+            false => (self.bootstrap_server.clone(), self.admin.iter().map(AdminUrl::completed).collect()),
         };
         let sockets = Vec::from_iter(admin.iter().map(|it| it.address.clone()));
         let (no_kafka, no_admin) = tokio::join!(all_refuse(&bootstrap, deadline), all_refuse(&sockets, deadline));

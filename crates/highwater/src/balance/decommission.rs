@@ -7,7 +7,7 @@ use highwater_common::NodeId;
 use serde::Serialize;
 
 use super::follow::{Until, follow};
-use super::{Pace, admin, text};
+use super::{Pace, text};
 use crate::output::Output;
 use crate::target::Target;
 
@@ -40,7 +40,7 @@ struct Outcome<'a> {
 impl Decommission {
     pub async fn run(self, target: &Target, out: Output) -> Result<()> {
         let (node, deadline) = (NodeId(self.node), target.deadline());
-        let admin = admin(target, deadline).await?;
+        let admin = target.admin(deadline).await?;
         if self.dry_run {
             let query = PlanQuery { decommission: Some(self.node), ..self.pace.limits.query() };
             return out.show(&admin.propose(&query, deadline).await?, text::proposal);

@@ -7,12 +7,11 @@ mod text;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use clap::{Args, Subcommand, value_parser};
 use highwater_admin::balance::{self as api, ApplyPlan, ChangeFactor, PlanQuery};
-use highwater_admin::{AdminClient, Reporter};
 use highwater_balancer::{Assignment, GROWTH_DAYS, Goal, Options, Snapshot};
 use highwater_common::config::{self, LiveConfig};
 
@@ -118,7 +117,7 @@ fn rate(text: &str) -> Result<i64, &'static str> {
 impl Balance {
     pub async fn run(self, out: Output) -> Result<()> {
         let (target, deadline) = (&self.target, self.target.deadline());
-        let admin = async || admin(target, deadline).await;
+        let admin = async || target.admin(deadline).await;
         match self.verb {
             Verb::Status => out.show(&admin().await?.balance(deadline).await?, text::status),
             Verb::Snapshot => out.show(&admin().await?.load_snapshot(deadline).await?, text::snapshot),
@@ -178,7 +177,7 @@ pub async fn change_replication_factor(
     validate_only: bool,
 ) -> Result<()> {
     let (topic, deadline) = (topic.to_owned(), target.deadline());
-    let admin = admin(target, deadline).await?;
+    let admin = target.admin(deadline).await?;
     if validate_only {
         let query =
             PlanQuery { topic: Some(topic), replication_factor: Some(replication_factor), ..pace.limits.query() };
@@ -188,13 +187,6 @@ pub async fn change_replication_factor(
     let asked = ChangeFactor { topic, replication_factor, bytes_per_second, concurrent_moves, growth_days };
     let started = admin.change_factor(&asked, deadline).await?;
     follow(&admin, target, started, pace, Until::Ended).await?.show(out)
-}
-
-async fn admin(target: &Target, deadline: Instant) -> Result<AdminClient> {
-    match target.reporter(deadline).await? {
-        Reporter::Admin(admin) => Ok(admin),
-        Reporter::Kafka(_) => bail!("no admin listener was found, and this command needs one; pass --admin"),
-    }
 }
 
 fn read(path: &Path) -> Result<String> {

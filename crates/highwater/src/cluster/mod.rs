@@ -9,9 +9,9 @@ mod verify;
 
 use std::time::Instant;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::{Args, Subcommand};
-use highwater_admin::{AdminClient, Reporter};
+use highwater_admin::AdminClient;
 
 use crate::output::Output;
 use crate::target::Target;
@@ -59,10 +59,7 @@ impl Cluster {
     }
 }
 
-/// One node to put a slow question to. The Kafka protocol cannot answer these.
+/// One node to put a slow question to.
 async fn witness(target: &Target, deadline: Instant) -> Result<AdminClient> {
-    match target.reporter(deadline).await? {
-        Reporter::Admin(admin) => Ok(admin.awake(deadline).await?),
-        Reporter::Kafka(_) => bail!("no admin listener was found, and this command needs one; pass --admin"),
-    }
+    Ok(target.admin(deadline).await?.awake(deadline).await?)
 }

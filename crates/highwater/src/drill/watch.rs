@@ -86,16 +86,9 @@ impl Watch {
             fs::write(folder.join(TIMELINE_FILE), output::json(&timeline)).context("cannot save the timeline")?;
             judge(&ledger, timeline, bootstrap, self.target.timeout, &folder, out).await
         };
-        // A wrapper such as `timeout` signals the process and then its group, which is one request.
-        let insisted = async {
-            let began = Instant::now();
-            while began.elapsed() < Duration::from_secs(1) {
-                signals.next().await;
-            }
-        };
         tokio::select! {
             outcome = finish => outcome,
-            () = insisted => bail!("stopped without a verdict; `highwater drill verify {}` gives one", folder.display()),
+            () = signals.insisted() => bail!("stopped without a verdict; `highwater drill verify {}` gives one", folder.display()),
         }
     }
 }

@@ -1,8 +1,6 @@
 //! `quorum recover`: says what a forced recovery will do and may lose, and does it with consent.
 
-use std::io::{self, BufRead, Read, Write};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use chrono::DateTime;
@@ -14,11 +12,10 @@ use highwater_controller::{Backup, Recovery, Remains, VoterId};
 use serde_json::json;
 
 use super::controller_of;
+use crate::confirm;
 use crate::output::{self, Output};
 
 const CONSENT: &str = "accept loss";
-const PATIENCE: Duration = Duration::from_mins(5);
-const MAX_ANSWER_BYTES: u64 = 64;
 const MAX_TOPICS_NAMED: usize = 50;
 
 #[derive(Args)]
@@ -119,13 +116,9 @@ impl Recover {
 
 /// A `y` is too easily typed for this.
 async fn ask_consent() -> Result<()> {
-    write!(io::stderr(), "Type \"{CONSENT}\" to go on: ")?;
-    let typed = tokio::task::spawn_blocking(|| io::stdin().lock().take(MAX_ANSWER_BYTES).lines().next());
-    match tokio::time::timeout(PATIENCE, typed).await {
-        Ok(Ok(Some(Ok(typed)))) if typed.trim() == CONSENT => Ok(()),
-        _ => {
-            output::say("");
-            bail!("there was no consent, so nothing was changed; --accept-loss goes on without asking")
-        }
+    if confirm::ask(&format!("Type \"{CONSENT}\" to go on: ")).await?.as_deref() != Some(CONSENT) {
+        output::say("");
+        bail!("there was no consent, so nothing was changed; --accept-loss goes on without asking");
     }
+    Ok(())
 }

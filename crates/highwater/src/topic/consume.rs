@@ -6,9 +6,8 @@ use std::ops::RangeInclusive;
 use std::time::Instant;
 
 use anyhow::{Result, bail};
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use clap::{Args, value_parser};
+use highwater_admin::report::{Data, DataFormat};
 use highwater_client::{Cluster, ConsumedRecord, Consumer, ConsumerOptions, OffsetQuery};
 use highwater_common::Offset;
 use serde_json::{Value, json};
@@ -170,8 +169,7 @@ impl Consume {
 
 /// Bytes are a string where they are UTF-8, and else `{"base64": ...}`.
 fn as_json(record: &ConsumedRecord) -> Value {
-    let bytes =
-        |bytes: &[u8]| str::from_utf8(bytes).map_or_else(|_| json!({ "base64": STANDARD.encode(bytes) }), Value::from);
+    let bytes = |bytes: &[u8]| Data::of(bytes, DataFormat::Text);
     let headers =
         record.headers.iter().map(|(key, value)| json!({ "key": bytes(key), "value": value.as_deref().map(bytes) }));
     json!({
