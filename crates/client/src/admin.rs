@@ -1,4 +1,4 @@
-//! Creates, grows and deletes topics, deletes records, and describes the cluster.
+//! Creates, grows and deletes topics, and deletes records.
 
 use highwater_common::{NodeId, TopicId};
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
@@ -9,14 +9,13 @@ use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, D
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::{
     BrokerId, CreatePartitionsRequest, CreateTopicsRequest, DeleteRecordsRequest, DeleteTopicsRequest,
-    DescribeClusterRequest,
 };
 use tokio::time::Instant;
 
 use crate::backoff::{Backoff, server_timeout_ms};
 use crate::cluster::CREATION_GRACE;
 use crate::error::Asked;
-use crate::{Broker, Cluster, Error, text};
+use crate::{Cluster, Error, text};
 
 /// What is left out takes the cluster's default.
 #[derive(Clone, Debug, Default)]
@@ -34,15 +33,6 @@ pub struct CreatedTopic {
     pub id: TopicId,
     pub partitions: i32,
     pub replication_factor: i16,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ClusterDescription {
-    pub cluster_id: String,
-    /// A broker that takes admin requests. It is not the active controller.
-    pub controller: Option<NodeId>,
-    /// The live brokers, by id.
-    pub brokers: Vec<Broker>,
 }
 
 impl Cluster {
@@ -155,19 +145,5 @@ impl Cluster {
             failed = Some(Instant::now());
             backoff.after(error).await?;
         }
-    }
-
-    pub async fn describe_cluster(&self, deadline: impl Into<Instant>) -> Result<ClusterDescription, Error> {
-        let build = |_| DescribeClusterRequest::default();
-        self.ask_any::<DescribeClusterRequest, _, _>(deadline.into(), build, |address, response| {
-            let asked = Asked(address, format_args!("describe the cluster"));
-            asked.check(response.error_code, response.error_message.as_deref())?;
-            let brokers = response.brokers.iter().map(|b| Broker::new(b.broker_id, &b.host, b.port, b.rack.as_ref()));
-            let mut brokers: Vec<_> = brokers.collect();
-            brokers.sort_by_key(|broker| broker.id);
-            let controller = Some(NodeId(response.controller_id.0)).filter(|node| node.0 >= 0);
-            Ok(ClusterDescription { cluster_id: response.cluster_id.to_string(), controller, brokers })
-        })
-        .await
     }
 }

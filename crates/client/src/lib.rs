@@ -32,7 +32,7 @@ mod transactions;
 mod transactor;
 
 pub use access::{QuotaRates, UserMechanisms};
-pub use admin::{ClusterDescription, CreatedTopic, NewTopic};
+pub use admin::{CreatedTopic, NewTopic};
 pub use cluster::Cluster;
 pub use connection::{Connection, MAX_RESPONSE_BYTES, Pending};
 pub use consumer::{ConsumedRecord, Consumer, ConsumerOptions};

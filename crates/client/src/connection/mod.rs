@@ -68,12 +68,7 @@ impl Connection {
         Box::pin(Self::open_as(&highwater_net::diallers().brokers, address, client_id, timeout)).await
     }
 
-    pub async fn open_as(
-        dialler: &Dialler,
-        address: &Address,
-        client_id: &str,
-        timeout: Duration,
-    ) -> Result<Self, Error> {
+    async fn open_as(dialler: &Dialler, address: &Address, client_id: &str, timeout: Duration) -> Result<Self, Error> {
         let deadline = Instant::now() + timeout;
         let dialled =
             dialler.connect(address, timeout).await.map_err(|cause| match highwater_net::is_tls_refusal(&cause) {

@@ -21,9 +21,10 @@ async fn a_dead_or_silent_bootstrap_server_is_passed_over() {
 #[tokio::test]
 async fn brokers_that_were_learnt_outlive_the_bootstrap_server() {
     let mut mock = Mock::start().await;
-    assert_eq!(mock.cluster.describe_cluster(generous()).await.unwrap().controller, Some(NodeId(0)));
+    let request = DescribeClusterRequest::default();
+    assert_eq!(mock.cluster.call_any(&request, generous()).await.unwrap().controller_id.0, 0);
     mock.kill(0).await;
-    assert_eq!(mock.cluster.describe_cluster(generous()).await.unwrap().controller, Some(NodeId(1)));
+    assert_eq!(mock.cluster.call_any(&request, generous()).await.unwrap().controller_id.0, 1);
 }
 
 #[tokio::test]

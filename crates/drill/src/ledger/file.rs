@@ -15,7 +15,7 @@ use super::{Entry, Fate, Ledger, Stamp};
 const FIRST_LINE: &str = "highwater-ledger 1";
 /// The most that a file may hold. A ledger takes 56 bytes of memory for each.
 pub const MAX_SAVED_RECORDS: u32 = 5_000_000;
-pub const MAX_SAVED_RECORD_BYTES: usize = 1 << 20;
+const MAX_SAVED_RECORD_BYTES: usize = 1 << 20;
 const MAX_LINE_BYTES: u64 = 512;
 
 pub(super) struct LedgerFile {

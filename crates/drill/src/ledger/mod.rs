@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 pub use check::Findings;
-pub use file::{MAX_SAVED_RECORD_BYTES, MAX_SAVED_RECORDS};
+pub use file::MAX_SAVED_RECORDS;
 use highwater_common::Offset;
 pub use load::{Counts, Load, LoadOptions};
 
@@ -56,12 +56,6 @@ impl Ledger {
     fn new(topic: &str, stamp: Stamp, allowed_to_lose: bool) -> Self {
         let (entries, errors, started) = (Vec::new(), BTreeMap::new(), Instant::now());
         Self { topic: topic.into(), entries, first_error: None, errors, allowed_to_lose, started, stamp }
-    }
-
-    /// The longest that an acknowledgement took. Under a steady load, that is the longest outage.
-    pub fn longest_wait(&self) -> Duration {
-        let acknowledged = self.entries.iter().filter(|entry| matches!(entry.fate, Fate::Acknowledged(_)));
-        acknowledged.map(|entry| entry.took).max().unwrap_or_default()
     }
 }
 

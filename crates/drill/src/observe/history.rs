@@ -124,10 +124,6 @@ impl History {
         self.room = self.readings_per_point - 1;
     }
 
-    pub fn so_far(&self, now: Instant) -> Phase {
-        self.summed_up(self.phases.len() - 1, now)
-    }
-
     fn summed_up(&self, index: usize, now: Instant) -> Phase {
         let (mut phase, times) = (self.phases[index].0.clone(), &self.phases[index].1);
         phase.duration_ms = self.phases.get(index + 1).map_or(self.at_ms(now), |(next, _)| next.at_ms) - phase.at_ms;

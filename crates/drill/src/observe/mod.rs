@@ -22,7 +22,7 @@ use tokio::task::JoinSet;
 use self::history::History;
 use self::view::View;
 use crate::ledger::Ledger;
-use crate::report::{Phase, Reading, Timeline};
+use crate::report::{Reading, Timeline};
 
 const PERIOD: Duration = Duration::from_millis(250);
 
@@ -78,11 +78,6 @@ impl Observer {
 
     pub fn latest(&self) -> Reading {
         self.shared.state.lock().view.reading(Instant::now())
-    }
-
-    /// The figures of the present phase so far, without those of the loads.
-    pub fn so_far(&self) -> Phase {
-        self.shared.state.lock().history.so_far(Instant::now())
     }
 
     /// Adds the figures of these loads, each with its name. The phases are in the order in which they began.

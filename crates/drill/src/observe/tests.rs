@@ -44,7 +44,7 @@ impl Story {
     }
 
     fn new_leader_ms(&self) -> Option<u64> {
-        self.history.so_far(self.at(60_000)).data.new_leader_ms
+        self.history.timeline(self.at(60_000), &[]).phases.last()?.data.new_leader_ms
     }
 }
 

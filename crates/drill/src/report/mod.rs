@@ -22,8 +22,6 @@ use serde::{Deserialize, Serialize};
 pub use text::verdict_text;
 pub use timeline::{ControlPlane, DataPlane, Mark, Phase, Point, Produce, Reading, Timeline, Traffic};
 
-pub const JSON_FILE: &str = "report.json";
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
@@ -108,7 +106,7 @@ pub fn write_all(reports: &[Report], out_dir: &Path) -> io::Result<PathBuf> {
             Err(error) => Err(io::Error::new(error.kind(), format!("cannot write {}: {error}", path.display()))),
         }
     };
-    write(JSON_FILE, serde_json::to_string(reports)? + "\n")?;
+    write("report.json", serde_json::to_string(reports)? + "\n")?;
     write("junit.xml", junit::render(reports))?;
     write("report.html", html::render(reports))
 }

@@ -26,14 +26,7 @@ fn output_of(name: &str) -> String {
 impl Pipeline {
     /// `name` is the consumer's group, and its transactional id.
     pub async fn open(client: &Cluster, name: &str) -> Result<Self, Error> {
-        let (assignments, configs) = Default::default();
-        let output = NewTopic {
-            name: output_of(name),
-            partitions: Some(PARTITIONS),
-            replication_factor: None,
-            assignments,
-            configs,
-        };
+        let output = NewTopic { name: output_of(name), partitions: Some(PARTITIONS), ..Default::default() };
         // Looking first lets it start again while the quorum is down.
         if client.topic(&output.name, soon()).await.is_err()
             && let Err(error) = client.create_topic(&output, soon()).await

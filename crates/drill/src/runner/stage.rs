@@ -250,7 +250,7 @@ impl Stage {
         if matches!(action.verb, Verb::EraseMetadata | Verb::ForceRecovery | Verb::AddVoter | Verb::StallMetadata) {
             require(node.controller.is_some(), "is no controller")?;
         }
-        if matches!(action.verb, Verb::LimitDisk | Verb::StallData | Verb::Corrupt) {
+        if matches!(action.verb, Verb::LimitDisk | Verb::StallData) {
             require(node.broker.is_some(), "is no broker")?;
         }
         match action.verb {
