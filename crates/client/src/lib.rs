@@ -8,14 +8,13 @@
 
 mod aborted;
 mod access;
-mod admin;
 mod backoff;
 mod cluster;
 mod connection;
 mod consumer;
+mod coordinator;
 mod elect;
 mod error;
-mod group;
 mod groups;
 mod member;
 mod metadata;
@@ -28,17 +27,17 @@ mod replicas;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod topics;
 mod transactions;
 mod transactor;
 
 pub use access::{QuotaRates, UserMechanisms};
-pub use admin::{CreatedTopic, NewTopic};
 pub use cluster::Cluster;
 pub use connection::{Connection, MAX_RESPONSE_BYTES, Pending};
 pub use consumer::{ConsumedRecord, Consumer, ConsumerOptions};
+pub use coordinator::GroupRequest;
 pub use elect::Elected;
 pub use error::Error;
-pub use group::GroupRequest;
 pub use groups::{Commits, Group, GroupMember};
 pub use member::Member;
 pub use metadata::{Broker, Metadata, Partition, Topic};
@@ -48,6 +47,7 @@ pub use peek::Peek;
 pub use producer::{Acks, Delivery, Message, Outcome, Producer, ProducerOptions, Totals};
 pub use replicas::{LogDir, Move, Reassignment};
 pub use settings::{ConfigEntry, ConfigResource, ConfigSource};
+pub use topics::{CreatedTopic, NewTopic};
 pub use transactions::{OpenProducer, Transaction, TransactionFilter};
 pub use transactor::Transactor;
 
