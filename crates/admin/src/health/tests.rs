@@ -2,6 +2,7 @@
 
 use highwater_common::MetadataOffset;
 
+use super::stop::judge_stop;
 use super::*;
 use crate::tests::image;
 

@@ -8,6 +8,7 @@ mod disks;
 mod pipeline;
 mod pressure;
 mod probe;
+mod show;
 mod stage;
 
 use std::cell::RefCell;
@@ -16,21 +17,18 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use futures_util::future::{join_all, try_join_all};
-use highwater_client::{Acks, ConfigResource, ProducerOptions};
+use highwater_client::{Acks, ProducerOptions};
 use highwater_common::config::security::Dialling;
-use highwater_common::control::Election;
 use tokio::time::sleep;
 
 use self::consumer::Consumer;
-use self::disks::Flip;
-use self::pressure::{Kind, Pressure};
-use self::probe::Probe;
-use self::stage::{Stage, list};
+use self::show::Show;
+use self::stage::Stage;
 use crate::launcher::{Keys, Plan};
-use crate::ledger::{Counts, Ledger, Load, LoadOptions};
+use crate::ledger::{Ledger, Load, LoadOptions};
 use crate::observe::Observer;
 use crate::report::{Check, LoadReport, Progress, Report, Timeline};
-use crate::script::{self, Action, Expectation, Loss, Mode, Partitions, Phase, Script, Settings, Verb};
+use crate::script::{self, Loss, Mode, Partitions, Script, Settings};
 
 const TOPIC: &str = "drill";
 /// For each step that has no deadline in the file.
@@ -221,116 +219,4 @@ async fn account(
         checks.push(Check::new(format!("every send of {name} is acknowledged"), held, seen));
     }
     Ok(LoadReport::new(name, &ledger, &findings))
-}
-
-/// What runs beside the cluster throughout the phases.
-struct Show<'a> {
-    observer: &'a Observer,
-    progress: &'a RefCell<Progress>,
-    loads: &'a [(String, Load)],
-    consumers: &'a [Consumer],
-}
-
-impl Show<'_> {
-    /// Keeps the live line fresh while `work` goes on.
-    async fn during<T>(&self, phase: &str, work: impl Future<Output = T>) -> T {
-        let refresh = async {
-            loop {
-                let mut sum = Counts::default();
-                for counts in self.loads.iter().map(|(_, load)| load.counts()) {
-                    sum.acknowledged += counts.acknowledged;
-                    sum.refused += counts.refused;
-                    sum.unknown += counts.unknown;
-                }
-                self.progress.borrow_mut().show(phase, &sum, &self.observer.latest());
-                sleep(Duration::from_millis(200)).await;
-            }
-        };
-        tokio::select! {
-            // The phase is shown before its first fault.
-            biased;
-            never = refresh => never,
-            outcome = work => outcome,
-        }
-    }
-
-    async fn phase(&self, stage: &mut Stage, phase: &Phase, expected: &[Expectation]) -> Vec<Check> {
-        if !phase.actions.is_empty()
-            && stage.is_whole()
-            && let Err(trouble) = stage.recast().await
-        {
-            return vec![check("the partition and the quorum have leaders", Err(trouble))];
-        }
-        let mut placed = Vec::new();
-        if expected.iter().any(|it| matches!(it, Expectation::Placement(_))) {
-            match until(PATIENCE, async || stage.partitions().await).await {
-                Ok(partitions) => placed = partitions,
-                Err(trouble) => return vec![check("the placement is known", Err(trouble))],
-            }
-        }
-        let kinds = [phase.churn.then_some(Kind::Churn), phase.flood.then_some(Kind::Flood)].into_iter().flatten();
-        let pressures = match kinds.map(|kind| Pressure::start(kind, stage.bootstrap())).collect::<Result<Vec<_>, _>>()
-        {
-            Ok(pressures) => pressures,
-            Err(error) => return vec![check("the phase's load starts", Err(error.into()))],
-        };
-        for action in phase.actions.iter().map(toml::Spanned::get_ref) {
-            if let Err(trouble) = self.act(stage, action).await {
-                return vec![check(format!("{:?} can be done", action.text), Err(trouble))];
-            }
-        }
-        let mut checks =
-            Probe { stage, loads: self.loads, placed: &placed }.judge(expected, phase.within.0, phase.hold.0).await;
-        checks.extend(join_all(pressures.into_iter().map(Pressure::stop)).await);
-        checks
-    }
-
-    fn note(&self, text: &str) {
-        self.observer.mark(text);
-        self.progress.borrow_mut().note(text);
-    }
-
-    async fn act(&self, stage: &mut Stage, action: &Action) -> Result<(), Trouble> {
-        let nodes = stage.nodes_of(action)?;
-        let mark = |nodes: &[_]| {
-            let text = match nodes.len() {
-                0 => action.text.clone(),
-                count => format!("{} (node{} {})", action.text, if count == 1 { "" } else { "s" }, list(nodes)),
-            };
-            self.note(&text);
-        };
-        if action.verb == Verb::Corrupt {
-            let flip = Flip::choose(stage.node(nodes[0]), stage.watched)?;
-            sleep(action.time).await;
-            mark(&nodes);
-            return stage.flip.insert(flip).make();
-        }
-        // A restart is of one node after another.
-        if !matches!(action.verb, Verb::Wait | Verb::Restart) {
-            mark(&nodes);
-        }
-        let setting = || action.setting.as_ref().map(|(key, value)| (&**key, &**value)).expect("the verb takes one");
-        match action.verb {
-            Verb::Wait => sleep(action.time).await,
-            Verb::Heal => stage.heal_links_and_disks()?,
-            Verb::Set => stage.set(ConfigResource::AllBrokers, setting()).await?,
-            Verb::SetTopic => stage.set(ConfigResource::Topic(TOPIC.into()), setting()).await?,
-            Verb::StoreFiller => stage.filler = stage.filler.next(stage, action.bytes).await?,
-            Verb::ExpireFiller => stage.set(ConfigResource::Topic(stage.filler.name()), ("retention.ms", "1")).await?,
-            Verb::DeleteFiller => stage.client().delete_topic(&stage.filler.name(), Instant::now() + PATIENCE).await?,
-            Verb::Balance => self.note(&balance::apply(stage).await?),
-            Verb::ElectPreferred => stage.elect(Election::Preferred).await?,
-            Verb::ElectUnclean => stage.elect(Election::Unclean).await?,
-            Verb::CrashConsumers => drop(try_join_all(self.consumers.iter().map(Consumer::crash)).await?),
-            Verb::Kill => stage.freeze(&nodes),
-            _ => {}
-        }
-        for id in nodes {
-            if action.verb == Verb::Restart {
-                mark(&[id]);
-            }
-            stage.apply(action, id).await?;
-        }
-        Ok(())
-    }
 }
