@@ -4,7 +4,7 @@
 
 use super::{Change, MIN_EFFICIENCY, capped, reason, share, whole};
 use crate::model::{At, Model, Step};
-use crate::scale::{LOADS, Loads};
+use crate::scale::{LOADS, Loads, OUTBOUND};
 
 /// In levels: the least that a partition must weigh, and that a pair must gain.
 const LUMP: f64 = 0.002;
@@ -17,7 +17,7 @@ const MAX_SEEKERS: usize = 8;
 type Pair = (Step, Step);
 
 pub(super) fn chain_leaders(model: &mut Model) -> usize {
-    if model.brokers.iter().all(|broker| broker.cost[0] == 0.0) {
+    if model.brokers.iter().all(|broker| broker.cost[OUTBOUND] == 0.0) {
         return 0;
     }
     let (mut into, mut out_of) = (vec![Vec::new(); model.brokers.len()], vec![Vec::new(); model.brokers.len()]);

@@ -8,7 +8,7 @@ use std::collections::BinaryHeap;
 use super::destinations::Destinations;
 use super::{Change, TILT, is_allowed, least_gain, reason, share};
 use crate::model::{At, Model, Step};
-use crate::scale::DISK;
+use crate::scale::{DISK, OUTBOUND};
 
 const MIN_MISSES_FOR_SWEEP: usize = 2000;
 /// A sweep only orders the queue, so it may rate a step too low by this share.
@@ -21,7 +21,7 @@ pub(super) fn move_leaders(model: &mut Model) -> usize {
         let steps = model.parts[part].place.replicas.iter().map(|&to| Step { part, from, to, copies: false });
         let rated = steps.filter(|step| step.to != from).filter_map(|step| {
             let change = Change::of_step(model, step);
-            let tilt = TILT * share(model, step) * model.brokers[step.to].level[0];
+            let tilt = TILT * share(model, step) * model.brokers[step.to].level[OUTBOUND];
             (change.is_worth(least_gain(model, step)) && is_allowed(model, step)).then_some((change.gain, tilt, step))
         });
         rated.max_by(|a, b| (a.0 - a.1).total_cmp(&(b.0 - b.1))).map(|(gain, _, step)| (gain, step))
