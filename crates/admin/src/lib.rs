@@ -34,7 +34,7 @@ mod tests;
 mod topics;
 pub mod transactions;
 mod verify;
-mod words;
+pub mod words;
 mod writer;
 
 pub use audit::AuditLog;

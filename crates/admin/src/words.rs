@@ -1,10 +1,13 @@
 //! Puts numbers and lists into words.
 
+use std::fmt::Display;
+
 /// How many things one sentence names.
 pub(crate) const MAX_NAMED: usize = 5;
 
-pub(crate) fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+pub fn count(number: impl Display, noun: &str) -> String {
+    let number = number.to_string();
+    format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
 }
 
 /// The first few of `total` things.
@@ -24,9 +27,13 @@ pub(crate) fn size(bytes: u64) -> String {
 
 pub(crate) fn span(seconds: u64) -> String {
     match seconds {
-        ..120 => count(seconds as usize, "second"),
-        120..7200 => count(seconds as usize / 60, "minute"),
-        7200..172_800 => count(seconds as usize / 3600, "hour"),
-        _ => count(seconds as usize / 86_400, "day"),
+        ..120 => count(seconds, "second"),
+        120..7200 => count(seconds / 60, "minute"),
+        7200..172_800 => count(seconds / 3600, "hour"),
+        _ => count(seconds / 86_400, "day"),
     }
+}
+
+pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
+    Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(", ")
 }

@@ -7,6 +7,7 @@ use std::io::{self, IsTerminal, Write};
 use anyhow::Result;
 use highwater_admin::escape::{json_line, steers};
 use highwater_admin::report::Unreachable;
+pub use highwater_admin::words::count;
 use serde::Serialize;
 
 /// Whoever reads standard output has had enough. That ends a command, and is no failure.
@@ -108,10 +109,6 @@ pub fn word(text: &str) -> String {
 pub fn quoted(word: &str) -> String {
     let is_plain = word.chars().all(|c| c.is_alphanumeric() || "-_./:=,@".contains(c));
     if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
-}
-
-pub fn count(number: i64, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 pub fn or_dash(value: Option<impl Display>) -> String {

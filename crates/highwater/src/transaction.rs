@@ -102,7 +102,7 @@ fn table(found: &Transactions) -> String {
         text += &format!("\n{} more are not shown.", found.omitted);
     }
     if found.offline_partitions > 0 {
-        let offline = count(found.offline_partitions as i64, "offline partition");
+        let offline = count(found.offline_partitions, "offline partition");
         text += &format!("\nThe transactions in {offline} of __transaction_state are missing.");
     }
     text

@@ -3,11 +3,12 @@
 //! These types are stored: see [`highwater_common::codec`] before changing one.
 
 use std::collections::BTreeSet;
-use std::fmt::Display;
 
 use highwater_common::events::{Event, Subject};
 use highwater_common::{MetadataOffset, NodeId, Timestamp};
 use serde::{Deserialize, Serialize};
+
+use crate::words::list;
 
 /// A sentence names this many brokers, or runs of partitions.
 const MAX_NAMED: usize = 8;
@@ -164,8 +165,4 @@ fn partitions(parts: &[Part]) -> String {
         runs if runs.len() > MAX_NAMED => format!("{} partitions", parts.len()),
         runs => format!("partitions {}", list(runs)),
     }
-}
-
-pub(super) fn list(items: impl IntoIterator<Item = impl Display>) -> String {
-    Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(", ")
 }

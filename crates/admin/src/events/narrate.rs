@@ -8,7 +8,8 @@ use highwater_common::metadata::{
 };
 use highwater_common::{NodeId, PartitionId, TopicId};
 
-use super::entry::{Change, Entry, Key, Part, Spread, list, topic_weight};
+use super::entry::{Change, Entry, Key, Part, Spread, topic_weight};
+use crate::words::{count, list};
 
 /// Of a commit's changes to topics and to access, unclean elections and skipped moves, this many each are told one by one.
 const MAX_TOLD_SINGLY: usize = 20;
@@ -328,7 +329,7 @@ impl<'a> Story<'a> {
 
     fn finish(mut self) -> Told {
         if let more @ 1.. = self.access_changes.saturating_sub(MAX_TOLD_SINGLY) {
-            let what = format!("made {} to users, ACLs and quotas", crate::words::count(more, "further change"));
+            let what = format!("made {} to users, ACLs and quotas", count(more, "further change"));
             self.tell(Kind::Access, Severity::Info, Subject::Cluster, what, None);
         }
         for ((position, change), Tally { topics, nodes, last }) in std::mem::take(&mut self.tallies) {

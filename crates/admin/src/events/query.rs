@@ -9,9 +9,10 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::Events;
-use super::entry::{Entry, Key, list};
+use super::entry::{Entry, Key};
 use crate::client::encoded;
 use crate::report::Unreachable;
+use crate::words::list;
 
 const DEFAULT_LIMIT: usize = 100;
 const MAX_LIMIT: usize = 1000;

@@ -8,11 +8,12 @@ use futures_util::future::try_join_all;
 use highwater_admin::AdminClient;
 use highwater_admin::balance::{ApplyPlan, PlanState};
 use highwater_admin::report::Partition;
+use highwater_admin::words::list;
 use highwater_common::AdminAddress;
 use tokio::time::sleep;
 
 use super::probe::{Sight, sight};
-use super::stage::{Stage, list};
+use super::stage::Stage;
 use super::{PATIENCE, Trouble, soon, until};
 use crate::script::{Placement, Spread};
 
@@ -63,7 +64,7 @@ fn judge(rates: &[f64], wanted: Spread) -> Sight {
         return Err(Trouble::new("no broker sends anything, or one has restarted"));
     }
     let is_even = rates.iter().all(|rate| (rate / mean - 1.0).abs() <= TOLERANCE);
-    let ratios = list(&Vec::from_iter(rates.iter().map(|rate| format!("{:.2}", rate / mean))));
+    let ratios = list(rates.iter().map(|rate| format!("{:.2}", rate / mean)));
     sight(is_even == (wanted == Spread::Even), format!("they send {ratios} times the mean of {:.0} kB/s", mean / 1e3))
 }
 

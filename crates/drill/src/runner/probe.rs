@@ -4,12 +4,13 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use highwater_admin::report::Partition;
+use highwater_admin::words::list;
 use highwater_client::{Consumer, ConsumerOptions, Error, Message, NewTopic, Outcome, Producer, ProducerOptions};
 use highwater_common::{IncarnationId, NodeId, Offset};
 use kafka_protocol::ResponseError;
 use tokio::time::{sleep, timeout};
 
-use super::stage::{Stage, list};
+use super::stage::Stage;
 use super::{PATIENCE, TOPIC, Trouble, balance, check, soon, until};
 use crate::ledger::Load;
 use crate::report::Check;

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
 use futures_util::future::{join_all, try_join_all};
+use highwater_admin::words::list;
 use highwater_client::ConfigResource;
 use highwater_common::control::Election;
 use tokio::time::sleep;
@@ -12,7 +13,7 @@ use super::consumer::Consumer;
 use super::disks::Flip;
 use super::pressure::{Kind, Pressure};
 use super::probe::Probe;
-use super::stage::{Stage, list};
+use super::stage::Stage;
 use super::{PATIENCE, TOPIC, Trouble, balance, check, until};
 use crate::ledger::{Counts, Load};
 use crate::observe::Observer;

@@ -2,11 +2,11 @@
 
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Display;
 use std::fs;
 use std::time::{Duration, Instant};
 
 use highwater_admin::report::{Partition, Verification};
+use highwater_admin::words::list;
 use highwater_admin::{AdminClient, AdminError};
 use highwater_client::{Cluster, ConfigResource, NewTopic};
 use highwater_common::authorize::{Acl, Operation, Pattern, Permission, Principal, Resource};
@@ -427,8 +427,4 @@ impl Stage {
         self.note_endings();
         if self.ended.is_empty() { Ok("none did".into()) } else { Err(Trouble::new(self.ended.join("; "))) }
     }
-}
-
-pub fn list(items: &[impl Display]) -> String {
-    Vec::from_iter(items.iter().map(ToString::to_string)).join(", ")
 }

@@ -224,7 +224,7 @@ impl Acl {
                     bail!("no ACL matches; `highwater acl list` shows what there is, and a prefix needs --prefixed");
                 }
                 if !yes {
-                    output::say(format!("This removes {}:\n{}", count(acls.len() as i64, "ACL"), table(&acls)));
+                    output::say(format!("This removes {}:\n{}", count(acls.len(), "ACL"), table(&acls)));
                     confirm("removed").await?;
                     deadline = target.deadline();
                 }
@@ -232,7 +232,7 @@ impl Acl {
                 (acls, "Removed")
             }
         };
-        out.show(&json!({ "acls": acls }), |_| format!("{done} {}:\n{}", count(acls.len() as i64, "ACL"), table(&acls)))
+        out.show(&json!({ "acls": acls }), |_| format!("{done} {}:\n{}", count(acls.len(), "ACL"), table(&acls)))
     }
 }
 

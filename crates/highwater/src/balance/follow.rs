@@ -75,7 +75,7 @@ pub async fn follow(
         }
         PlanState::Cancelled => Some("the plan was cancelled".into()),
         PlanState::Finished => {
-            (plan.counts.skipped > 0).then(|| format!("the plan skipped {}", count(plan.counts.skipped as i64, "move")))
+            (plan.counts.skipped > 0).then(|| format!("the plan skipped {}", count(plan.counts.skipped, "move")))
         }
     };
     Ok(Followed { started: Started { proposal, plan: Some(plan) }, failure })

@@ -122,7 +122,7 @@ fn election(it: &PreferredElection) -> String {
     let ratios = ratios.map_or(String::new(), |(now, after)| {
         format!(", and take the worst outbound load from {now:.2} to {after:.2}")
     });
-    format!("A preferred election {verb}: it would change {}{ratios}.", count(it.partitions as i64, "leader"))
+    format!("A preferred election {verb}: it would change {}{ratios}.", count(it.partitions, "leader"))
 }
 
 pub fn automatic(it: &Automatic) -> String {
@@ -191,7 +191,7 @@ pub fn headline(plan: &PlanProgress) -> String {
         (plan.bytes_total > 0).then(|| format!("; {} of {} copied", bytes(plan.bytes_copied), bytes(plan.bytes_total)));
     let left = plan.seconds_left.map(|seconds| format!("; about {} left", time(seconds)));
     let details = String::from_iter(others.chain(copied).chain(left));
-    format!("{name} {state}: {} of {} done{details}.", counts.done, count(counts.total as i64, "move"))
+    format!("{name} {state}: {} of {} done{details}.", counts.done, count(counts.total, "move"))
 }
 
 /// The moves that are stuck, or that were skipped other than by a cancel.

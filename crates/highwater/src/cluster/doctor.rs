@@ -23,7 +23,7 @@ pub async fn run(target: &Target, out: Output) -> Result<()> {
     // The exit code is the answer, also for a reader that has left.
     let shown = out.show(&diagnosis, text);
     let grave = diagnosis.findings.iter().filter(|finding| finding.severity != Gravity::Note).count();
-    ensure!(diagnosis.ok, "{} to fix", count(grave as i64, "finding"));
+    ensure!(diagnosis.ok, "{} to fix", count(grave, "finding"));
     shown
 }
 

@@ -54,7 +54,7 @@ impl Elect {
         let elections = ballot.hold(deadline).await?;
         let failed = elections.partitions.iter().filter(|outcome| !outcome.elected).count();
         let shown = out.show(&elections, text);
-        ensure!(failed == 0, "{} failed", count(failed as i64, "election"));
+        ensure!(failed == 0, "{} failed", count(failed, "election"));
         shown
     }
 }

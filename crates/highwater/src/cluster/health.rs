@@ -103,8 +103,8 @@ fn health_text(ClusterHealth { control_plane: control, data_plane: data, problem
             "\n  {serving} of {} brokers serving; {} so far\n  \
              {}: {offline} offline, {under_min_isr} under min ISR, {under_replicated} under-replicated",
             data.brokers.len(),
-            count(unclean as i64, "unclean election"),
-            count(total as i64, "partition"),
+            count(unclean, "unclean election"),
+            count(total, "partition"),
         )
     });
     format!(

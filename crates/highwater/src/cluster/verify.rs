@@ -35,7 +35,7 @@ impl Verify {
                 break Ok(());
             }
             let (done, all) = (sum.partitions, sum.partitions + sum.partitions_left);
-            let found = count(sum.disagreements.len() as i64, "disagreement");
+            let found = count(sum.disagreements.len(), "disagreement");
             output::say(format!("Compared {done} of {all} partitions, {}: {found} so far.", size(sum.log_bytes)));
         };
         // The exit code is the answer, also for a reader that has left.
@@ -55,7 +55,7 @@ fn text(sum: &Verification) -> String {
         Some((topic, partition)) => format!("\n  - {topic}-{partition}: {}", output::word(detail)),
         None => format!("\n  - {}", output::word(detail)),
     };
-    let verdict = match sum.disagreements.len() as i64 {
+    let verdict = match sum.disagreements.len() {
         0 if sum.unreachable.is_empty() && sum.next.is_none() => "No disagreement.".to_owned(),
         0 => "No disagreement in the part that could be compared.".to_owned(),
         found => format!("{}:{}", count(found, "disagreement"), String::from_iter(sum.disagreements.iter().map(line))),
@@ -64,9 +64,9 @@ fn text(sum: &Verification) -> String {
         sum.set_aside.iter().map(|it| format!("\nBroker {} has set aside {}", it.node_id, output::word(&it.path)));
     format!(
         "Compared {}, {} and {}.\n{verdict}{}{}",
-        count(sum.partitions as i64, "partition"),
+        count(sum.partitions, "partition"),
         size(sum.log_bytes),
-        count(sum.groups as i64, "group"),
+        count(sum.groups, "group"),
         String::from_iter(aside),
         output::gaps(&sum.unreachable),
     )

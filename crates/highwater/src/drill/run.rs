@@ -100,9 +100,9 @@ impl Run {
             shown = out.show(&reports, |reports| report::verdict_text(reports));
             output::say(format!("Report: {}", page.display()));
         }
-        ensure!(!is_interrupted, "interrupted after {}", output::count(reports.len() as i64, "drill"));
+        ensure!(!is_interrupted, "interrupted after {}", output::count(reports.len(), "drill"));
         let failed = reports.iter().filter(|report| !report.passed()).count();
-        ensure!(failed == 0, "{} failed", output::count(failed as i64, "drill"));
+        ensure!(failed == 0, "{} failed", output::count(failed, "drill"));
         shown
     }
 

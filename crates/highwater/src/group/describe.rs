@@ -114,7 +114,7 @@ fn holdup(row: &GroupPartition) -> Option<String> {
 }
 
 fn summary(group: &Group) -> String {
-    let mut state = vec![word(&group.state), count(group.members.len() as i64, "member")];
+    let mut state = vec![word(&group.state), count(group.members.len(), "member")];
     state.push(format!("{} protocol", word(&group.protocol)));
     state.extend(group.assignor.iter().map(|name| format!("{} assignor", word(name))));
     state.extend(group.epoch.map(|epoch| format!("epoch {epoch}")));

@@ -84,7 +84,7 @@ async fn list(target: &Target, out: Output) -> Result<()> {
         let head = ["GROUP", "STATE", "MEMBERS", "PROTOCOL", "TYPE", "COORDINATOR"];
         let mut text = output::table(head, groups.iter().map(row)) + &output::gaps(unreachable);
         if *offline_partitions > 0 {
-            let offline = count(*offline_partitions as i64, "offline partition");
+            let offline = count(*offline_partitions, "offline partition");
             text += &format!("\nThe groups in {offline} of __consumer_offsets are missing.");
         }
         text
@@ -105,7 +105,7 @@ impl Delete {
         let (id, deadline) = (self.id.get(), target.deadline());
         let kafka = target.kafka(deadline).await?;
         let Some(commits) = idle_commits(&kafka, id, deadline).await? else { bail!("group {id:?} does not exist") };
-        let mut offsets = count(commits.len() as i64, "committed offset");
+        let mut offsets = count(commits.len(), "committed offset");
         if !commits.is_empty() {
             offsets += &format!(" in {}", output::list(BTreeSet::from_iter(commits.keys().map(|it| word(&it.0)))));
         }

@@ -77,7 +77,7 @@ impl Reset {
             agree(&kafka, id, &commits, "changed", target).await?;
         }
         apply_reset(&kafka, &mut plan, target.deadline()).await?;
-        let done = format!("Reset {} of group {id:?}.", count(plan.partitions.len() as i64, "offset"));
+        let done = format!("Reset {} of group {id:?}.", count(plan.partitions.len(), "offset"));
         out.show(&plan, |plan| if self.yes { format!("{}\n{done}", effect(plan)) } else { done })
     }
 }
@@ -94,7 +94,7 @@ fn effect(OffsetsReset { partitions, .. }: &OffsetsReset) -> String {
     let (skipped, again) = (count(total(|it| it.skipped), "record"), count(total(|it| it.read_again), "record"));
     let fresh = match partitions.iter().filter(|it| it.old_offset.is_none()).count() {
         0 => String::new(),
-        fresh => format!(", not counting {} without a commit", count(fresh as i64, "partition")),
+        fresh => format!(", not counting {} without a commit", count(fresh, "partition")),
     };
     let table = output::table(head, partitions.iter().map(row));
     format!("{table}\n\nThe group skips {skipped} and reads {again} again{fresh}.")

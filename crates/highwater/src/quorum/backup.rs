@@ -35,7 +35,7 @@ impl Save {
             "topic_count": topics,
         });
         out.show(&result, |_| {
-            let topics = output::count(topics as i64, "topic");
+            let topics = output::count(topics, "topic");
             format!("Saved {topics} in {file}: quorum {quorum} of cluster {cluster}, at metadata offset {offset}.")
         })
     }

@@ -62,7 +62,7 @@ impl Remove {
 
 fn show(out: Output, done: &VotersChanged, outcome: &str) -> Result<()> {
     out.show(done, |VotersChanged { node_id, leader_id, voters, .. }| {
-        let spare = output::count((voters.len().saturating_sub(1) / 2) as i64, "failure");
+        let spare = output::count(voters.len().saturating_sub(1) / 2, "failure");
         let voters = output::list(voters);
         format!("Controller {node_id} {outcome}. The voters are {voters}, led by {leader_id}, and survive {spare}.")
     })

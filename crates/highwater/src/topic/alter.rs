@@ -153,7 +153,7 @@ impl Alter {
 
         let wanted = self.partitions.unwrap_or(had);
         if wanted < had {
-            bail!("topic {name} has {}, and partitions cannot be removed", count(had.into(), "partition"));
+            bail!("topic {name} has {}, and partitions cannot be removed", count(had, "partition"));
         } else if wanted > had {
             kafka.create_partitions(name, wanted, true, deadline).await?;
             warnings.push(risks::of_more_partitions(had, wanted, &after));
@@ -166,7 +166,7 @@ impl Alter {
         }
         let deletions = deletions(kafka, topic, &self.delete_records_before, deadline).await?;
         if let records @ 1.. = deletions.iter().map(|it| it.new_start_offset - it.old_start_offset).sum() {
-            let (records, partitions) = (count(records, "record"), count(deletions.len() as i64, "partition"));
+            let (records, partitions) = (count(records, "record"), count(deletions.len(), "partition"));
             let bound = if after.compacts { "up to " } else { "" };
             warnings.push(format!("This deletes {bound}{records} of topic {name} for good, in {partitions}."));
         }
@@ -243,9 +243,7 @@ impl Alteration {
             for (done, deletion) in self.deletions.iter_mut().enumerate() {
                 let deleted = kafka.delete_records(name, deletion.partition, deletion.new_start_offset, deadline).await;
                 deletion.new_start_offset = deleted.inspect_err(|_| {
-                    made.extend(
-                        (done > 0).then(|| format!("records of {} were deleted", count(done as i64, "partition"))),
-                    );
+                    made.extend((done > 0).then(|| format!("records of {} were deleted", count(done, "partition"))));
                 })?;
             }
             anyhow::Ok(())

@@ -132,7 +132,7 @@ pub async fn ensure(broker: &Address, name: &str, partitions: i32, deadline: Ins
     let topic = NewTopic { name: name.to_owned(), partitions: Some(partitions), ..NewTopic::default() };
     let (found, _) = create(&target::client(vec![broker.clone()]), &topic, true, deadline).await?;
     if found.partitions != partitions {
-        tracing::warn!("topic {name} exists, and keeps its {}", count(found.partitions.into(), "partition"));
+        tracing::warn!("topic {name} exists, and keeps its {}", count(found.partitions, "partition"));
     }
     Ok(())
 }
@@ -166,8 +166,7 @@ impl Create {
             "replication_factor": replication_factor,
             "created": created,
         });
-        let shape =
-            format!("{} of {}", count(partitions.into(), "partition"), count(replication_factor.into(), "replica"));
+        let shape = format!("{} of {}", count(partitions, "partition"), count(replication_factor, "replica"));
         out.show(&result, |_| match created {
             true => format!("Created topic {name}, with {shape}."),
             false => format!("Topic {name} already exists, with {shape}."),
@@ -184,7 +183,7 @@ impl Delete {
             let topic = shown.topic(name, deadline).await?;
             let held = topic.partitions.iter().map(|it| Some(it.high_watermark?.saturating_sub(it.log_start_offset?)));
             let records = held.sum::<Option<i64>>().map_or("all its records".to_owned(), |held| count(held, "record"));
-            let partitions = count(topic.partitions.len() as i64, "partition");
+            let partitions = count(topic.partitions.len(), "partition");
             output::say(format!("This deletes topic {name} for good: {partitions}, with {records}."));
             confirm("deleted").await?;
             deadline = target.deadline();

@@ -93,8 +93,8 @@ impl Produce {
         let result =
             json!({ "name": name, "acknowledged": acknowledged, "sent": sent, "refused": refused, "unknown": unknown });
         let shown = out.show(&result, |_| match acks {
-            Acks::None => format!("Sent {} to {name}, without acknowledgement.", count(sent as i64, "record")),
-            _ => format!("Wrote {} to {name}.", count(acknowledged as i64, "record")),
+            Acks::None => format!("Sent {} to {name}, without acknowledgement.", count(sent, "record")),
+            _ => format!("Wrote {} to {name}.", count(acknowledged, "record")),
         });
         // A closed pipe must not hide a failure.
         if let Some(error) = first_error {

@@ -97,7 +97,7 @@ pub async fn of_settings(
             }
             Risk::Size(bytes) => {
                 let excess = bytes_beyond(kafka, topic, bytes, deadline).await.map(|it| at_most(it as i64, "byte"));
-                let limit = count(bytes as i64, "byte");
+                let limit = count(bytes, "byte");
                 format!("The oldest records beyond {limit} in a partition are deleted for good. {}", now(excess))
             }
             Risk::Other(words) => words.to_owned(),
@@ -116,7 +116,7 @@ pub fn of_more_partitions(had: i32, wanted: i32, config: &TopicConfig) -> String
 
 pub fn of_fewer_replicas(topic: &Topic, wanted: u16) -> Option<String> {
     let had = topic.partitions.iter().map(|partition| partition.replicas.len()).max()?;
-    let left = count(wanted.into(), "replica");
+    let left = count(wanted, "replica");
     let warning = || format!("With {left} instead of {had}, fewer failures are enough to lose records.");
     (usize::from(wanted) < had).then(warning)
 }
