@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use highwater_client::{self as client, ConfigSource, OffsetQuery};
+use highwater_common::metadata::METADATA_TOPIC;
 use highwater_common::{DirectoryId, NodeId};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::DescribeQuorumRequest;
@@ -62,7 +63,7 @@ pub(crate) async fn cluster(kafka: &client::Cluster, deadline: Instant) -> Resul
 
 pub(crate) async fn quorum(kafka: &client::Cluster, deadline: Instant) -> Result<Quorum, AdminError> {
     let log = TopicData::default()
-        .with_topic_name(StrBytes::from_static_str("__cluster_metadata").into())
+        .with_topic_name(StrBytes::from_static_str(METADATA_TOPIC).into())
         .with_partitions(vec![PartitionData::default()]);
     let answer = kafka.call_any(&DescribeQuorumRequest::default().with_topics(vec![log]), deadline).await?;
     let failed = |code, message: &Option<StrBytes>| {

@@ -29,7 +29,8 @@ impl LogDir {
         self.0.budget.bytes.load(Relaxed)
     }
 
-    pub fn set_unsaved_budget(&self, bytes: u64) {
+    #[cfg(test)]
+    pub(crate) fn set_unsaved_budget(&self, bytes: u64) {
         self.0.budget.max_bytes.store(bytes, Relaxed);
     }
 

@@ -30,6 +30,6 @@ pub use frames::{LinkError, MAX_FRAME_BYTES};
 pub use login::authenticate;
 pub use protocol::Call;
 pub use server::serve;
-pub use socket::{Bound, accept, dial, override_addresses};
+pub use socket::{Bound, accept, dial, is_unresolved, override_addresses};
 pub use stream::Stream;
 pub use tls::{Acceptor, TlsError, certificate_expiries, is_tls_refusal};

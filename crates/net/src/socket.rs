@@ -23,6 +23,15 @@ pub fn override_addresses(pairs: Vec<(Address, Address)>) {
     OVERRIDES.set(pairs).expect("the overrides are set once");
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Unresolved(String);
+
+/// Whether a [`dial`] failed for want of an IP address for the host.
+pub fn is_unresolved(error: &io::Error) -> bool {
+    error.get_ref().is_some_and(|cause| cause.is::<Unresolved>())
+}
+
 /// Connects to `address`, resolving its host afresh and trying each of its IP addresses in turn.
 ///
 /// The error is `ConnectionRefused` only if every one of them refused, since callers take that for a dead process.
@@ -31,8 +40,9 @@ pub async fn dial(address: &Address, timeout: Duration) -> io::Result<TcpStream>
     let address = OVERRIDES.get().into_iter().flatten().find(|(from, _)| from == address).map_or(address, |(_, to)| to);
     let host = if address.host.is_empty() { "localhost" } else { &address.host };
     let resolved = time::timeout_at(deadline, tokio::net::lookup_host((host, address.port))).await;
-    let resolved = resolved.map_err(|_| io::Error::new(ErrorKind::TimedOut, format!("resolving {host} timed out")))?;
-    let resolved = resolved.map_err(|error| io::Error::other(format!("cannot resolve {host}: {error}")))?;
+    let late = |_| io::Error::new(ErrorKind::TimedOut, Unresolved(format!("resolving {host} timed out")));
+    let unknown = |error| io::Error::other(Unresolved(format!("cannot resolve {host}: {error}")));
+    let resolved = resolved.map_err(late)?.map_err(unknown)?;
     dial_any(&resolved.collect::<Vec<_>>(), deadline).await
 }
 

@@ -35,7 +35,7 @@ impl Fault {
         match error.kind() {
             ErrorKind::ConnectionRefused => Self::Refused,
             ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset => Self::Guarded(format!("it hangs up: {error}")),
-            _ if error.to_string().contains("resolv") => Self::Unresolved,
+            _ if highwater_net::is_unresolved(error) => Self::Unresolved,
             _ => Self::Silent,
         }
     }

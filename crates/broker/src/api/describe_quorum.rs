@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use highwater_common::control::{DescribeQuorum, QuorumMember, Voter};
+use highwater_common::metadata::METADATA_TOPIC;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_quorum_response::{Listener, Node, PartitionData, ReplicaState, TopicData};
 use kafka_protocol::messages::{BrokerId, DescribeQuorumRequest, DescribeQuorumResponse};
@@ -10,7 +11,6 @@ use kafka_protocol::messages::{BrokerId, DescribeQuorumRequest, DescribeQuorumRe
 use super::Call;
 use super::translate::{Failure, text, topic_name};
 
-const METADATA_TOPIC: &str = "__cluster_metadata";
 const FIRST_NODES_VERSION: i16 = 2;
 /// The request carries no timeout. This outlasts an election.
 const WAIT: Duration = Duration::from_secs(5);

@@ -182,14 +182,6 @@ pub fn is_live(name: &str) -> bool {
     LIVE_KEYS.iter().any(|key| key.name == name) || TOPIC_KEYS.iter().any(|key| key.node_key == Some(name))
 }
 
-/// Whether a topic's or a broker's live setting is a list, whose items can be added and removed one by one.
-pub fn is_list(name: &str) -> bool {
-    LIVE_KEYS.iter().any(|key| key.name == name && key.value_type == ValueType::List)
-        || TOPIC_KEYS
-            .iter()
-            .any(|key| (key.name == name || key.node_key == Some(name)) && key.value_type == ValueType::List)
-}
-
 impl LiveKey {
     /// Stores `text` in `config`, or gives the accepted form.
     pub fn set(&self, config: &mut LiveConfig, text: &str) -> Result<(), String> {

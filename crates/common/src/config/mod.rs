@@ -21,7 +21,7 @@ mod values;
 
 pub use build::Loaded;
 pub use keys::is_secret;
-pub use live::{AutomaticBalance, BalanceConfig, ConnectionLimits, LIVE_KEYS, LiveConfig, LiveKey, is_list, is_live};
+pub use live::{AutomaticBalance, BalanceConfig, ConnectionLimits, LIVE_KEYS, LiveConfig, LiveKey, is_live};
 pub use network::{is_loopback, is_wildcard};
 pub use node::{
     AdminConfig, BrokerConfig, ControllerConfig, GroupConfig, InternalTopic, NodeConfig, Setting, Source,

@@ -22,6 +22,9 @@ pub use recovery::{EPOCH_MARGIN, EpochsExhausted, PRODUCER_ID_MARGIN};
 /// still read its log. No node runs in a cluster that is above its own level.
 pub const FEATURE_LEVEL: u16 = 1;
 
+/// Kafka's name for the metadata log. A controller's folder has it too, beside the partitions' folders.
+pub const METADATA_TOPIC: &str = "__cluster_metadata";
+
 /// The internal topic that holds groups and their committed offsets.
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 

@@ -7,7 +7,9 @@ use highwater_common::control::{
     CreatePartitions, CreateTopics, CreatedTopic, DeleteTopics, DeletedTopic, Layout, MorePartitions, NewTopic, Reason,
     Refusal, TopicRef,
 };
-use highwater_common::metadata::{Image, Nodes, Partition, Record, Topic, check_topic_name, is_internal_topic};
+use highwater_common::metadata::{
+    Image, METADATA_TOPIC, Nodes, Partition, Record, Topic, check_topic_name, is_internal_topic,
+};
 use highwater_common::{NodeId, TopicId};
 
 use super::Decider;
@@ -17,9 +19,6 @@ use super::placement::{open_brokers, place};
 pub const MAX_PARTITIONS_IN_TOPIC: usize = 100_000;
 /// A request commits as one entry, which this keeps to a few megabytes.
 pub const MAX_PARTITIONS_IN_REQUEST: usize = 200_000;
-
-/// The name of the controller's folder, which shares a parent with the partitions' folders.
-const METADATA_FOLDER: &str = "__cluster_metadata";
 
 pub(super) fn refuse<T>(reason: Reason, message: impl Into<String>) -> Result<T, Refusal> {
     Err(Refusal::new(reason, message))
@@ -223,7 +222,7 @@ impl Decider {
             // Tools match on Kafka's wording here.
             return refuse(Reason::TopicAlreadyExists, format!("Topic '{name}' already exists."));
         }
-        if is_internal_topic(name) || name == METADATA_FOLDER {
+        if is_internal_topic(name) || name == METADATA_TOPIC {
             return refuse(Reason::InvalidRequest, format!("'{name}' is internal: only the cluster creates it"));
         }
         if let Some(other) = Lookalikes::key(name).and_then(|key| self.lookalikes.0.get(&key)) {

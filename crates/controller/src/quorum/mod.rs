@@ -36,7 +36,7 @@ use bytes::Bytes;
 use highwater_common::config::Voter;
 use highwater_common::disk::Disk;
 use highwater_common::events::Timeline;
-use highwater_common::metadata::{FEATURE_LEVEL, Image};
+use highwater_common::metadata::{FEATURE_LEVEL, Image, METADATA_TOPIC};
 use highwater_common::{AdminAddress, ClusterId, MetadataOffset, QuorumId};
 use highwater_net::protocol::{Affiliation, FetchSnapshot, Fetched};
 use openraft::ReadPolicy;
@@ -71,7 +71,7 @@ const LEASE_RETRY_PAUSE: Duration = Duration::from_millis(10);
 
 /// Where a controller keeps its files, given its `metadata.log.dir`.
 pub fn metadata_folder(metadata_dir: &Path) -> PathBuf {
-    metadata_dir.join("__cluster_metadata")
+    metadata_dir.join(METADATA_TOPIC)
 }
 
 pub struct Options {

@@ -11,6 +11,7 @@ use highwater_admin::{AdminClient, AdminError};
 use highwater_client::{Cluster, ConfigResource, NewTopic};
 use highwater_common::authorize::{Acl, Operation, Pattern, Permission, Principal, Resource};
 use highwater_common::control::Election;
+use highwater_common::metadata::METADATA_TOPIC;
 use highwater_common::{Address, AdminAddress, NodeId};
 
 use super::disks::{self, Filler, Flip};
@@ -282,7 +283,7 @@ impl Stage {
             }
             Verb::EraseMetadata => {
                 require(!self.runs(id), "is running")?;
-                fs::remove_dir_all(node.data_dir.join("__cluster_metadata"))?;
+                fs::remove_dir_all(node.data_dir.join(METADATA_TOPIC))?;
             }
             Verb::ForceRecovery => {
                 let config = node.config_file.to_string_lossy();
