@@ -35,6 +35,7 @@ def of(cluster: Cluster) -> dict[str, Any]:
         },
         "producers": {it.name: _producers(it) for it in own},
         "broker settings": {str(it.id): _dynamic_settings(it) for it in cluster.brokers},
+        "group settings": _group_settings(cluster.brokers[0]),
         "users": _lines(users),
         "acls": _lines(cluster.call("describe_acls", 3, **acls.Acl().filter()).resources),
         "quotas": _lines(quotas),
@@ -105,6 +106,18 @@ def _producers(topic: Topic) -> list[str]:
     asked = [{"name": topic.name, "partition_indexes": [0]}]
     answer = topic.leader().call("describe_producers", 0, topics=asked)
     return _lines(answer.topics[0].partitions[0].active_producers)
+
+
+def _group_settings(node: Node) -> dict[str, dict[str, str]]:
+    listed = node.call("list_config_resources", 1, resource_types=[settings.GROUP])
+    return {
+        group.resource_name: {
+            it.name: it.value
+            for it in settings.describe_configs(node, settings.GROUP, group.resource_name).configs
+            if it.config_source == settings.FROM_GROUP
+        }
+        for group in listed.config_resources
+    }
 
 
 def _dynamic_settings(node: Node) -> dict[str, str]:

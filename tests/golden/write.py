@@ -104,6 +104,8 @@ def _access(cluster: Cluster) -> list[dict[str, str]]:
     for name, edit in {"": ("log.retention.bytes", "-1"), "2": ("log.roll.ms", "86400000")}.items():
         node = cluster.nodes[2]
         assert not settings.edit(node, settings.BROKER, name, (edit[0], settings.SET, edit[1]))
+    session = ("consumer.session.timeout.ms", settings.SET, "50000")
+    assert not settings.edit(cluster.nodes[2], settings.GROUP, "configured", session)
     return [asdict(user.login) for user in made]
 
 

@@ -227,6 +227,7 @@ pub enum Configured {
     Topic(String),
     Broker(NodeId),
     AllBrokers,
+    Group(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

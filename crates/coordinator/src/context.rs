@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use highwater_common::config::GroupConfig;
+use highwater_common::config::{ConsumerTiming, GroupConfig};
 use highwater_common::metadata::Image;
 use highwater_common::{ProducerId, Timestamp};
 use kafka_protocol::protocol::StrBytes;
@@ -97,6 +97,10 @@ pub(crate) struct Context<'a> {
 pub(crate) const GROUPS_LAST_WRITE: WriteId = WriteId::MAX;
 
 impl Context<'_> {
+    pub fn consumer_timing(&self) -> ConsumerTiming {
+        self.config.consumer_timing(self.image.group_settings(self.group_id))
+    }
+
     pub fn write(&mut self, key: Key, value: &impl Value) {
         self.append(key, Some(value.encode()));
     }

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use highwater_common::config::GroupConfig;
+use highwater_common::metadata::Image;
 use highwater_common::{Offset, ProducerId};
 use highwater_wire::batch::{Batch, BatchError, Marker};
 use kafka_protocol::protocol::StrBytes;
@@ -149,13 +150,14 @@ impl Loader {
         settled.into_iter().for_each(|producer| self.end_transaction(producer, false));
     }
 
-    pub fn finish(self, now: Now) -> Shard {
+    pub fn finish(self, now: Now, image: &Image) -> Shard {
         let Self { config, seed, groups, .. } = self;
         let groups = groups.into_iter().map(|(id, Stored { offsets, classic, consumer })| {
             let membership = if consumer.is_empty() {
                 Membership::Classic(Box::new(classic.map(|stored| ClassicGroup::load(stored, now)).unwrap_or_default()))
             } else {
-                Membership::Consumer(Box::new(ConsumerGroup::load(&id, consumer, &config, now)))
+                let timing = config.consumer_timing(image.group_settings(&id));
+                Membership::Consumer(Box::new(ConsumerGroup::load(&id, consumer, timing.session_timeout, now)))
             };
             (id, Group { membership, offsets })
         });

@@ -170,6 +170,14 @@ def test_a_bad_setting_of_brokers_is_refused(cluster, name, key, value):
     assert edit(cluster.nodes[1], BROKER, name, (key, SET, value)) == ErrorCode.invalid_request
 
 
+def test_the_size_of_a_thread_pool_is_accepted_and_read_back(cluster):
+    node, key = cluster.nodes[1], "background.threads"
+    assert edit(node, BROKER, "1", (key, SET, "many")) == ErrorCode.invalid_request
+    with for_brokers(cluster, node, {key: 9}):
+        (config,) = describe_configs(node, BROKER, "1", [key]).configs
+        assert (config.value, config.config_source) == ("9", FROM_BROKER)
+
+
 def test_a_topic_lies_over_its_broker_and_that_over_all_brokers(cluster, topic):
     leader, key = topic.leader(), "message.max.bytes"
 

@@ -14,9 +14,10 @@ DAY_MS = 86_400_000
 @pytest.mark.parametrize("codec", ["none", "gzip"])
 def test_a_record_without_a_key_is_refused_with_its_batch(cluster, codec):
     topic = compacted_topic(cluster)
-    result = log.produce(topic, keyed_batch((b"k", b"a"), (None, b"b"), codec=codec))
+    records = [(b"k", b"a"), (None, b"b")] * 2
+    result = log.produce(topic, keyed_batch(*records, codec=codec))
     assert result.error_code == ErrorCode.invalid_record
-    assert [error.batch_index for error in result.record_errors] == [1]
+    assert [error.batch_index for error in result.record_errors] == [1, 3]
     assert log.append(topic, keyed_batch((b"", b"an empty key is a key"))) == 0
 
 

@@ -11,8 +11,9 @@ from harness.cluster import Cluster, Node, Settings
 from harness.wait import until
 from harness.wire import Message
 
-TOPIC, BROKER = 2, 4
+TOPIC, BROKER, GROUP = 2, 4, 32
 FROM_TOPIC, FROM_BROKER, FROM_ALL_BROKERS, FROM_FILE, FROM_DEFAULT = range(1, 6)
+FROM_GROUP = 8
 SET, DELETE, APPEND, SUBTRACT = range(4)
 
 # A key, an operation and a value.

@@ -50,6 +50,7 @@ struct Seen<'a> {
     partition_counts: BTreeMap<TopicId, usize>,
     topic_settings: BTreeMap<TopicId, &'a Settings>,
     broker_settings: BTreeMap<Option<NodeId>, &'a Settings>,
+    group_settings: BTreeMap<&'a str, &'a Settings>,
     is_registered: BTreeMap<NodeId, bool>,
     default_min_isr: Option<Option<u16>>,
     plan: Option<&'a Plan>,
@@ -149,6 +150,13 @@ impl<'a> Story<'a> {
                     format!("changed settings of {whose} ({changes})"),
                 );
                 self.tell(Kind::Config, Severity::Info, subject, what, None);
+            }
+            Record::SetGroupSettings { group, settings } => {
+                let before = self.seen.group_settings.insert(group, settings);
+                if let Some(changes) = differences(before.unwrap_or(self.image.group_settings(group)), settings) {
+                    let what = format!("changed settings of group {group} ({changes})");
+                    self.tell(Kind::Config, Severity::Info, Subject::Group(group.clone()), what, None);
+                }
             }
             Record::SetDefaultMinIsr { min_isr } => {
                 let before = self.seen.default_min_isr.replace(*min_isr).unwrap_or(self.image.default_min_isr());

@@ -69,6 +69,7 @@ macro_rules! settings {
                 let (keys, name) = (list(it.configs.iter().map(|config| &config.name)), it.resource_name.as_str());
                 match (it.resource_type, name) {
                     (2, _) => format!("{keys} of topic {name}"),
+                    (32, _) => format!("{keys} of group {name}"),
                     (_, "") => format!("{keys} of all brokers"),
                     _ => format!("{keys} of broker {name}"),
                 }

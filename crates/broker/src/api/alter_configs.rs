@@ -2,7 +2,10 @@
 //!
 //! The controller checks the values and decides; the reply waits until this broker acts on them.
 
+use std::collections::BTreeMap;
+
 use highwater_common::NodeId;
+use highwater_common::config::THREAD_KEYS;
 use highwater_common::control::{AlterSettings, Configured, Edit, SettingsChange};
 use highwater_common::metadata::check_topic_name;
 use kafka_protocol::ResponseError;
@@ -11,9 +14,9 @@ use kafka_protocol::messages::{
     alter_configs_response, incremental_alter_configs_response,
 };
 use kafka_protocol::protocol::StrBytes;
-use tracing::info;
+use tracing::{info, warn};
 
-use super::describe_configs::{BROKER, TOPIC, has_no_settings};
+use super::describe_configs::{BROKER, GROUP, TOPIC, has_no_settings};
 use super::translate::{Failure, control_deadline, outcome, repeated};
 use super::{Call, Caller};
 
@@ -71,7 +74,7 @@ async fn alter(
     let twice = repeated(resources.iter().map(|it| (it.kind, it.name)));
     let checked = resources.iter().map(|it| match twice.contains(&(it.kind, it.name)) {
         true => Err(Failure::invalid("the request names it twice")),
-        false => change(it, replace),
+        false => change(it, replace).and_then(|change| check_bounds(call, &change).map(|()| change)),
     });
     let ask = |changes| AlterSettings { changes, validate_only };
     let results = call.decide_each(checked.collect(), ask, control_deadline(0)).await;
@@ -80,10 +83,16 @@ async fn alter(
         let keys: Vec<_> = resource.edits.iter().map(|(key, ..)| key).collect();
         let of = match (resource.kind, resource.name) {
             (TOPIC, name) => format!("topic {name}"),
+            (GROUP, id) => format!("group {id:?}"),
             (_, "") => "all brokers".to_owned(),
             (_, id) => format!("broker {id}"),
         };
         info!("{principal} at {peer} changed the settings {keys:?} of {of}");
+        for (key, ..) in
+            resource.edits.iter().filter(|(key, operation, _)| *operation == SET && THREAD_KEYS.contains(key))
+        {
+            warn!("{key} has no effect: Highwater has a thread for each core");
+        }
     }
     results.into_iter().map(outcome).collect()
 }
@@ -100,6 +109,8 @@ fn change(asked: &Asked<'_>, replace: bool) -> Result<SettingsChange, Failure> {
             let not_an_id = || Failure::invalid(format!("{id:?} is not a broker's id"));
             Configured::Broker(id.parse().ok().filter(|id| *id >= 0).map(NodeId).ok_or_else(not_an_id)?)
         }
+        (GROUP, "") => return Err(Failure::invalid("the request names no group")),
+        (GROUP, id) => Configured::Group(id.to_owned()),
         (other, _) => return Err(has_no_settings(other)),
     };
     if let Some(key) = repeated(asked.edits.iter().map(|(key, ..)| key)).iter().min() {
@@ -117,4 +128,17 @@ fn change(asked: &Asked<'_>, replace: bool) -> Result<SettingsChange, Failure> {
         Ok((key.to_owned(), edit))
     });
     Ok(SettingsChange { of, replace, edits: edits.collect::<Result<_, _>>()? })
+}
+
+/// What a group may be given is a setting of brokers, which the controller does not know.
+fn check_bounds(call: &Call<'_>, change: &SettingsChange) -> Result<(), Failure> {
+    let Configured::Group(id) = &change.of else { return Ok(()) };
+    let mut own = if change.replace { BTreeMap::new() } else { call.node.image.read().group_settings(id).clone() };
+    for (key, edit) in &change.edits {
+        match edit {
+            Edit::Set(text) => own.insert(key.clone(), text.clone()),
+            _ => own.remove(key),
+        };
+    }
+    call.node.config.groups.check_own(&own).map_err(|why| Failure(ResponseError::InvalidConfig, why))
 }

@@ -1,9 +1,9 @@
-//! DescribeConfigs, for topics, this broker and all brokers: each setting's value, and where it comes from.
+//! DescribeConfigs, for topics, groups, this broker and all brokers: each setting's value, and where it comes from.
 
 use std::collections::{BTreeMap, HashSet};
 
 use highwater_common::NodeId;
-use highwater_common::config::{SYNONYMS, Setting, Source, TOPIC_KEYS, ValueType, is_live};
+use highwater_common::config::{GROUP_KEYS, SYNONYMS, Setting, Source, THREAD_KEYS, TOPIC_KEYS, ValueType, is_live};
 use highwater_common::metadata::{Image, check_topic_name};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
@@ -18,6 +18,9 @@ use crate::node::Node;
 
 pub const TOPIC: i8 = 2;
 pub const BROKER: i8 = 4;
+pub const GROUP: i8 = 32;
+/// Any id names a group, so nothing else bounds the reply.
+const MAX_GROUPS_IN_REQUEST: usize = 10_000;
 const MIN_ISR: &str = "min.insync.replicas";
 /// Carries the address that the admin listener really has, by which commands find the HTTP API.
 const ADMIN_ADDRESS: &str = "admin.advertised.listener";
@@ -30,6 +33,7 @@ enum Origin {
     AllBrokers = 3,
     Node = 4,
     Default = 5,
+    Group = 8,
 }
 
 /// A value that could apply, under the key that it was given with.
@@ -77,20 +81,29 @@ impl Described {
 }
 
 pub fn has_no_settings(kind: i8) -> Failure {
-    Failure::invalid(format!("resource type {kind} has no settings; topics and brokers do"))
+    Failure::invalid(format!("resource type {kind} has no settings; topics, brokers and groups do"))
 }
 
 pub fn handle(call: &Call<'_>, request: DescribeConfigsRequest) -> DescribeConfigsResponse {
     // Each resource is answered once, so that a small request cannot ask for a huge reply.
     let mut seen = HashSet::new();
     let resources = request.resources.iter().filter(|asked| seen.insert((asked.resource_type, &asked.resource_name)));
+    let mut groups = 0;
     let results = resources.map(|asked| {
         let result = DescribeConfigsResult::default()
             .with_resource_type(asked.resource_type)
             .with_resource_name(asked.resource_name.clone());
         let keys = asked.configuration_keys.as_deref().unwrap_or_default();
         let is_asked = |setting: &Described| keys.is_empty() || keys.iter().any(|key| key.as_str() == setting.name);
-        match describe(call.node, asked) {
+        groups += usize::from(asked.resource_type == GROUP);
+        let described = match asked.resource_type {
+            GROUP if groups > MAX_GROUPS_IN_REQUEST => Err(Failure(
+                ResponseError::PolicyViolation,
+                format!("more than {MAX_GROUPS_IN_REQUEST} groups at once"),
+            )),
+            _ => describe(call.node, asked),
+        };
+        match described {
             Ok(settings) => {
                 result.with_configs(settings.into_iter().filter(is_asked).map(|s| entry(&request, s)).collect())
             }
@@ -115,14 +128,39 @@ fn describe(node: &Node, asked: &DescribeConfigsResource) -> Result<Vec<Describe
         // As in Kafka, all brokers together have only what was changed for them while they ran.
         BROKER if name.is_empty() => {
             let changed = settings.filter(|setting| image.broker_settings(None).contains_key(setting.key));
-            Ok(changed.map(|setting| of_broker(node, &image, None, setting)).collect())
+            Ok(changed
+                .map(|setting| of_broker(node, &image, None, setting))
+                .chain(threads(node, &image, None))
+                .collect())
         }
         BROKER if name.parse() == Ok(node.id.0) => {
-            Ok(settings.map(|setting| of_broker(node, &image, Some(node.id), setting)).collect())
+            let known = settings.map(|setting| of_broker(node, &image, Some(node.id), setting));
+            Ok(known.chain(threads(node, &image, Some(node.id))).collect())
         }
         BROKER => Err(Failure::invalid(format!("this is broker {}, and describes no other", node.id))),
+        GROUP if name.is_empty() => Err(Failure::invalid("the request names no group")),
+        GROUP => Ok(group_settings(node, &image, name)),
         other => Err(has_no_settings(other)),
     }
+}
+
+/// Those of Kafka's thread pools that someone has given a size.
+fn threads<'a>(node: &'a Node, image: &'a Image, broker: Option<NodeId>) -> impl Iterator<Item = Described> + 'a {
+    THREAD_KEYS.iter().filter_map(move |&name| {
+        let mut layers = broker_layers(node, image, broker, name);
+        layers.retain(|layer| layer.value.is_some());
+        let doc = "No effect: Highwater has a thread for each core.";
+        (!layers.is_empty()).then_some(Described { name, read_only: false, layers, value_type: ValueType::Int, doc })
+    })
+}
+
+fn group_settings(node: &Node, image: &Image, group: &str) -> Vec<Described> {
+    let described = GROUP_KEYS.iter().map(|key| {
+        let own = image.group_settings(group).get(key.name).map(|it| Layer::new(key.name, it, Origin::Group));
+        let layers = own.into_iter().chain(broker_layers(node, image, Some(node.id), key.node_key)).collect();
+        Described { name: key.name, read_only: false, layers, value_type: ValueType::Int, doc: key.doc }
+    });
+    described.collect()
 }
 
 fn of_broker(node: &Node, image: &Image, broker: Option<NodeId>, setting: &Setting) -> Described {

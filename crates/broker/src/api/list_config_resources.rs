@@ -1,15 +1,15 @@
-//! ListConfigResources: the topics and the live brokers, which are all that has settings.
+//! ListConfigResources: the topics, the live brokers, and the groups that have settings of their own.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::list_config_resources_response::ConfigResource;
 use kafka_protocol::messages::{ListConfigResourcesRequest, ListConfigResourcesResponse};
 
 use super::Call;
-use super::describe_configs::{BROKER, TOPIC};
+use super::describe_configs::{BROKER, GROUP, TOPIC};
 use super::translate::text;
 
-/// Loggers, subscriptions to clients' metrics, and groups have settings in Kafka.
-const WITHOUT_SETTINGS: [i8; 3] = [8, 16, 32];
+/// Loggers, and subscriptions to clients' metrics, have settings in Kafka.
+const WITHOUT_SETTINGS: [i8; 2] = [8, 16];
 
 pub fn handle(call: &Call<'_>, request: ListConfigResourcesRequest) -> ListConfigResourcesResponse {
     let (kinds, response) = (&request.resource_types, ListConfigResourcesResponse::default());
@@ -17,7 +17,7 @@ pub fn handle(call: &Call<'_>, request: ListConfigResourcesRequest) -> ListConfi
     if call.head.version == 0 {
         return response;
     }
-    if !kinds.iter().all(|kind| [TOPIC, BROKER].contains(kind) || WITHOUT_SETTINGS.contains(kind)) {
+    if !kinds.iter().all(|kind| [TOPIC, BROKER, GROUP].contains(kind) || WITHOUT_SETTINGS.contains(kind)) {
         return response.with_error_code(ResponseError::UnsupportedVersion.code());
     }
     let is_asked = |kind| kinds.is_empty() || kinds.contains(&kind);
@@ -29,6 +29,9 @@ pub fn handle(call: &Call<'_>, request: ListConfigResourcesRequest) -> ListConfi
     }
     if is_asked(TOPIC) {
         resources.extend(image.topics().map(|topic| resource(TOPIC, text(&topic.name))));
+    }
+    if is_asked(GROUP) {
+        resources.extend(image.configured_groups().map(|group| resource(GROUP, text(group))));
     }
     response.with_config_resources(resources)
 }

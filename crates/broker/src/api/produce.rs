@@ -86,6 +86,8 @@ pub async fn handle(
     let write = Write { call, request: &request, vouched, now, wall: Timestamp::now() };
     let mut response = ProduceResponse::default();
     let mut waits = VecDeque::new();
+    // Small compressed batches can hold very many bad records, and must not make a huge reply.
+    let mut flaws_left = batch::MAX_FLAWS;
     for topic in &request.topic_data {
         let mut answers = Vec::with_capacity(topic.partition_data.len());
         for data in &topic.partition_data {
@@ -97,7 +99,11 @@ pub async fn handle(
                     let (topic, partition) = (response.responses.len(), answers.len());
                     waits.extend(outcome.map(|outcome| Wait { topic, partition, outcome }));
                 }
-                Err(refusal) => refuse(&mut answer, refusal),
+                Err(mut refusal) => {
+                    refusal.records.truncate(flaws_left.max(1));
+                    flaws_left = flaws_left.saturating_sub(refusal.records.len());
+                    refuse(&mut answer, refusal);
+                }
             }
             answers.push(answer);
         }
@@ -114,17 +120,17 @@ pub async fn handle(
     Ok(Some(InFlight { head, response, waits, started, deadline }))
 }
 
-fn refuse(answer: &mut PartitionProduceResponse, Invalid { error, message, record }: Invalid) {
+fn refuse(answer: &mut PartitionProduceResponse, Invalid { error, message, records }: Invalid) {
     (answer.error_code, answer.base_offset, answer.log_append_time_ms) = (error.code(), -1, -1);
     answer.error_message = (!message.is_empty()).then(|| text(message));
-    answer.record_errors.extend(record.map(|index| {
+    answer.record_errors.extend(records.into_iter().map(|(index, flaw)| {
         let at = BatchIndexAndErrorMessage::default().with_batch_index(index);
-        at.with_batch_index_error_message(answer.error_message.clone())
+        at.with_batch_index_error_message(Some(text(format!("record {index} {flaw}"))))
     }));
 }
 
 fn refusal(error: ResponseError, message: impl Into<String>) -> Invalid {
-    Invalid { error, message: message.into(), record: None }
+    Invalid { error, message: message.into(), records: Vec::new() }
 }
 
 fn replica(call: &Call<'_>, topic: &TopicProduceData, index: i32) -> Result<Arc<Hosted>, ResponseError> {

@@ -47,7 +47,7 @@ impl Machine for Groups {
 
     fn start(mut loader: Loader, partition: &Led, _: Door<Self>, now: Now) -> Self {
         loader.keep_open(|producer| partition.hosted.look(|it| it.log.open_transaction(producer).is_some()));
-        Self(loader.finish(now))
+        Self(loader.finish(now, &partition.node.image.read()))
     }
 
     fn refuse(message: Message, error: ResponseError) {

@@ -207,6 +207,7 @@ fn broker(values: &Values, listeners: Vec<Endpoint>) -> Result<BrokerConfig, Con
 fn groups(values: &Values) -> Result<GroupConfig, ConfigError> {
     ordered(values, "group.min.session.timeout.ms", "group.max.session.timeout.ms", 0)?;
     ordered(values, "group.consumer.heartbeat.interval.ms", "group.consumer.session.timeout.ms", 1)?;
+    let bounds = |least, most| ordered(values, least, most, 0).map(|()| values.millis(least)..=values.millis(most));
     Ok(GroupConfig {
         initial_rebalance_delay: values.millis("group.initial.rebalance.delay.ms"),
         min_session_timeout: values.millis("group.min.session.timeout.ms"),
@@ -214,6 +215,11 @@ fn groups(values: &Values) -> Result<GroupConfig, ConfigError> {
         max_size: values.number("group.max.size"),
         consumer_session_timeout: values.millis("group.consumer.session.timeout.ms"),
         consumer_heartbeat_interval: values.millis("group.consumer.heartbeat.interval.ms"),
+        own_session_timeouts: bounds("group.consumer.min.session.timeout.ms", "group.consumer.max.session.timeout.ms")?,
+        own_heartbeat_intervals: bounds(
+            "group.consumer.min.heartbeat.interval.ms",
+            "group.consumer.max.heartbeat.interval.ms",
+        )?,
         consumer_max_size: values.number("group.consumer.max.size"),
         offset_metadata_max_bytes: values.number("offset.metadata.max.bytes"),
         offsets_retention: Duration::from_mins(values.number("offsets.retention.minutes")),

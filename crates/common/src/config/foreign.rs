@@ -80,7 +80,7 @@ const CLASSES: &[(Treatment, &str)] = &[
          server.max.startup.time.ms socket.connection.setup.*
          request.timeout.ms replica.fetch.backoff.ms replica.fetch.min.bytes
          replica.socket.timeout.ms max.decompressed.message.bytes producer.id.expiration.check.interval.ms
-         group.consumer.min.* group.consumer.max.session.timeout.ms group.consumer.max.heartbeat.interval.ms
+         group.consumer.min.assignment.interval.ms
          group.consumer.max.assignment.interval.ms group.consumer.assign* group.consumer.migration.policy
          group.consumer.regex.* group.coordinator.* offsets.topic.compression.codec offsets.topic.segment.bytes
          offsets.commit.required.acks telemetry.max.bytes unstable.* inter.broker.protocol.version

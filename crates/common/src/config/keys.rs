@@ -223,6 +223,12 @@ const NODE_KEYS: &[Key] = keys! {
         "How long a member may be silent, under the consumer protocol.";
     "group.consumer.heartbeat.interval.ms": Broker, Int(1), "5000",
         "The time between a member's heartbeats, under the consumer protocol.";
+    "group.consumer.min.session.timeout.ms": Broker, Int(1), "45000", "The shortest session that a group may be given.";
+    "group.consumer.max.session.timeout.ms": Broker, Int(1), "60000", "The longest session that a group may be given.";
+    "group.consumer.min.heartbeat.interval.ms": Broker, Int(1), "5000",
+        "The shortest time between heartbeats that a group may be given.";
+    "group.consumer.max.heartbeat.interval.ms": Broker, Int(1), "15000",
+        "The longest time between heartbeats that a group may be given.";
     "group.consumer.max.size": Broker, Int(1), "2147483647", "The most members of a group under the consumer protocol.";
     "offset.metadata.max.bytes": Broker, Int(0), "4096", "The most metadata that a committed offset may carry.";
     "offsets.retention.minutes": Broker, Int(1), "10080", "How long offsets are kept once no group needs them.";

@@ -139,6 +139,17 @@ pub const LIVE_KEYS: &[LiveKey] = live_keys! {
         |config, text| number(text, 0..=MAX_INT).map(|value| config.max_partition_series = value as usize);
 };
 
+/// The sizes of Kafka's thread pools, which runbooks and operators change while brokers run. Highwater has a thread for
+/// each core instead, so as in a file they do nothing. They are stored, so that such a tool sees its change made.
+pub const THREAD_KEYS: &[&str] = &[
+    "background.threads",
+    "log.cleaner.threads",
+    "num.io.threads",
+    "num.network.threads",
+    "num.recovery.threads.per.data.dir",
+    "num.replica.fetchers",
+];
+
 const AUTOMATIC: &[(&str, AutomaticBalance)] =
     &[("off", AutomaticBalance::Off), ("leaders", AutomaticBalance::Leaders), ("all", AutomaticBalance::All)];
 
@@ -232,6 +243,8 @@ impl LiveConfig {
             key.set(self, text)
         } else if let Some(key) = TOPIC_KEYS.iter().find(|key| key.node_key == Some(name)) {
             key.set_default(&mut self.topic_defaults, text)
+        } else if THREAD_KEYS.contains(&name) {
+            number(text.trim(), 1..=MAX_INT).map(drop)
         } else if let Some(key) = SYNONYMS.iter().find(|key| key.name == name) {
             return Err(format!("{name} cannot change while a broker runs; set {} instead", key.of));
         } else {

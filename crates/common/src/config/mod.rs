@@ -5,6 +5,7 @@
 
 mod build;
 mod foreign;
+mod group;
 mod keys;
 mod live;
 mod network;
@@ -20,8 +21,11 @@ mod topic;
 mod values;
 
 pub use build::Loaded;
+pub use group::{ConsumerTiming, GROUP_KEYS, GroupKey, parse_group_setting};
 pub use keys::is_secret;
-pub use live::{AutomaticBalance, BalanceConfig, ConnectionLimits, LIVE_KEYS, LiveConfig, LiveKey, is_live};
+pub use live::{
+    AutomaticBalance, BalanceConfig, ConnectionLimits, LIVE_KEYS, LiveConfig, LiveKey, THREAD_KEYS, is_live,
+};
 pub use network::{is_loopback, is_wildcard};
 pub use node::{
     AdminConfig, BrokerConfig, ControllerConfig, GroupConfig, InternalTopic, NodeConfig, Setting, Source,

@@ -1,5 +1,6 @@
 //! One node's configuration, once it has been read and checked.
 
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -128,6 +129,10 @@ pub struct GroupConfig {
     pub consumer_session_timeout: Duration,
     /// `group.consumer.heartbeat.interval.ms`.
     pub consumer_heartbeat_interval: Duration,
+    /// From `group.consumer.min.session.timeout.ms` to `group.consumer.max.session.timeout.ms`.
+    pub own_session_timeouts: RangeInclusive<Duration>,
+    /// From `group.consumer.min.heartbeat.interval.ms` to `group.consumer.max.heartbeat.interval.ms`.
+    pub own_heartbeat_intervals: RangeInclusive<Duration>,
     /// `group.consumer.max.size`.
     pub consumer_max_size: usize,
     /// `offset.metadata.max.bytes`.
@@ -152,6 +157,8 @@ impl Default for GroupConfig {
             max_size: i32::MAX as usize,
             consumer_session_timeout: Duration::from_secs(45),
             consumer_heartbeat_interval: Duration::from_secs(5),
+            own_session_timeouts: Duration::from_secs(45)..=Duration::from_mins(1),
+            own_heartbeat_intervals: Duration::from_secs(5)..=Duration::from_secs(15),
             consumer_max_size: i32::MAX as usize,
             offset_metadata_max_bytes: 4096,
             offsets_retention: Duration::from_hours(7 * 24),

@@ -15,6 +15,8 @@ use crate::{BrokerEpoch, MetadataOffset, NodeId, PartitionId, ProducerId, TopicI
 /// deleting them.
 const DELETIONS_REMEMBERED: usize = 100_000;
 
+static NO_SETTINGS: BTreeMap<String, String> = BTreeMap::new();
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Broker {
     pub registration: Registration,
@@ -69,6 +71,7 @@ pub(super) struct Facts {
     pub plan: Option<(Arc<Plan>, Option<PlanEnd>)>,
     pub move_states: Vec<MoveState>,
     access: Access,
+    group_settings: BTreeMap<String, BTreeMap<String, String>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -99,6 +102,7 @@ impl Default for Image {
             plan: None,
             move_states: Vec::new(),
             access: Access::default(),
+            group_settings: BTreeMap::new(),
         };
         Self { facts, tables: Tables::default() }
     }
@@ -232,8 +236,16 @@ impl Image {
 
     /// What was changed while it ran for one broker, or with `None`, for all.
     pub fn broker_settings(&self, broker: Option<NodeId>) -> &BTreeMap<String, String> {
-        static NONE: BTreeMap<String, String> = BTreeMap::new();
-        self.facts.broker_settings.get(&broker).unwrap_or(&NONE)
+        self.facts.broker_settings.get(&broker).unwrap_or(&NO_SETTINGS)
+    }
+
+    pub fn group_settings(&self, group: &str) -> &BTreeMap<String, String> {
+        self.facts.group_settings.get(group).unwrap_or(&NO_SETTINGS)
+    }
+
+    /// The groups that have settings of their own.
+    pub fn configured_groups(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.facts.group_settings.keys().map(String::as_str)
     }
 
     /// What applies on `broker`, or with `None` on a controller, given what that node was `started` with.
@@ -384,6 +396,12 @@ impl Image {
             }
             Record::AdvancePlan { index, state } => facts.move_states[*index as usize] = *state,
             Record::ChangeAccess(change) => facts.access.apply(change),
+            Record::SetGroupSettings { group, settings } if settings.is_empty() => {
+                drop(facts.group_settings.remove(group))
+            }
+            Record::SetGroupSettings { group, settings } => {
+                drop(facts.group_settings.insert(group.clone(), settings.clone()))
+            }
         }
     }
 }

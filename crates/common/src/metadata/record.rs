@@ -101,6 +101,11 @@ pub enum Record {
         state: MoveState,
     },
     ChangeAccess(Box<AccessChange>),
+    /// Replaces all that the group overrides.
+    SetGroupSettings {
+        group: String,
+        settings: BTreeMap<String, String>,
+    },
 }
 
 /// What a broker says of itself when it registers.

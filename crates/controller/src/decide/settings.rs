@@ -1,10 +1,10 @@
-//! Changes the settings of topics and brokers, with Kafka's checks. What each key accepts is left to `config`.
+//! Changes the settings of topics, brokers and groups, with Kafka's checks. What each key accepts is left to `config`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use highwater_common::NodeId;
-use highwater_common::config::{LIVE_KEYS, LiveConfig, TOPIC_KEYS, TopicConfig, ValueType};
+use highwater_common::config::{LIVE_KEYS, LiveConfig, TOPIC_KEYS, TopicConfig, ValueType, parse_group_setting};
 use highwater_common::control::{AlterSettings, Configured, Edit, Reason, Refusal, SettingsChange};
 use highwater_common::metadata::{Cause, Record, is_internal_topic};
 
@@ -19,6 +19,8 @@ pub(super) const UNCLEAN_ELECTIONS: &str = "unclean.leader.election.enable";
 /// The longest string that Kafka's protocol can describe. Only known keys are stored, so this bounds a topic's too.
 const MAX_VALUE_BYTES: usize = i16::MAX as usize;
 const MAX_CHANGES_IN_REQUEST: usize = 10_000;
+const MAX_CONFIGURED_GROUPS: usize = 100_000;
+const MAX_GROUP_BYTES: usize = 1024;
 
 type Overrides = BTreeMap<String, String>;
 
@@ -40,6 +42,7 @@ impl Decider {
                 Configured::Topic(name) => self.alter_topic(now, name, change, request.validate_only),
                 Configured::Broker(id) => self.alter_brokers(now, Some(*id), change, request.validate_only),
                 Configured::AllBrokers => self.alter_brokers(now, None, change, request.validate_only),
+                Configured::Group(id) => self.alter_group(id, change, request.validate_only),
             }
         };
         request.changes.iter().map(alter).collect()
@@ -128,6 +131,31 @@ impl Decider {
         if broker.is_none() {
             self.update_default_min_isr();
             self.count_ballots(now, None);
+        }
+        Ok(())
+    }
+
+    fn alter_group(&mut self, group: &str, change: &SettingsChange, is_trial: bool) -> Result<(), Refusal> {
+        let current = self.image.group_settings(group);
+        let mut settings = edited(current, change, |_| None)?;
+        for (name, text) in &mut settings {
+            let value = parse_group_setting(name, text).or_else(|why| refuse(Reason::InvalidConfig, why))?;
+            *text = value.as_millis().to_string();
+        }
+        if settings == *current {
+            return Ok(());
+        }
+        if group.len() > MAX_GROUP_BYTES {
+            return refuse(
+                Reason::PolicyViolation,
+                format!("a group with settings has an id of at most {MAX_GROUP_BYTES} bytes"),
+            );
+        }
+        if current.is_empty() && self.image.configured_groups().len() >= MAX_CONFIGURED_GROUPS {
+            return refuse(Reason::PolicyViolation, format!("{MAX_CONFIGURED_GROUPS} groups have settings already"));
+        }
+        if !is_trial {
+            self.emit(Record::SetGroupSettings { group: group.to_owned(), settings });
         }
         Ok(())
     }

@@ -145,11 +145,16 @@ impl ConsumerGroup {
         }
 
         let member = self.members.get_mut(&id).expect("the member was admitted");
-        member.session_ends = cx.deadline(cx.config.consumer_session_timeout);
+        member.session_ends = cx.deadline(cx.consumer_timing().session_timeout);
         if epoch == JOINING {
             member.progress.epoch = JOINING;
         }
-        let step = member.next_step(self.target_epoch, owned.as_ref(), &self.held);
+        // As from Kafka, one that joins with names and a pattern gets the named topics a heartbeat before the others.
+        let (subscription, image) = (&member.profile.subscription, cx.image);
+        let names_first = epoch == JOINING && subscription.pattern.is_some() && !subscription.names.is_empty();
+        let is_named = |id| image.topic(id).is_some_and(|topic| subscription.names.contains(topic.name.as_bytes()));
+        let may_take = |one| !self.held.contains(&one) && (!names_first || is_named(one.topic));
+        let step = member.next_step(self.target_epoch, owned.as_ref(), may_take);
         let reassigned = step.as_ref().is_some_and(|next| next.assigned != member.progress.assigned);
         if let Some(progress) = step {
             self.set_progress(cx, &id, progress);
@@ -276,7 +281,7 @@ impl ConsumerGroup {
     fn interval(&self, cx: &Context, progress: &Progress) -> Duration {
         let calm = self.changed_at.map_or(Duration::MAX, |at| cx.now.instant.saturating_duration_since(at));
         let interval = if progress.waiting { LONGEST_WAITING_INTERVAL.min(calm / 10) } else { calm };
-        interval.max(SHORTEST_INTERVAL).min(cx.config.consumer_heartbeat_interval)
+        interval.max(SHORTEST_INTERVAL).min(cx.consumer_timing().heartbeat_interval)
     }
 }
 

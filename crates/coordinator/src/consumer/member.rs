@@ -3,7 +3,6 @@
 //! A member first lets go of what is no longer its own, and only then moves to the target's epoch. It is given a
 //! partition only when nobody holds it. So no partition ever has two owners.
 
-use std::collections::BTreeSet;
 use std::time::Instant;
 
 use highwater_common::PartitionId;
@@ -47,12 +46,13 @@ impl Member {
         epoch == *current || (epoch < *current && epoch == *previous_epoch && owns_no_more())
     }
 
-    /// Its next step, if it can take one. `owned` is what it says it owns, and `held` is what all the members hold.
+    /// Its next step, if it can take one. `owned` is what it says it owns, and `may_take` whether a partition that it
+    /// does not hold can be given to it now.
     pub fn next_step(
         &self,
         target_epoch: i32,
         owned: Option<&Partitions>,
-        held: &BTreeSet<PartitionId>,
+        may_take: impl Fn(PartitionId) -> bool,
     ) -> Option<Progress> {
         let current = &self.progress;
         let may_own =
@@ -65,7 +65,7 @@ impl Member {
             let assigned = current.assigned.iter().filter(|one| self.target.contains(*one)).collect();
             return Some(Progress { waiting: false, assigned, revoking, ..*current });
         }
-        let is_free = |one| current.assigned.contains(one) || current.revoking.contains(one) || !held.contains(&one);
+        let is_free = |one| current.assigned.contains(one) || current.revoking.contains(one) || may_take(one);
         let assigned: Partitions = self.target.iter().filter(|one| is_free(*one)).collect();
         let next = Progress {
             epoch: target_epoch,

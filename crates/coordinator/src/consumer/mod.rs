@@ -11,9 +11,8 @@ mod subscriptions;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use highwater_common::config::GroupConfig;
 use highwater_common::{PartitionId, Timestamp};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::OffsetCommitRequest;
@@ -61,14 +60,14 @@ pub(crate) struct ConsumerGroup {
 
 impl ConsumerGroup {
     /// Every member starts with a whole session, and a whole timeout for what it is revoking.
-    pub fn load(id: &str, mut stored: Stored, config: &GroupConfig, now: Now) -> Self {
+    pub fn load(id: &str, mut stored: Stored, session_timeout: Duration, now: Now) -> Self {
         let (epoch, target_epoch) = (stored.epoch.unwrap_or_default(), stored.target_epoch.unwrap_or_default().0);
         let mut group = Self { epoch, target_epoch, ..Self::default() };
         for (member_id, profile) in stored.profiles {
             let member = Member {
                 target: stored.targets.remove(&member_id).unwrap_or_default(),
                 progress: stored.progress.remove(&member_id).unwrap_or_default(),
-                session_ends: now.instant + config.consumer_session_timeout,
+                session_ends: now.instant + session_timeout,
                 revoke_by: now.instant + profile.rebalance_timeout,
                 profile,
             };

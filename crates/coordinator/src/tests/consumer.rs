@@ -56,6 +56,23 @@ fn a_member_that_does_not_let_go_or_falls_silent_is_removed() {
 }
 
 #[test]
+fn a_groups_own_session_counts_also_after_a_failover() {
+    for fails_over in [false, true] {
+        let driver = &mut Driver::new();
+        let settings = [("consumer.session.timeout.ms".to_owned(), "60000".to_owned())].into();
+        driver.apply(Record::SetGroupSettings { group: group().to_string(), settings });
+        stable_pair(driver, ["a", "b"].map(Consumer::new));
+        if fails_over {
+            driver.fail_over();
+        }
+        driver.pass(Duration::from_secs(59));
+        assert_eq!(driver.state(), "Stable");
+        driver.pass(Duration::from_secs(1));
+        assert_eq!(driver.state(), "Empty");
+    }
+}
+
+#[test]
 fn a_lost_answer_is_forgiven_and_any_other_epoch_is_fenced() {
     let driver = &mut Driver::new();
     let [mut a, b] = stable_pair(driver, ["a", "b"].map(Consumer::new));
@@ -121,6 +138,15 @@ fn a_pattern_matches_whole_names_and_later_topics() {
     a.hello.subscribed_topic_regex = Some("".into());
     a.hear(driver.succeeds(a.full(a.epoch)));
     assert_eq!(a.beat(driver), 0);
+}
+
+#[test]
+fn a_member_that_joins_with_names_and_a_pattern_gets_the_named_topics_first() {
+    let driver = &mut Driver::new();
+    driver.create_topic("logs-1", 2);
+    let mut a = Consumer::with("a", |hello| hello.subscribed_topic_regex = Some("logs-.*".into()));
+    assert_eq!((a.beat(driver), a.interval), (4, Duration::from_millis(100)));
+    assert_eq!((a.beat(driver), driver.state()), (6, "Stable"));
 }
 
 #[test]

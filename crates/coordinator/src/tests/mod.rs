@@ -144,7 +144,7 @@ impl Driver {
     fn with(config: GroupConfig) -> Self {
         let now = Now { instant: Instant::now(), wall: Timestamp(1_700_000_000_000) };
         let mut driver = Self {
-            shard: Loader::new(config.clone(), 0).finish(now),
+            shard: Loader::new(config.clone(), 0).finish(now, &Image::default()),
             config,
             image: Image::default(),
             now,
@@ -258,7 +258,7 @@ impl Driver {
     fn load(&self, log: &Log) -> Shard {
         let mut loader = Loader::new(self.config.clone(), self.last_ticket);
         log.iter().for_each(|(key, value)| loader.replay(key, value.as_deref()).unwrap());
-        loader.finish(self.now)
+        loader.finish(self.now, &self.image)
     }
 
     fn fail_over(&mut self) {

@@ -46,7 +46,7 @@ fn after(steps: &[Step]) -> (i64, bool) {
         (driver.committed("t"), stable.topics[0].partitions[0].error_code != UnstableOffsetCommit.code())
     };
     let live = look(&mut driver);
-    driver.shard = loader.finish(driver.now);
+    driver.shard = loader.finish(driver.now, &driver.image);
     assert_eq!(look(&mut driver), live);
     live
 }

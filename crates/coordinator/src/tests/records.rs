@@ -27,7 +27,7 @@ fn golden<V: Value + Debug + PartialEq>(key: Key, value: V, expected: &str) {
         damaged[at] = byte;
         let mut loader = Loader::new(GroupConfig::default(), 0);
         _ = loader.replay(&key_bytes, Some(&damaged));
-        loader.finish(Now { instant: Instant::now(), wall: Timestamp(0) });
+        loader.finish(Now { instant: Instant::now(), wall: Timestamp(0) }, &Image::default());
     }
 }
 

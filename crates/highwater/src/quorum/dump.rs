@@ -119,6 +119,9 @@ impl Lines {
         for topic in image.topics() {
             self.topic("topic", topic.id, &topic.name, json!(topic.settings), &topic.partitions)?;
         }
+        for group in image.configured_groups() {
+            self.print("group", json!({ "group_id": group, "settings": image.group_settings(group) }))?;
+        }
         for change in image.access().as_changes() {
             self.print("access", json!({ "change": change.to_string() }))?;
         }
@@ -194,6 +197,9 @@ impl Lines {
             }
             Record::SetBrokerSettings { broker, settings } => {
                 ("set_broker_settings", json!({ "node_id": broker, "settings": settings }))
+            }
+            Record::SetGroupSettings { group, settings } => {
+                ("set_group_settings", json!({ "group_id": group, "settings": settings }))
             }
             Record::UnregisterBroker { broker } => ("unregister_broker", json!({ "node_id": broker })),
             Record::CordonBroker { broker, cordoned } => {

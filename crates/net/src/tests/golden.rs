@@ -132,6 +132,7 @@ fn records() -> Vec<Record> {
         Record::ChangePartition { id: changed, state: moved, cause: Cause::Reassignment },
         Record::SetTopicSettings { topic: id('T'), settings: [("retention.ms".into(), "5".into())].into() },
         Record::SetBrokerSettings { broker: Some(NodeId(1)), settings: [("log.roll.ms".into(), "6".into())].into() },
+        Record::SetGroupSettings { group: "g".into(), settings: [("k".into(), "7".into())].into() },
         Record::UnregisterBroker { broker: NodeId(2) },
         Record::CordonBroker { broker: NodeId(1), cordoned: true },
         Record::StartPlan { plan: Box::new(plan()) },
@@ -206,6 +207,7 @@ fn name_of(record: &Record) -> &'static str {
         Record::AddPartitions { .. } => "Record.AddPartitions",
         Record::SetTopicSettings { .. } => "Record.SetTopicSettings",
         Record::SetBrokerSettings { .. } => "Record.SetBrokerSettings",
+        Record::SetGroupSettings { .. } => "Record.SetGroupSettings",
         Record::UnregisterBroker { .. } => "Record.UnregisterBroker",
         Record::CordonBroker { .. } => "Record.CordonBroker",
         Record::StartPlan { .. } => "Record.StartPlan",
@@ -304,8 +306,14 @@ fn list_administration(listing: &mut Listing) {
 
     let edits = [Edit::Set("a".into()), Edit::Delete, Edit::Append("b".into()), Edit::Subtract("c".into())];
     let change = |of| SettingsChange { of, replace: true, edits: edits.clone().map(|edit| ("k".into(), edit)).into() };
-    let changes =
-        [Configured::Topic("t".into()), Configured::Broker(broker), Configured::AllBrokers].map(change).into();
+    let changes = [
+        Configured::Topic("t".into()),
+        Configured::Broker(broker),
+        Configured::AllBrokers,
+        Configured::Group("g".into()),
+    ]
+    .map(change)
+    .into();
     listing.call("AlterSettings", AlterSettings { changes, validate_only: false }, answers.clone());
 
     let topics = vec![MorePartitions { topic: "t".into(), count: 5, assignments: Some(vec![vec![broker]]) }];

@@ -25,7 +25,7 @@ pub use header::{BatchHeader, HEADER_BYTES, sequence_after};
 use highwater_common::{Offset, Timestamp};
 pub use marker::Marker;
 pub use record::{Header, Headers, Record};
-pub use validate::{Invalid, Rules, ValidBatch, validate};
+pub use validate::{Flaw, Invalid, MAX_FLAWS, Rules, ValidBatch, validate};
 
 /// Bytes that are not a sound batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

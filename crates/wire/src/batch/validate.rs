@@ -40,7 +40,7 @@ pub struct Rules {
 }
 
 impl Rules {
-    /// For batches that a node builds itself.
+    /// Lets any well-formed batch pass.
     pub const UNLIMITED: Self = Self {
         max_batch_bytes: u32::MAX,
         now: Timestamp(0),
@@ -85,12 +85,41 @@ impl Rules {
 pub struct Invalid {
     pub error: ResponseError,
     pub message: String,
-    /// The index of the record at fault, if its key, its timestamp or its offset is what is wrong.
-    pub record: Option<i32>,
+    /// The records at fault by their indexes, as far as [`MAX_FLAWS`]. A client fails these, and tells the senders of the
+    /// others that they were only in the same batch.
+    pub records: Vec<(i32, Flaw)>,
+}
+
+/// As many records as librdkafka puts in a batch by default.
+pub const MAX_FLAWS: usize = 10_000;
+
+/// What is wrong with one record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Flaw {
+    #[error("has offset delta {0}")]
+    Offset(Offset),
+    #[error("has no key, and the topic is compacted")]
+    NoKey,
+    #[error("has timestamp {found}, outside the topic's range of {earliest} to {latest}")]
+    Timestamp { found: Timestamp, earliest: Timestamp, latest: Timestamp },
+    #[error("has the timestamp type LogAppendTime, which clients may not set")]
+    TimestampType,
+}
+
+impl Invalid {
+    /// As in Kafka, a bad timestamp among them decides the error.
+    fn of_records(records: Vec<(i32, Flaw)>) -> Option<Self> {
+        let is_of_time = |(_, flaw): &&(i32, Flaw)| matches!(flaw, Flaw::Timestamp { .. } | Flaw::TimestampType);
+        let (error, (index, flaw)) = match records.iter().find(is_of_time) {
+            Some(timed) => (ResponseError::InvalidTimestamp, timed),
+            None => (ResponseError::InvalidRecord, records.first()?),
+        };
+        Some(Self { error, message: format!("record {index} {flaw}"), records })
+    }
 }
 
 fn refuse<T>(error: ResponseError, message: impl Into<String>) -> Result<T, Invalid> {
-    Err(Invalid { error, message: message.into(), record: None })
+    Err(Invalid { error, message: message.into(), records: Vec::new() })
 }
 
 impl From<BatchError> for Invalid {
@@ -105,7 +134,7 @@ impl From<BatchError> for Invalid {
             BatchError::Codec(_) | BatchError::Compression(..) => ResponseError::UnknownServerError,
             BatchError::TooLarge(_) => ResponseError::MessageTooLarge,
         };
-        Self { error, message: fault.to_string(), record: None }
+        Self { error, message: fault.to_string(), records: Vec::new() }
     }
 }
 
@@ -232,8 +261,8 @@ fn check_header(header: &BatchHeader, rules: &Rules) -> Result<(), Invalid> {
         return refuse(ResponseError::InvalidRecord, "clients may not set a delete horizon");
     }
     if header.is_log_append_time() && (header.max_timestamp == NO_TIMESTAMP || rules.stamps_append_time) {
-        let message = "clients may not set the timestamp type to LogAppendTime".to_owned();
-        return Err(Invalid { error: ResponseError::InvalidTimestamp, message, record: Some(0) });
+        let all = (0..record_count).take(MAX_FLAWS).map(|index| (index, Flaw::TimestampType));
+        return Invalid::of_records(all.collect()).map_or(Ok(()), Err);
     }
     Ok(())
 }
@@ -247,30 +276,26 @@ fn check_records(header: &BatchHeader, records: &[u8], rules: &Rules) -> Result<
             Timestamp(rules.now.0.saturating_add(rules.timestamp_after_max_ms)),
         ),
     };
-    let (mut index, mut greatest) = (0, NO_TIMESTAMP);
-    let fault = record::skim(header, records, |record @ Outline { offset, timestamp, has_key }| {
-        if offset.0 != i64::from(index)
-            || (rules.requires_keys && !has_key)
-            || ((timestamp < earliest || timestamp > latest) && timestamp != NO_TIMESTAMP)
-        {
-            return ControlFlow::Break(record);
+    let (mut index, mut greatest, mut flaws) = (0, NO_TIMESTAMP, Vec::new());
+    record::skim(header, records, |Outline { offset, timestamp, has_key }| {
+        let flaw = if offset.0 != i64::from(index) {
+            Some(Flaw::Offset(offset))
+        } else if rules.requires_keys && !has_key {
+            Some(Flaw::NoKey)
+        } else if (timestamp < earliest || timestamp > latest) && timestamp != NO_TIMESTAMP {
+            Some(Flaw::Timestamp { found: timestamp, earliest, latest })
+        } else {
+            None
+        };
+        if let Some(flaw) = flaw {
+            flaws.push((index, flaw));
+            if flaws.len() == MAX_FLAWS {
+                return ControlFlow::Break(());
+            }
         }
         index += 1;
         greatest = greatest.max(timestamp);
         ControlFlow::Continue(())
     })?;
-    let (error, message) = match fault {
-        None => return Ok(greatest),
-        Some(Outline { offset, .. }) if offset.0 != i64::from(index) => {
-            (ResponseError::InvalidRecord, format!("record {index} has offset delta {offset}"))
-        }
-        Some(Outline { has_key: false, .. }) if rules.requires_keys => {
-            (ResponseError::InvalidRecord, format!("record {index} has no key, and the topic is compacted"))
-        }
-        Some(Outline { timestamp, .. }) => (
-            ResponseError::InvalidTimestamp,
-            format!("record {index} has timestamp {timestamp}, outside the topic's range of {earliest} to {latest}"),
-        ),
-    };
-    Err(Invalid { error, message, record: Some(index) })
+    Invalid::of_records(flaws).map_or(Ok(greatest), Err)
 }

@@ -47,9 +47,24 @@ fn a_compacted_topic_names_the_record_that_has_no_key() {
         let sent = builder.finish();
         assert!(validate(sent.clone(), &rules(&[])).is_ok());
         let refusal = validate(sent, &rules(&[("cleanup.policy", "compact,delete")])).unwrap_err();
-        assert_eq!((refusal.error, refusal.record), (InvalidRecord, Some(2)));
+        assert_eq!((refusal.error, refusal.records), (InvalidRecord, vec![(2, Flaw::NoKey)]));
         assert_eq!(refusal.message, "record 2 has no key, and the topic is compacted");
     }
+}
+
+#[test]
+fn every_bad_record_is_named_up_to_a_limit_and_a_bad_timestamp_decides_the_error() {
+    let rules = rules(&[("cleanup.policy", "compact"), ("message.timestamp.after.max.ms", "0")]);
+    let mut builder = BatchBuilder::new(Codec::Zstd);
+    for (time, key) in [(NOW, None), (NOW, Some(&b"k"[..])), (Timestamp(NOW.0 + 1), Some(b"k")), (NOW, None)] {
+        builder.push(time, key, None, &[]);
+    }
+    let refusal = validate(builder.clone().finish(), &rules).unwrap_err();
+    assert_eq!(Vec::from_iter(refusal.records.iter().map(|(index, _)| *index)), [0, 2, 3]);
+    assert!(refusal.error == InvalidTimestamp && refusal.message.starts_with("record 2 has timestamp"), "{refusal:?}");
+
+    (0..MAX_FLAWS).for_each(|_| builder.push(NOW, None, None, &[]));
+    assert_eq!(validate(builder.finish(), &rules).unwrap_err().records.len(), MAX_FLAWS);
 }
 
 #[test]

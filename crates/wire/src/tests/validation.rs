@@ -160,7 +160,7 @@ fn a_timestamp_out_of_range_names_its_record() {
     assert_eq!(refusal(built(Codec::None, [900, 1010, -1])), None);
     for outside in [899, 1011, i64::MIN, i64::MAX] {
         let invalid = validate(built(Codec::Lz4, [1000, outside]), &RULES).unwrap_err();
-        assert_eq!((invalid.error, invalid.record), (InvalidTimestamp, Some(1)));
+        assert_eq!((invalid.error, invalid.records[0].0), (InvalidTimestamp, 1));
     }
     assert!(validate(built(Codec::None, [0, i64::MAX]), &Rules::UNLIMITED).is_ok());
 }

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use bytes::Bytes;
 use highwater_broker::partition::{Partition, WriteError};
 use highwater_common::config::GroupConfig;
-use highwater_common::metadata::OFFSETS_TOPIC;
+use highwater_common::metadata::{Image, OFFSETS_TOPIC};
 use highwater_common::{LeaderEpoch, Offset};
 use highwater_coordinator::{Caller, Effects, Loader, Now, Replay, Request, Response, Shard};
 use highwater_log::Log;
@@ -94,7 +94,7 @@ fn answer(turn: Turn, response: &Response) -> Message {
 }
 
 impl Hosted {
-    pub(super) fn assign_coordinator(&mut self, env: &mut Env) -> Step {
+    pub(super) fn assign_coordinator(&mut self, env: &mut Env, image: &Image) -> Step {
         let led = self.partition.replica.leading(None).ok().map(|leading| leading.epoch());
         self.coordinator.take_if(|coordinator| Some(coordinator.epoch) != led);
         let Some(epoch) = led.filter(|_| self.coordinator.is_none()) else { return Ok(()) };
@@ -102,7 +102,7 @@ impl Hosted {
         replay(log, &mut loader)?;
         loader.keep_open(|producer| log.open_transaction(producer).is_some());
         env.checker.reached.note_if(log.end() > log.start(), Path::ShardReloaded);
-        self.coordinator = Some(Coordinator { epoch, shard: loader.finish(now(env)), ends: vec![log.end()] });
+        self.coordinator = Some(Coordinator { epoch, shard: loader.finish(now(env), image), ends: vec![log.end()] });
         Ok(())
     }
 

@@ -85,7 +85,7 @@ impl Hosted {
         let leaderless = state.filter(|state| state.leader.is_none());
         self.log_report = leaderless.map(|state| self.partition.log_report(state.leader_epoch));
         if **self.partition.log.topic() == *OFFSETS_TOPIC {
-            self.assign_coordinator(env)?;
+            self.assign_coordinator(env, &node.image)?;
         } else if **self.partition.log.topic() == *TRANSACTIONS_TOPIC {
             self.assign_transactions(env)?;
         }
