@@ -71,10 +71,10 @@ def test_a_log_that_has_expired_whole_is_empty_and_its_offsets_go_on(cluster):
     assert (result.base_offset, result.log_start_offset) == (2, 2)
 
 
-def delete_records(topic, offset, version=2, node=None, partition=0):
+def delete_records(topic, offset, version=2, node=None, partition=0, timeout=TIMEOUT_MS):
     entry = {"name": topic.name, "partitions": [{"partition_index": partition, "offset": offset}]}
     node = node or topic.leader()
-    answer = node.call("delete_records", version, topics=[entry], timeout=TIMEOUT_MS)
+    answer = node.call("delete_records", version, topics=[entry], timeout=timeout)
     (result,) = answer.topics[0].partitions
     return result.error_code, result.low_watermark
 
@@ -90,6 +90,12 @@ def test_deleting_records_moves_the_start_even_into_a_batch_and_never_back(topic
     assert delete_records(topic, 1, version) == (ErrorCode.none, 2)
     assert delete_records(topic, -1, version) == (ErrorCode.none, 4)
     assert log.append(topic, batches.batch(b"e")) == 4
+
+
+def test_one_replica_deletes_records_without_a_timeout(cluster):
+    topic = admin.create_topic(cluster, replicas=1, settings={"min.insync.replicas": 1})
+    log.append(topic, batches.batch(b"a"))
+    assert delete_records(topic, 1, timeout=0) == (ErrorCode.none, 1)
 
 
 def test_bad_deletions_are_refused(topic):

@@ -57,3 +57,9 @@ def test_records_commit_under_any_flush_setting(topic, flush):
     settings.change(topic, flush)
     assert [log.append(topic, batches.batch(b"b")) for _ in range(4)] == [1, 2, 3, 4]
     assert len(log.entries(topic)) == 5
+
+
+def test_a_write_that_waits_only_for_its_sync_needs_no_timeout(topic):
+    settings.change(topic, {"flush.messages": 1})
+    request = log.produce_request(topic, batches.batch(b"a"), acks=1) | {"timeout": 0}
+    assert log.produced(topic.leader().call("produce", 12, **request)).error_code == ErrorCode.none

@@ -6,7 +6,7 @@ use kafka_protocol::messages::delete_records_response::{DeleteRecordsPartitionRe
 use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
 use tracing::info;
 
-use super::translate::deadline;
+use super::translate::control_deadline;
 use super::{Call, Caller};
 
 pub async fn handle(call: &Call<'_>, request: DeleteRecordsRequest) -> DeleteRecordsResponse {
@@ -21,7 +21,7 @@ pub async fn handle(call: &Call<'_>, request: DeleteRecordsRequest) -> DeleteRec
             refusals.push(hosted.map(|hosted| asked.push((hosted, partition.offset))).err());
         }
     }
-    let mut starts = call.node.delete_records(asked, deadline(request.timeout_ms)).await.into_iter();
+    let mut starts = call.node.delete_records(asked, control_deadline(request.timeout_ms)).await.into_iter();
     let mut results =
         refusals.into_iter().map(|refusal| refusal.map_or_else(|| starts.next().expect("each has a result"), Err));
 

@@ -74,7 +74,9 @@ pub async fn handle(
     state: &mut State,
     request: ProduceRequest,
 ) -> Result<Option<InFlight>, ResponseError> {
-    let (started, deadline) = (Instant::now(), translate::deadline(request.timeout_ms));
+    // Kafka's timeout is for replication alone, so a lack of one does not fail a write that waits only for its sync.
+    let deadline_after = if request.acks == 1 { translate::control_deadline } else { translate::deadline };
+    let (started, deadline) = (Instant::now(), deadline_after(request.timeout_ms));
     let (vouched, now) = match &request.transactional_id {
         // Boxed, since its future would otherwise be part of every connection.
         Some(id) => (

@@ -57,6 +57,7 @@ pub fn deadline(timeout_ms: i32) -> Instant {
     Instant::now() + Duration::from_millis(timeout_ms.max(0) as u64).min(MAX_WAIT)
 }
 
+/// For a change that is made whether or not its sender waits. Without a timeout, it is still waited for.
 pub fn control_deadline(timeout_ms: i32) -> Instant {
     if timeout_ms > 0 { deadline(timeout_ms) } else { Instant::now() + DEFAULT_CONTROL_WAIT }
 }

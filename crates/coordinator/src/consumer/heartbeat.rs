@@ -44,6 +44,8 @@ pub(crate) fn check_heartbeat(request: &ConsumerGroupHeartbeatRequest, version: 
     let names = request.subscribed_topic_names.iter().flatten().map(|name| &name.0);
     let optional = [&request.instance_id, &request.rack_id, &request.subscribed_topic_regex].into_iter().flatten();
     let mut strings = names.chain(optional).chain([&request.member_id]);
+    let owns_nothing = request.topic_partitions.as_ref().is_some_and(Vec::is_empty);
+    let subscribes = request.subscribed_topic_names.is_some() || request.subscribed_topic_regex.is_some();
     let problem = if is_blank(&request.group_id) {
         "the group id is empty"
     } else if is_blank(&request.member_id) && (version >= 1 || !joining) {
@@ -56,11 +58,15 @@ pub(crate) fn check_heartbeat(request: &ConsumerGroupHeartbeatRequest, version: 
         "the member epoch is below -2"
     } else if request.member_epoch == AWAY && request.instance_id.is_none() {
         "only a member with an instance id can leave for a while"
+    } else if joining && request.rebalance_timeout_ms < 0 && !(owns_nothing && subscribes) {
+        // librdkafka carries on so when it has left in the middle of a change, which quick heartbeats make likelier.
+        // Kafka's INVALID_REQUEST would end it. This has it join properly.
+        return Err(Refusal(ResponseError::UnknownMemberId, "this is a member's heartbeat, and not a join".into()));
     } else if joining && request.rebalance_timeout_ms < 0 {
         "a member that joins must give its rebalance timeout"
-    } else if joining && request.topic_partitions.as_ref().is_none_or(|owned| !owned.is_empty()) {
+    } else if joining && !owns_nothing {
         "a member that joins must give an empty list of partitions"
-    } else if joining && request.subscribed_topic_names.is_none() && request.subscribed_topic_regex.is_none() {
+    } else if joining && !subscribes {
         "a member that joins must give topic names or a pattern"
     } else if let Some(name) = request.server_assignor.as_deref().filter(|name| Assignor::named(name).is_none()) {
         let message = format!("there is no assignor {:?}; those are uniform and range", prefix(name, 100));

@@ -165,7 +165,7 @@ fn the_assignor_is_the_one_that_most_members_ask_for() {
 fn bad_heartbeats_get_kafkas_errors_and_change_nothing() {
     let driver = &mut Driver::with(GroupConfig { consumer_max_size: 2, ..GroupConfig::default() });
     type Spoil = fn(&mut ConsumerGroupHeartbeatRequest);
-    let cases: [(Spoil, ResponseError); 13] = [
+    let cases: [(Spoil, ResponseError); 14] = [
         (|hello| hello.group_id = GroupId::default(), InvalidRequest),
         (|hello| hello.member_id = " ".into(), InvalidRequest),
         (|hello| hello.member_id = owned(&"x".repeat(40_000)), InvalidRequest),
@@ -175,6 +175,7 @@ fn bad_heartbeats_get_kafkas_errors_and_change_nothing() {
         (|hello| hello.rebalance_timeout_ms = -1, InvalidRequest),
         (|hello| hello.topic_partitions = None, InvalidRequest),
         (|hello| hello.subscribed_topic_names = None, InvalidRequest),
+        (|hello| (hello.rebalance_timeout_ms, hello.topic_partitions) = (-1, None), UnknownMemberId),
         (|hello| hello.server_assignor = Some("magic".into()), UnsupportedAssignor),
         (|hello| hello.subscribed_topic_regex = Some("a)|(b".into()), InvalidRegularExpression),
         (|hello| hello.subscribed_topic_regex = Some("(a{999}){999}".into()), InvalidRegularExpression),
