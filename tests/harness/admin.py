@@ -78,10 +78,12 @@ def create_topic(
     return await_topic(cluster, entry["name"])
 
 
-def place_topic(cluster: Cluster, replicas: list[int]) -> Topic:
-    """A new topic with one partition on these brokers, and a minimum ISR of one."""
+def place_topic(cluster: Cluster, replicas: list[int], partitions: int = 1) -> Topic:
+    """A new topic with every partition on these brokers, and a minimum ISR of one."""
     entry = creatable(unique("topic"), -1, -1, {"min.insync.replicas": 1})
-    entry["assignments"] = [{"partition_index": 0, "broker_ids": replicas}]
+    entry["assignments"] = [
+        {"partition_index": index, "broker_ids": replicas} for index in range(partitions)
+    ]
     answer = cluster.call("create_topics", 7, topics=[entry], timeout=TIMEOUT_MS)
     _require_success(f"creating {entry['name']}", answer.topics[0])
     return await_topic(cluster, entry["name"])

@@ -115,7 +115,16 @@ pub(crate) async fn topics(kafka: &client::Cluster, deadline: Instant) -> Result
 
 pub(crate) async fn topic(kafka: &client::Cluster, name: &str, deadline: Instant) -> Result<Topic, AdminError> {
     let topic = kafka.topic(name, deadline).await?;
-    let configs = kafka.topic_configs(name, deadline).await?;
+    let mut unreachable = Vec::new();
+    let configs = match kafka.topic_configs(name, deadline).await {
+        // Whoever may only read or write the topic still gets its partitions.
+        Err(error) if error.code() == Some(ResponseError::TopicAuthorizationFailed) => {
+            let first = topic.partitions.iter().find_map(|it| it.replicas.first());
+            unreachable.extend(first.map(|id| Unreachable::node(*id, error)));
+            Vec::new()
+        }
+        configs => configs?,
+    };
     let min_isr = configs.iter().find(|entry| entry.name == "min.insync.replicas");
     let min_isr = min_isr.and_then(|entry| entry.value.as_ref()?.parse::<u16>().ok());
 
@@ -128,7 +137,7 @@ pub(crate) async fn topic(kafka: &client::Cluster, name: &str, deadline: Instant
         let list = |query| kafka.list_offsets(name, Some(indexes), query, deadline);
         tokio::try_join!(list(OffsetQuery::Earliest), list(OffsetQuery::Latest))
     }));
-    let (mut bounds, mut unreachable) = (BTreeMap::new(), Vec::new());
+    let mut bounds = BTreeMap::new();
     for (leader, answer) in led.keys().zip(answers.await) {
         match answer {
             Ok((starts, ends)) => {

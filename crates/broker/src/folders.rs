@@ -200,12 +200,14 @@ impl Folders {
         (systems.values().map(|status| status.total_bytes).sum(), systems.values().map(free).sum())
     }
 
-    pub fn note_load(&self, load: &BrokerLoad, replicas: &HashMap<PartitionId, Arc<Hosted>>) {
+    pub fn note_load(&self, load: &BrokerLoad, hosted: impl Fn(PartitionId) -> Option<Arc<Hosted>>) {
+        let is_alone = self.iter().count() == 1;
         for folder in self.iter() {
-            let is_here = |id| replicas.get(&id).is_some_and(|hosted| Arc::ptr_eq(&hosted.folder, folder));
-            let here = Vec::from_iter(load.partitions.iter().filter(|it| is_here(it.partition)));
-            folder.log_bytes.store(here.iter().map(|it| it.size_bytes).sum(), Relaxed);
-            folder.growth_bytes_per_sec.store(here.iter().map(|it| it.growth_bytes_per_sec).sum(), Relaxed);
+            let is_here = |id| is_alone || hosted(id).is_some_and(|hosted| Arc::ptr_eq(&hosted.folder, folder));
+            let here = load.partitions.iter().filter(|it| is_here(it.partition));
+            let (bytes, growth) = here.fold((0, 0), |sum, it| (sum.0 + it.size_bytes, sum.1 + it.growth_bytes_per_sec));
+            folder.log_bytes.store(bytes, Relaxed);
+            folder.growth_bytes_per_sec.store(growth, Relaxed);
         }
     }
 }

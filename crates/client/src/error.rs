@@ -70,6 +70,15 @@ impl Error {
         }
     }
 
+    /// Whether a connection was accepted and then not understood, as between a listener with TLS and a client without.
+    pub fn is_other_protocol(&self) -> bool {
+        use io::ErrorKind::{ConnectionReset, UnexpectedEof};
+        match self {
+            Self::Connect { cause, .. } => matches!(cause.kind(), UnexpectedEof | ConnectionReset),
+            other => matches!(other, Self::NotKafka { .. } | Self::HungUp { .. }),
+        }
+    }
+
     pub fn is_unknown_topic(&self) -> bool {
         matches!(self.code(), Some(ResponseError::UnknownTopicOrPartition | ResponseError::UnknownTopicId))
     }

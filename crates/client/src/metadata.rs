@@ -59,7 +59,10 @@ impl Topic {
     pub(crate) fn read(from: &Address, topic: &MetadataResponseTopic) -> Result<Self, Error> {
         let name = topic.name.as_ref().map_or("", |name| name.as_str());
         let asked = Asked(from, format_args!("describe topic {name:?}"));
-        asked.check(topic.error_code, None)?;
+        // The answer has no room for a message.
+        let is_denied = topic.error_code == ResponseError::TopicAuthorizationFailed.code();
+        asked
+            .check(topic.error_code, is_denied.then_some("it takes Describe on the topic, or Create for a new one"))?;
         if topic.partitions.is_empty() {
             asked.check(ResponseError::LeaderNotAvailable.code(), Some("it has no partitions yet"))?;
         }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow};
 use clap::Args;
 use highwater_common::ClusterId;
-use highwater_common::config::{Loaded, NodeConfig, Sources, is_secret};
+use highwater_common::config::{Loaded, NodeConfig, Source, Sources, is_secret};
 use highwater_common::identity::{Folder, Storage, StorageError};
 use serde_json::json;
 
@@ -97,11 +97,21 @@ impl Format {
     }
 }
 
+fn names_no_folder(config: &NodeConfig) -> bool {
+    let mut given = config.settings.iter().filter(|setting| setting.source == Source::Node);
+    !given.any(|setting| matches!(setting.key, "log.dirs" | "log.dir" | "metadata.log.dir"))
+}
+
 impl Server {
     pub async fn run(self) -> Result<()> {
         let mut signals = StopSignals::new()?;
         let config = self.config.load()?;
         let storage = Storage::open(&config).map_err(|error| match error {
+            StorageError::Unformatted(_) if names_no_folder(&config) => anyhow!(
+                "{error}. That is the default, since log.dirs is not set: name a lasting folder there, and then run\n  \
+                 highwater format {} --cluster-id ID",
+                self.config.spelt()
+            ),
             StorageError::Unformatted(_) => anyhow!(
                 "{error}. If it should hold data, check that its disk is mounted. For a new node, run\n  \
                  highwater format {} --cluster-id ID --ignore-formatted\n\

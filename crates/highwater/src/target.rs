@@ -132,7 +132,10 @@ impl Target {
     pub async fn admin(&self, deadline: Instant) -> Result<AdminClient> {
         match self.reporter(deadline).await? {
             Reporter::Admin(admin) => Ok(admin),
-            Reporter::Kafka(_) => bail!("no admin listener was found, and this command needs one; pass --admin"),
+            Reporter::Kafka(_) => bail!(
+                "no admin listener was found, and this command needs one; pass --admin. Brokers name theirs only to \
+                 a caller who may DescribeConfigs on the cluster"
+            ),
         }
     }
 

@@ -26,7 +26,7 @@ const COPY_BYTES: u64 = 1 << 20;
 /// A log's files as they are, before anything is changed.
 #[derive(Debug)]
 pub(crate) struct Found {
-    folder: Arc<Folder>,
+    pub folder: Arc<Folder>,
     start: Offset,
     floor: Offset,
     /// From the floor on, and as the checkpoint has those that are `short` on the disk.

@@ -120,10 +120,14 @@ impl Scanned {
         let found: BTreeMap<_, _> = self.logs.iter().filter_map(Found::as_closed).map(|log| (log.id, log)).collect();
         let changed = marker.logs.iter().find(|listed| found.get(&listed.id) != Some(listed));
         if let Some(log) = changed {
+            let (PartitionId { topic, index }, mut folders) = (log.id, self.logs.iter().map(|found| &found.folder));
+            let name = match folders.find(|folder| folder.id.topic == topic) {
+                Some(folder) => format!("{}-{index}", folder.topic),
+                None => format!("partition {index} of topic id {topic}"),
+            };
             warn!(
                 folder = %self.dir.path().display(),
-                "the last stop counts as unclean: partition {} of topic id {} is not as it was left, ending at offset {}",
-                log.id.index, log.id.topic, log.end,
+                "the last stop counts as unclean: {name} is not as it was left, ending at offset {}", log.end,
             );
         }
         changed.is_none() && !self.had_fault

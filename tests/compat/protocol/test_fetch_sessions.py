@@ -6,6 +6,7 @@ from kio.schema.errors import ErrorCode
 from compat.support import log
 from compat.support.batches import base_offsets, batch
 from compat.support.log import fetch_request, fetched, position
+from harness import admin
 
 
 class Session:
@@ -73,3 +74,21 @@ def test_final_epoch_closes_the_session_with_a_full_fetch(session):
 def test_session_cannot_switch_between_names_and_ids(session):
     session.version = 13 if session.version < 13 else 12
     assert session.fetch(1).error_code == ErrorCode.fetch_session_topic_id_error
+
+
+def test_every_partition_gets_its_turn_when_far_more_wait_than_fit(cluster):
+    count, leader = 400, cluster.brokers[0]
+    topic = admin.place_topic(cluster, [leader.id], count)
+    for index in range(count):
+        log.append(topic, batch(bytes(1000)), index)
+    moved, seen, session_id = [position(0, index) for index in range(count)], [], 0
+    for epoch in range(count):
+        fields = {"session_id": session_id, "session_epoch": epoch, "max_bytes": 20_000}
+        answer = leader.call("fetch", 13, **fetch_request(topic, *moved, **fields))
+        partitions = (it for told in answer.responses for it in told.partitions)
+        served = [it.partition_index for it in partitions if it.records]
+        if not served:
+            break
+        seen += served
+        moved, session_id = [position(1, index) for index in served], answer.session_id
+    assert sorted(seen) == list(range(count))

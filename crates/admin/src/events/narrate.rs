@@ -52,6 +52,7 @@ struct Seen<'a> {
     broker_settings: BTreeMap<Option<NodeId>, &'a Settings>,
     group_settings: BTreeMap<&'a str, &'a Settings>,
     is_registered: BTreeMap<NodeId, bool>,
+    fenced_for: BTreeMap<NodeId, Cause>,
     default_min_isr: Option<Option<u16>>,
     plan: Option<&'a Plan>,
 }
@@ -93,6 +94,7 @@ impl<'a> Story<'a> {
                 self.of_broker(severity, id, format!("registered broker {id} with epoch {epoch}"), Some(cause.into()));
             }
             Record::FenceBroker { broker, cause } => {
+                self.seen.fenced_for.insert(*broker, *cause);
                 self.of_broker(gravity(*cause), *broker, format!("fenced broker {broker}"), Some(cause.to_string()));
             }
             Record::UnfenceBroker { broker } => {
@@ -311,6 +313,8 @@ impl<'a> Story<'a> {
             let cause = match change {
                 Change::Elected if ends_a_move => Cause::Reassignment,
                 Change::LeftIsr(broker) if ends_a_move && !after.replicas.contains(&broker) => Cause::Reassignment,
+                // Brokers that are fenced together leave in one change, which has the cause of the first.
+                Change::LeftIsr(broker) => self.seen.fenced_for.get(&broker).copied().unwrap_or(cause),
                 _ => cause,
             };
             let tally = self.tally(change, Some(cause));

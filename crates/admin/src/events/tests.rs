@@ -144,6 +144,18 @@ fn a_record_is_told_against_the_records_before_it_in_its_commit() {
 }
 
 #[test]
+fn brokers_that_are_fenced_together_each_leave_for_their_own_cause() {
+    let (topic, expired) = (TopicId::random(), |id| Cause::SessionExpired(NodeId(id)));
+    let fence = |id| Record::FenceBroker { broker: NodeId(id), cause: expired(id) };
+    let mut image = Image::default();
+    image.apply(&create(topic, "t", 1));
+    let told =
+        narrate::narrate(&image, &commit(1, vec![fence(2), fence(3), change(topic, 0, state(&[1], 1), expired(2))]));
+    let event = told.entries.iter().map(|it| &it.event).find(|it| it.what.starts_with("broker 3 left the ISR"));
+    assert_eq!(event.unwrap().cause.as_deref(), Some("broker 3 stopped sending heartbeats"));
+}
+
+#[test]
 fn a_move_is_told_with_where_it_goes_and_warns_of_nothing() {
     let topic = TopicId::random();
     let (adding, removing, original) = (nodes(&[4]), nodes(&[3]), nodes(&[1, 2, 3]));

@@ -27,7 +27,7 @@ macro_rules! kinds {
 kinds! {
     QUORUM_DOWN: "quorum-down", Control, Critical,
         "Start the controllers that are down, and leave the brokers running: they serve on, but none can be replaced.";
-    CONTROLLER_DOWN: "controller-down", Control, Warning, "Start it again, or replace it if its disk is gone.";
+    CONTROLLER_DOWN: "controller-down", Control, Warning, "Start it again. If its disk is gone, or it runs on a new one, remove it from the quorum and add it.";
     CONTROLLER_LAGGING: "controller-lagging", Control, Warning,
         "Wait for it before you stop another controller. If it gains nothing, look at its disk and its network.";
     METADATA_STALE: "metadata-stale", Data, Warning, "Ask another node, and check that this one reaches the controllers.";

@@ -31,8 +31,12 @@ pub(super) struct Pulse {
 
 impl Pulse {
     pub async fn take(node: &impl Inspect) -> Self {
-        let ((leader, voters), mut silent, (conditions, gaps)) =
+        let ((leader, voters), failures, (conditions, gaps)) =
             tokio::join!(ask_quorum(node), greet_brokers(node), conditions(node));
+        // A controller may have no way to speak to a broker's listeners. Then the broker's own word counts.
+        let has_spoken = |id| conditions.iter().any(|(speaker, _)| *speaker == id);
+        let failures = failures.into_iter().filter(|(id, failure)| !(failure.is_other_protocol && has_spoken(*id)));
+        let mut silent = BTreeMap::from_iter(failures.map(|(id, failure)| (id, failure.why)));
         silent.extend(conditions.iter().filter_map(|(id, said)| Some((*id, said.node.ready.reason.clone()?))));
         let (pulse, deadline) = (Self { leader, voters, silent, conditions, gaps }, Instant::now() + GRACE);
         while node.with_image(|image| pulse.staleness(image).is_some()) == Ok(true) && Instant::now() < deadline {
@@ -102,14 +106,31 @@ pub(crate) async fn conditions(node: &impl Inspect) -> (Vec<(NodeId, Condition)>
 
 /// The brokers that do not answer by the Kafka protocol. That decides, since a broker needs no admin listener that
 /// others can reach.
-async fn greet_brokers(node: &impl Inspect) -> BTreeMap<NodeId, String> {
+async fn greet_brokers(node: &impl Inspect) -> BTreeMap<NodeId, Failure> {
     let brokers = node.with_image(|image| Vec::from_iter(image.brokers().map(|it| it.registration.clone())));
     let brokers = brokers.unwrap_or_default();
     let answers = join_all(brokers.iter().map(greet)).await;
     brokers.iter().zip(answers).filter_map(|(broker, answer)| Some((broker.id, answer.err()?))).collect()
 }
 
-async fn greet(broker: &Registration) -> Result<(), String> {
-    let address = broker.inter_broker_address().ok_or("it has no inter-broker listener")?;
-    Connection::open(address, CLIENT_ID, PATIENCE).await.map(drop).map_err(|error| error.to_string())
+struct Failure {
+    why: String,
+    /// Something is there, but it does not understand how this node dials brokers.
+    is_other_protocol: bool,
+}
+
+/// While `inter.broker.listener.name` is being changed, this node's TLS and login are for another of the listeners.
+async fn greet(broker: &Registration) -> Result<(), Failure> {
+    let open = |address| Connection::open(address, CLIENT_ID, PATIENCE);
+    let unlisted = || Failure { why: "it has no inter-broker listener".into(), is_other_protocol: false };
+    let address = broker.inter_broker_address().ok_or_else(unlisted)?;
+    let Err(error) = open(address).await else { return Ok(()) };
+    let is_other_protocol = error.is_other_protocol();
+    if is_other_protocol {
+        let others = broker.endpoints.iter().map(|it| &it.address).filter(|other| *other != address);
+        if join_all(others.map(open)).await.iter().any(Result::is_ok) {
+            return Ok(());
+        }
+    }
+    Err(Failure { why: error.to_string(), is_other_protocol })
 }

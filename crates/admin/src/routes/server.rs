@@ -118,7 +118,8 @@ impl<I: Inspect> Server<I> {
             // A probe that only connects is no failed login.
             stream.peek(&mut first).await.ok().filter(|read| *read > 0)?;
             if first[0].is_ascii_uppercase() {
-                let answer = plain_refusal(StatusCode::BAD_REQUEST, "this listener has TLS; use https://");
+                let why = "this listener has TLS; use https://, and give a command its login with --command-config";
+                let answer = plain_refusal(StatusCode::BAD_REQUEST, why);
                 stream.write_all(answer.as_bytes()).await.and(stream.shutdown().await).ok()?;
                 // Closing with the request unread would reset the connection, and could lose the answer.
                 tokio::io::copy(&mut stream, &mut tokio::io::sink()).await.ok();

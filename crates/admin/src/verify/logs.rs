@@ -105,7 +105,11 @@ impl<I: Inspect> Comparison<'_, I> {
             match answer {
                 _ if !replica.is_assigned(id) => {}
                 Ok(Checksum { damage: Some(why), next_offset, .. }) => {
-                    let detail = format!("broker {} is sound only below offset {next_offset}: {why}", replica.id);
+                    let detail = format!(
+                        "broker {} is sound only below offset {next_offset}: {why}. It now repairs that from another \
+                         replica if it can, so verify again",
+                        replica.id
+                    );
                     let damage = about(Subject::Damage, replica.id, (self.topic, id.index), detail);
                     self.report.disagreements.push(Disagreement { offset: Some(next_offset), ..damage });
                 }

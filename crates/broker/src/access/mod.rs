@@ -97,7 +97,11 @@ impl Denied {
     }
 
     fn message(self) -> Option<StrBytes> {
-        Some(text(format_args!("Authorization failed: it takes the operation {}", self.1)))
+        let also = match (self.0, self.1) {
+            (ResponseError::GroupAuthorizationFailed, Operation::Describe) => ", and consuming in the group takes Read",
+            _ => "",
+        };
+        Some(text(format_args!("Authorization failed: it takes the operation {}{also}", self.1)))
     }
 }
 

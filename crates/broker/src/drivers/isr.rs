@@ -14,6 +14,9 @@ use crate::progress::off_thread_if;
 
 /// How often a leader with a follower behind it is looked at.
 const REVIEW_INTERVAL: Duration = Duration::from_millis(100);
+/// Less often while there are so many that this would take over a twentieth of the time, but still a few times within
+/// `replica.lag.time.max.ms`. Or the reviews would slow the catching up that ends them.
+const REST_FOR_EACH_BUSY: u32 = 20;
 const MAX_PROPOSALS_IN_REQUEST: usize = 10_000;
 /// More reviews than this at once leave the network thread.
 const MAX_INLINE_REVIEWS: usize = 1000;
@@ -31,13 +34,17 @@ pub async fn run(node: Arc<Node>) {
         }
     };
     let in_time = async {
+        let mut interval = REVIEW_INTERVAL;
         loop {
             node.chores.wanted(Chore::ReviewLater).await;
-            let due = Instant::now() + REVIEW_INTERVAL;
+            let due = Instant::now() + interval;
             tokio::time::sleep_until(due.into()).await;
             // After a pause of this process, followers look late through no fault of theirs. They get a round to fetch.
             if due.elapsed() < 10 * REVIEW_INTERVAL {
+                let started = Instant::now();
                 review(&node, Chore::ReviewLater, &proposals);
+                let rest = started.elapsed() * REST_FOR_EACH_BUSY;
+                interval = rest.min(node.config.replica_lag_time_max / 8).max(REVIEW_INTERVAL);
             }
         }
     };

@@ -19,6 +19,10 @@ use crate::node::Node;
 use crate::partition::{Content, Cursor, Isolation, Reader, View};
 use crate::throttles::{Brakes, Side};
 
+/// Once so many partitions have found a reply full, those that were left out of the last one too are not looked at.
+/// Otherwise, catching up on very many would cost the square of their number.
+const MAX_LOOKS_WITHOUT_ROOM: usize = 256;
+
 /// Stored batches, still in their file.
 pub struct Records {
     pub slice: Slice,
@@ -94,6 +98,9 @@ pub struct Round<'a> {
     answers: Vec<(usize, Result<Answer, ResponseError>)>,
     marked: Vec<usize>,
     bytes: usize,
+    looks_without_room: usize,
+    /// Those that were not looked at for it, in their turn.
+    passed_over: Vec<usize>,
     /// Whether something was found that waiting cannot add to.
     urgent: bool,
     /// When the first of the partitions that are held back is worth another look.
@@ -108,8 +115,22 @@ impl<'a> Round<'a> {
         asker: Asker,
         readable: &'a Readable<'a>,
     ) -> Self {
-        let (urgent, answers, marked) = (session.is_empty(), Vec::new(), Vec::new());
-        Self { node, session, limits, asker, readable, answers, marked, bytes: 0, urgent, held_until: None }
+        let (urgent, (answers, marked, bytes, looks_without_room, passed_over, held_until)) =
+            (session.is_empty(), Default::default());
+        Self {
+            node,
+            session,
+            limits,
+            asker,
+            readable,
+            answers,
+            marked,
+            bytes,
+            looks_without_room,
+            passed_over,
+            urgent,
+            held_until,
+        }
     }
 
     /// Looks at the partitions that changed since the last look, and says whether it is time to answer.
@@ -123,6 +144,11 @@ impl<'a> Round<'a> {
         self.session.inbox.take(&mut marked);
         for place in marked.drain(..) {
             let Some(slot) = self.session.slot(place) else { continue };
+            if self.looks_without_room >= MAX_LOOKS_WITHOUT_ROOM && slot.was_left_out && !slot.stated {
+                self.passed_over.push(place);
+                continue;
+            }
+            slot.was_left_out = false;
             let (at, told, held) =
                 (*slot.answer.get_or_insert(self.answers.len()), slot.told, slot.wanted.holding.log_start);
             if let Some((_, Ok(earlier))) = self.answers.get(at) {
@@ -226,6 +252,7 @@ impl<'a> Round<'a> {
             }
             Err(error) => return Err(node.read_failed(error)),
         };
+        self.looks_without_room += usize::from(slice.is_none() && (!has_room || max_bytes < wanted.max_bytes));
         brakes.iter().for_each(|brakes| brakes.count(now, slice.as_ref().map_or(0, Slice::size)));
         let has_more = slice.as_ref().is_none_or(|slice| slice.next_offset() < until);
         let aborted = slice.as_ref().zip(aborts).map_or(Ok(Vec::new()), |(slice, aborts)| {
@@ -262,8 +289,8 @@ impl<'a> Round<'a> {
             // A follower takes nothing else from an answer that has it cut its log.
             let is_heeded = |answer: &&Answer| !matches!(answer.news, News::Diverging(_) | News::Outrun(_));
             let told = answer.as_ref().ok().filter(is_heeded).map(|answer| answer.bounds);
-            let starved =
-                answer.as_ref().is_ok_and(|it| matches!(it.news, News::Held) || (it.has_more && it.size() == 0));
+            slot.was_left_out = answer.as_ref().is_ok_and(|it| it.has_more && it.size() == 0);
+            let starved = slot.was_left_out || answer.as_ref().is_ok_and(|it| matches!(it.news, News::Held));
             let eventful = answer.as_ref().map_or(true, Answer::is_eventful);
             if std::mem::replace(&mut slot.told, told) != told || eventful {
                 tell(&slot.topic, slot.index, answer);
@@ -275,6 +302,7 @@ impl<'a> Round<'a> {
                 self.session.inbox.mark(place);
             }
         }
+        starving.extend(self.passed_over);
         self.session.inbox.mark_first(&starving);
     }
 }

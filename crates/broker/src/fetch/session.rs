@@ -46,6 +46,8 @@ pub struct Slot {
     pub stated: bool,
     /// What the fetcher was last told.
     pub told: Option<Bounds>,
+    /// Whether it had records at the last look, and the reply had no room for them.
+    pub was_left_out: bool,
     /// Where the present round keeps its answer.
     pub answer: Option<usize>,
     hosted: Option<Arc<Hosted>>,
@@ -81,7 +83,16 @@ impl Session {
                 self.slots.len() - 1
             })
         });
-        let new = || Slot { topic: topic.clone(), index, wanted, stated: true, told: None, answer: None, hosted: None };
+        let new = || Slot {
+            topic: topic.clone(),
+            index,
+            wanted,
+            stated: true,
+            told: None,
+            was_left_out: false,
+            answer: None,
+            hosted: None,
+        };
         let slot = self.slots[place].get_or_insert_with(new);
         (slot.wanted, slot.stated) = (wanted, true);
         self.inbox.mark(place);

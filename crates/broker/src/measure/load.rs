@@ -1,19 +1,17 @@
 //! Reads the counters twelve times in `load.window.ms`, and tells the controller the load.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use highwater_common::Offset;
 use highwater_common::control::ReportLoad;
-use highwater_common::load::BrokerLoad;
 use kafka_protocol::messages::ApiKey;
 use prometheus::core::Metric;
 use tokio::runtime::Handle;
 use tokio::task::block_in_place;
 use tracing::debug;
 
-use super::window::{READINGS_IN_WINDOW, Reading, Window};
+use super::window::{READINGS_IN_WINDOW, Reading, Totals, Window};
 use super::{Timed, Traffic};
 use crate::node::{Node, Phase};
 
@@ -29,8 +27,7 @@ pub async fn run(node: Arc<Node>) {
         let mut load = block_in_place(|| window.load());
         (load.disk_capacity_bytes, load.disk_free_bytes) = node.folders.capacity_and_free_bytes();
         load.window_ms = node.live().load_window.as_millis() as u64;
-        block_in_place(|| add_retention(&node, &mut load));
-        node.folders.note_load(&load, &node.replicas.read());
+        block_in_place(|| node.folders.note_load(&load, |id| node.hosted(id)));
         *node.meters.load.lock() = Arc::new(load.clone());
 
         if load.partitions.len() > MAX_PARTITIONS_IN_REPORT {
@@ -48,21 +45,13 @@ pub async fn run(node: Arc<Node>) {
     }
 }
 
-fn add_retention(node: &Node, load: &mut BrokerLoad) {
-    for load in &mut load.partitions {
-        if let Some(config) = node.hosted(load.partition).map(|hosted| hosted.config()).filter(|config| config.deletes)
-        {
-            (load.retention_ms, load.retention_bytes) =
-                (config.retention_ms.map(|ms| ms as u64), config.retention_bytes);
-        }
-    }
-}
-
 fn read(node: &Node) -> Reading {
     let (now, runtime) = (Instant::now(), Handle::current().metrics());
     let busy: Duration = (0..runtime.num_workers()).map(|worker| runtime.worker_total_busy_duration(worker)).sum();
+    let mut all = Vec::from_iter(node.replicas.read().iter().map(|(id, hosted)| (*id, hosted.clone())));
+    all.sort_unstable_by_key(|(id, _)| *id);
     let mut reading = Reading {
-        replicas: HashMap::new(),
+        replicas: Vec::new(),
         copies: Default::default(),
         busy_seconds: busy.as_secs_f64() / runtime.num_workers() as f64,
         disk_seconds: node.folders.iter().map(|folder| folder.times.total_seconds()).collect(),
@@ -74,18 +63,23 @@ fn read(node: &Node) -> Reading {
         let buckets = times.get_bucket().iter().map(|bucket| (bucket.upper_bound(), bucket.cumulative_count()));
         reading.produce_times = buckets.chain([(f64::INFINITY, times.get_sample_count())]).collect();
     }
-    for hosted in node.all_hosted() {
-        let size = hosted.look(|partition| {
+    for (id, hosted) in all {
+        let totals = hosted.look(|partition| {
             let lags = partition.replica.leading(None).into_iter().flat_map(|leading| leading.lags(now));
             for lag in lags.filter(|lag| lag.is_being_added) {
                 let behind = partition.log.bytes_from(lag.log_end.unwrap_or(Offset(0)));
-                reading.copies.insert((hosted.id, lag.id), behind);
+                reading.copies.insert((id, lag.id), behind);
             }
-            partition.log.size_bytes()
+            let config = Some(partition.log.config()).filter(|config| config.deletes);
+            Totals {
+                size_bytes: partition.log.size_bytes(),
+                traffic: hosted.traffic.read(),
+                retention_ms: config.and_then(|config| config.retention_ms).map(|ms| ms as u64),
+                retention_bytes: config.and_then(|config| config.retention_bytes),
+            }
         });
-        let totals = (size, hosted.traffic.read());
-        if totals != (0, Traffic::default()) {
-            reading.replicas.insert(hosted.id, totals);
+        if totals.size_bytes > 0 || totals.traffic != Traffic::default() {
+            reading.replicas.push((id, totals));
         }
     }
     reading

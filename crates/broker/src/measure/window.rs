@@ -2,7 +2,7 @@
 //!
 //! A plain average is exact once a change is a window old, and the rates of a partition's replicas always add up.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use highwater_common::load::{BrokerLoad, CopyProgress, PartitionLoad};
@@ -14,11 +14,19 @@ pub const READINGS_IN_WINDOW: u32 = 12;
 /// A copy goes in portions, so one step says little of whether it gains.
 const MIN_STEPS_FOR_GAIN: usize = 3;
 
+#[derive(Clone, Copy, Default)]
+pub struct Totals {
+    pub size_bytes: u64,
+    pub traffic: Traffic<u64>,
+    pub retention_ms: Option<u64>,
+    pub retention_bytes: Option<u64>,
+}
+
 /// The counters at one moment.
 #[derive(Default)]
 pub struct Reading {
-    /// Those with records or traffic: their size, and their totals.
-    pub replicas: HashMap<PartitionId, (u64, Traffic<u64>)>,
+    /// Those with records or traffic, in order, so that comparing two readings is one pass over each.
+    pub replicas: Vec<(PartitionId, Totals)>,
     /// The bytes that each replica that is being added still lacks.
     pub copies: BTreeMap<(PartitionId, NodeId), u64>,
     /// Of the average request thread.
@@ -32,7 +40,7 @@ pub struct Reading {
 /// From one reading to the next.
 struct Step {
     took: Duration,
-    /// Only the replicas that changed: their growth, and their traffic.
+    /// Only the replicas that changed, in order: their growth, and their traffic.
     changes: Vec<(PartitionId, i64, Traffic<u64>)>,
     /// Without its replicas.
     start: Reading,
@@ -51,12 +59,14 @@ impl Window {
     /// Takes a reading that was made `took` after the last.
     pub fn advance(&mut self, took: Duration, reading: Reading) {
         let mut start = std::mem::replace(&mut self.last, reading);
-        let before = std::mem::take(&mut start.replicas);
-        let changes = self.last.replicas.iter().filter_map(|(&id, now)| {
-            let before = before.get(&id).copied().unwrap_or_default();
+        let mut earlier = std::mem::take(&mut start.replicas).into_iter().peekable();
+        let changes = self.last.replicas.iter().filter_map(|&(id, now)| {
+            while earlier.next_if(|(other, _)| *other < id).is_some() {}
+            let before = earlier.next_if(|(other, _)| *other == id).map(|(_, totals)| totals).unwrap_or_default();
             // A replica that left and came back counts from zero.
-            let traffic = now.1.with(&before.1, |&now, &before| now.checked_sub(before).unwrap_or(now));
-            (*now != before).then_some((id, now.0 as i64 - before.0 as i64, traffic))
+            let traffic = now.traffic.with(&before.traffic, |&now, &before| now.checked_sub(before).unwrap_or(now));
+            let growth = now.size_bytes as i64 - before.size_bytes as i64;
+            (growth != 0 || now.traffic != before.traffic).then_some((id, growth, traffic))
         });
         self.steps.push_back(Step { took, changes: changes.collect(), start });
         if self.steps.len() > READINGS_IN_WINDOW as usize {
@@ -64,35 +74,36 @@ impl Window {
         }
     }
 
-    /// All but the size of the disks, and retention.
+    /// All but the size of the disks.
     pub fn load(&self) -> BrokerLoad {
         let span: Duration = self.steps.iter().map(|step| step.took).sum();
         let per_second = |amount: f64| if span.is_zero() { 0.0 } else { amount / span.as_secs_f64() };
         let permille = |seconds: f64| (per_second(seconds).clamp(0.0, 1.0) * 1000.0).round() as u16;
         let (first, last) = (self.steps.front().map_or(&self.last, |step| &step.start), &self.last);
 
-        let mut sums = HashMap::<_, (i64, Traffic<u64>)>::new();
-        for &(id, growth, traffic) in self.steps.iter().flat_map(|step| &step.changes) {
-            let sum = sums.entry(id).or_default();
-            sum.0 += growth;
-            sum.1 += traffic;
-        }
-        let mut partitions = Vec::from_iter(last.replicas.iter().map(|(&partition, &(size_bytes, _))| {
-            let (growth, traffic) = sums.get(&partition).copied().unwrap_or_default();
+        let mut steps = Vec::from_iter(self.steps.iter().map(|step| step.changes.iter().peekable()));
+        let partitions = Vec::from_iter(last.replicas.iter().map(|&(partition, totals)| {
+            let (mut growth, mut traffic) = (0, Traffic::default());
+            for changes in &mut steps {
+                while changes.next_if(|(id, ..)| *id < partition).is_some() {}
+                if let Some(&(_, grown, passed)) = changes.next_if(|(id, ..)| *id == partition) {
+                    growth += grown;
+                    traffic += passed;
+                }
+            }
             let rate = |bytes: u64| per_second(bytes as f64).round() as u64;
             PartitionLoad {
                 partition,
-                size_bytes,
+                size_bytes: totals.size_bytes,
                 growth_bytes_per_sec: per_second(growth as f64).round() as i64,
                 produce_bytes_per_sec: rate(traffic.bytes_in),
                 consume_bytes_per_sec: rate(traffic.consumer_bytes_out),
                 replication_in_bytes_per_sec: rate(traffic.follower_bytes_in),
                 replication_out_bytes_per_sec: rate(traffic.follower_bytes_out),
-                retention_ms: None,
-                retention_bytes: None,
+                retention_ms: totals.retention_ms,
+                retention_bytes: totals.retention_bytes,
             }
         }));
-        partitions.sort_unstable_by_key(|load| load.partition);
 
         let disks = last.disk_seconds.iter().zip(&first.disk_seconds);
         BrokerLoad {
@@ -135,8 +146,12 @@ mod tests {
 
     const STEP: Duration = Duration::from_secs(5);
 
+    fn totals(size_bytes: u64, bytes_in: u64) -> Totals {
+        Totals { size_bytes, traffic: Traffic { bytes_in, ..Traffic::default() }, ..Totals::default() }
+    }
+
     fn reading(id: PartitionId, size: u64, bytes_in: u64) -> Reading {
-        Reading { replicas: [(id, (size, Traffic { bytes_in, ..Traffic::default() }))].into(), ..Reading::default() }
+        Reading { replicas: vec![(id, totals(size, bytes_in))], ..Reading::default() }
     }
 
     fn partition() -> PartitionId {
@@ -157,6 +172,23 @@ mod tests {
         }
         let load = window.load();
         assert_eq!((load.measured_ms, load.partitions[0].produce_bytes_per_sec), (60_000, 0));
+    }
+
+    #[test]
+    fn replicas_that_come_and_go_are_not_taken_for_each_other() {
+        let topic = TopicId::random();
+        let of = |replicas: &[(i32, u64)]| Reading {
+            replicas: replicas
+                .iter()
+                .map(|&(index, bytes)| (PartitionId { topic, index }, totals(bytes, bytes)))
+                .collect(),
+            ..Reading::default()
+        };
+        let mut window = Window::new(of(&[(0, 10), (2, 100), (3, 7)]));
+        window.advance(STEP, of(&[(0, 90), (1, 50), (2, 200), (3, 7)]));
+        window.advance(STEP, of(&[(2, 400), (3, 7), (4, 40)]));
+        let rates = window.load().partitions.into_iter().map(|it| (it.partition.index, it.produce_bytes_per_sec));
+        assert_eq!(Vec::from_iter(rates), [(2, 30), (3, 0), (4, 4)]);
     }
 
     #[test]

@@ -247,7 +247,10 @@ fn explain_greeting(error: Error) -> Error {
         Error::FrameTooLarge { address, bytes, .. } => {
             let cause = match (bytes as u32).to_be_bytes() {
                 [b'H', b'T', b'T', b'P'] => "it answers in HTTP".to_owned(),
-                [0x15 | 0x16, 3, ..] => "it answers in TLS; see security.protocol in --command-config".to_owned(),
+                [b'H', b'W', b'C', b'P'] => "it is a controller listener, and a broker's is needed".to_owned(),
+                [0x15 | 0x16, 3, ..] => {
+                    "it answers in TLS; a command needs security.protocol in --command-config for that".to_owned()
+                }
                 start => format!("its answer starts with \"{}\"", start.escape_ascii()),
             };
             Error::NotKafka { address, cause }

@@ -87,6 +87,7 @@ async fn fetched_records_lie_in_a_buffer_that_is_used_again() {
 async fn a_server_of_another_protocol_is_named_as_such() {
     for (script, expected) in [
         (&b"HTTP/1.1 400 Bad Request\r\n\r\n"[..], "does not speak the Kafka protocol: it answers in HTTP"),
+        (b"HWCP\0\x01", "it is a controller listener"),
         (&[0x15, 3, 3, 0, 2, 2, 50], "does not speak the Kafka protocol: it answers in TLS"),
         (b"\x1b[2J", "does not speak the Kafka protocol: its answer starts with \"\\x1b[2J\""),
         (&[0, 0, 0, 10, 0, 0, 0, 1, 0, 0, 0x7f, 0, 0, 0], "api_keys has the impossible length"),

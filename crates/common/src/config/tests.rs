@@ -230,6 +230,12 @@ fn security_and_durability_settings_stop_the_start_without_showing_secrets() {
         assert!(error.starts_with("s.properties:6: ") && error.contains("does not implement"), "{error}");
         assert!(!error.contains("hunter2"));
     }
+    for (slip, meant) in
+        [("authorizer.class", "authorizer.class.name"), ("ssl.keystore.locaton", "ssl.keystore.location")]
+    {
+        let error = file(&format!("{slip}=x")).load().expect_err(slip).to_string();
+        assert!(error.ends_with(&format!("the nearest is {meant}")), "{error}");
+    }
     let nothing =
         "authorizer.class.name=\nunclean.leader.election.enable=FALSE\nsecurity.inter.broker.protocol=plaintext";
     assert_eq!(load(nothing).warnings, [""; 0]);

@@ -78,6 +78,12 @@ impl Values {
             Some(Treatment::Tuning) => self.tuning.push(shown.to_string()),
             Some(Treatment::NoEffect(why)) => self.warnings.push(format!("{origin}{shown} has no effect: {why}")),
             Some(Treatment::Refused(_)) if foreign::asks_for_nothing(&lower, value) => {}
+            Some(Treatment::Refused(_)) if let Some(meant) = misspelt(&lower) => {
+                return Err(ConfigError(format!(
+                    "{origin}{shown} is not a known key, and a security or durability setting is never ignored; the \
+                     nearest is {meant}"
+                )));
+            }
             Some(Treatment::Refused(feature)) => {
                 return Err(ConfigError(format!(
                     "{origin}{shown} asks for {feature}, which Highwater does not implement; a security or \
@@ -205,6 +211,13 @@ pub(super) fn shown_key(name: &str) -> String {
     const MAX_WORD_BYTES: usize = 20;
     let is_word = |word: &str| word.len() <= MAX_WORD_BYTES && !word.contains(['+', '/', '"', ';']);
     if name.split(['.', '_', '-']).all(is_word) { name.escape_debug().to_string() } else { "this line's key".into() }
+}
+
+/// The key that `name` is a slip for: it is that key cut short, or within two letters of it.
+fn misspelt(name: &str) -> Option<&'static str> {
+    let meant = nearest(name, keys::all().map(|key| key.name));
+    let is_close = name.len() <= meant.len() + 2 && strsim::damerau_levenshtein(name, meant) <= 2;
+    (is_close || meant.starts_with(name)).then_some(meant)
 }
 
 pub(super) fn nearest(name: &str, known: impl Iterator<Item = &'static str>) -> &'static str {

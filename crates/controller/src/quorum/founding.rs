@@ -103,8 +103,8 @@ fn next_step(own: &Report, listed: &[Voter], reports: &[Result<Report, String>],
         } else {
             Step::Stuck(format!(
                 "this controller is blank, and controller {peer} is already in quorum {}. A blank controller has \
-                 forgotten its votes, so it waits to be added as a new voter, with directory id {}: see \
-                 `highwater quorum add`",
+                 forgotten its votes, so it waits to be added as a new voter, with directory id {}: run \
+                 `highwater quorum add`, after `highwater quorum remove` if its node id is a voter's",
                 charter.quorum, own.voter.directory
             ))
         };

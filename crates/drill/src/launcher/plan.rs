@@ -186,8 +186,8 @@ impl Plan {
         };
         match found.iter().filter(|name| !is_ours(name)).min() {
             Some(stranger) => Err(LaunchError(format!(
-                "{} holds {stranger:?}, which is no part of a cluster of this shape; use the shape that the folder \
-                 was made with, or another folder",
+                "{} holds {stranger:?}, which is no part of a cluster of this shape; use the number of nodes that \
+                 the folder was made with, or another --data-dir, or --ephemeral",
                 self.folder.display()
             ))),
             None => Ok(()),

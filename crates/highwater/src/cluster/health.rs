@@ -1,5 +1,6 @@
 //! `cluster health` and `cluster can-stop`: questions whose answer is the exit code, and which can be waited on.
 
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
@@ -44,7 +45,7 @@ async fn ask<T>(
     if !wait {
         return attempt(target.deadline()).await;
     }
-    let (mut last, mut told) = (Err(anyhow!("no node answered in time")), String::new());
+    let (mut last, mut told) = (Err(anyhow!("no node answered in time")), HashSet::new());
     let waiting = async {
         loop {
             last = attempt(Instant::now() + ATTEMPT).await;
@@ -56,9 +57,9 @@ async fn ask<T>(
                 Err(error) => Some(error.to_string()),
             };
             let Some(why) = why else { break };
-            if why != told {
+            // Nodes are asked in turn, and each may have its own words.
+            if told.insert(why.clone()) {
                 output::say(format!("Waiting: {why}"));
-                told = why;
             }
             tokio::time::sleep(PAUSE).await;
         }

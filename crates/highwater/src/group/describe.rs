@@ -209,7 +209,7 @@ fn status(status: Progress) -> (&'static str, &'static str) {
         Progress::Slow => ("slow", "the commits move, but no faster than records arrive"),
         Progress::NotCommitting => ("not-committing", "a member fetches, but its commit stands still"),
         Progress::Stuck => ("stuck", "a member holds a partition, and its commit stands still while records wait"),
-        Progress::Gone => ("gone", "no member reads the partitions"),
+        Progress::Gone => ("gone", "no member runs now; the next one starts at the commits"),
     }
 }
 

@@ -35,6 +35,7 @@ const MIN_PAUSE: Duration = Duration::from_millis(2);
 const MAX_PAUSE: Duration = Duration::from_secs(1);
 /// Failures in a row after which they are worth a warning: some seconds' worth.
 const PERSISTENT_FAILURES: u32 = 14;
+const WARNING_INTERVAL: Duration = Duration::from_mins(1);
 
 /// How long a round waits for the syncs that its topics ask for. A partition that is slower sits out.
 const MAX_SYNC_WAIT: Duration = Duration::from_secs(1);
@@ -58,8 +59,10 @@ impl Fetchers {
     pub fn reconsider(&self, node: &Arc<Node>, leader: NodeId, hosted: &Arc<Hosted>) {
         let spawn = || {
             let (news, mut task) = (Arc::<News>::default(), JoinSet::new());
-            let (followed, changed, paused) = Default::default();
-            task.spawn(Task { node: node.clone(), leader, news: news.clone(), followed, changed, paused }.run());
+            let (followed, changed, paused, warned) = Default::default();
+            task.spawn(
+                Task { node: node.clone(), leader, news: news.clone(), followed, changed, paused, warned }.run(),
+            );
             (news, task)
         };
         self.0.lock().entry(leader).or_insert_with(spawn).0.partitions.lock().insert(hosted.id, hosted.clone());
@@ -118,6 +121,8 @@ struct Task {
     changed: BTreeSet<PartitionId>,
     /// Those left out after a failure, by when they are tried again.
     paused: BTreeSet<(Instant, PartitionId)>,
+    /// The last warning about a partition.
+    warned: Option<(Instant, String)>,
 }
 
 struct Followed {
@@ -335,11 +340,12 @@ impl Task {
                     }
                     Err(why) if followed.paused_until.is_none() => {
                         followed.failures += 1;
-                        if followed.failures == PERSISTENT_FAILURES {
-                            warn!(
-                                "cannot replicate {}-{} from broker {}: {why}",
-                                followed.hosted.topic, id.index, self.leader
-                            );
+                        // One cause tends to befall all of a leader's partitions.
+                        let is_new = |(at, told): &(Instant, String)| *told != why || at.elapsed() > WARNING_INTERVAL;
+                        if followed.failures == PERSISTENT_FAILURES && self.warned.as_ref().is_none_or(is_new) {
+                            let (topic, index, leader) = (&followed.hosted.topic, id.index, self.leader);
+                            warn!("cannot replicate {topic}-{index}, and perhaps others, from broker {leader}: {why}");
+                            self.warned = Some((Instant::now(), why));
                         }
                         self.paused.insert((
                             *followed.paused_until.insert(Instant::now() + pause_after(followed.failures)),

@@ -55,6 +55,12 @@ pub(in crate::config) fn security(
     let known = Vec::from_iter(inter_broker.as_deref().into_iter().chain([controller]).chain(own));
     let (admin_security, mut admins) = reader.admin(&known, &served)?;
     admins.login = admins.login.or(controllers.login.clone()).or(brokers.login.clone());
+    if admins.login.is_none() && admin_security.sasl.is_some() {
+        // The login comes from where the admin listener has borrowed its users.
+        let lenders = known.iter().filter(|name| served.get(**name).is_some_and(|it| it.sasl.is_some()));
+        let mut logins = lenders.flat_map(|name| Mechanism::ALL.map(|it| reader.scope(&[name]).login(it)));
+        admins.login = logins.find_map(|login| login.ok().flatten());
+    }
 
     let config = SecurityConfig {
         listeners: served,

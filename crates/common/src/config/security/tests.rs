@@ -59,6 +59,15 @@ fn the_admin_listener_is_no_way_around_the_others() {
 }
 
 #[test]
+fn a_node_logs_in_at_admin_listeners_as_it_would_at_its_only_listener_with_sasl() {
+    let loaded = load(
+        "listeners=PLAINTEXT://:9092,SASL_PLAINTEXT://:9094,CONTROLLER://:9093\n\
+         sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required username=node password=p;",
+    );
+    assert_eq!(loaded.config.security.dialling.admins.login.unwrap().user, "node");
+}
+
+#[test]
 fn no_secret_is_in_a_listing_an_error_or_a_warning() {
     let loaded = load(&format!("{SECURED}admin.metrics.token=hunter2\nMIIEvQIBADANBgkqhkiG9w0BAQEFAAShunter2"));
     assert!(!format!("{loaded:?} {:?}", file(SECURED)).contains("hunter2"));
