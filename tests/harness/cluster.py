@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -213,6 +214,14 @@ class Cluster:
         return all(len(view.brokers) == len(self.brokers) for view in views)
 
 
+def _remove(folders: list[Path]) -> None:
+    """On many threads, since folders that have left the cache are read one by one."""
+    remove = partial(shutil.rmtree, ignore_errors=True)
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(remove, (inner for folder in folders for inner in folder.glob("*"))))
+        list(pool.map(remove, folders))
+
+
 @contextmanager
 def formatted(
     product: Product, topology: Topology, settings: Settings, access: Access = OPEN
@@ -228,8 +237,7 @@ def formatted(
     finally:
         for node in cluster.nodes.values():
             node.kill()
-        for node in cluster.nodes.values():
-            shutil.rmtree(node.data, ignore_errors=True)
+        _remove([node.data for node in cluster.nodes.values()])
 
 
 @contextmanager

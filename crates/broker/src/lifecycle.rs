@@ -92,7 +92,12 @@ impl Broker {
         let folders = config.log_dirs.iter().zip(directories).map(|(path, directory)| Folder::new(path, directory));
         let folders = Folders::new(folders.map(Arc::new).collect());
         let scan = |folder: &Arc<Folder>| {
-            LogDir::scan(Arc::new(TimedDisk(disk.clone(), folder.times.clone())), &folder.path, options)
+            LogDir::scan_with(
+                crate::drivers::recover::THREADS,
+                Arc::new(TimedDisk(disk.clone(), folder.times.clone())),
+                &folder.path,
+                options,
+            )
         };
         let scanned = folders.iter().map(scan).collect::<Result<Vec<_>, _>>()?;
 

@@ -9,10 +9,23 @@ use std::time::{Duration, Instant};
 use tokio::task::block_in_place;
 
 const GENERATION: Duration = Duration::from_secs(1);
+/// About a tenth of a millisecond's worth.
+const ITEMS_IN_TURN: usize = 256;
 
 /// Runs `work`. If it `may_be_long`, this thread's other tasks move to another thread first.
 pub fn off_thread_if<R>(may_be_long: bool, work: impl FnOnce() -> R) -> R {
     if may_be_long { block_in_place(work) } else { work() }
+}
+
+/// For a pass over all partitions that nobody waits for. Now and then it offers its core to a thread that has woken,
+/// which would otherwise wait out a time slice of some milliseconds.
+pub fn politely<T>(all: impl IntoIterator<Item = T>) -> impl Iterator<Item = T> {
+    all.into_iter().enumerate().map(|(nth, item)| {
+        if (nth + 1).is_multiple_of(ITEMS_IN_TURN) {
+            std::thread::yield_now();
+        }
+        item
+    })
 }
 
 #[derive(Default)]

@@ -10,7 +10,7 @@ use highwater_common::config::TopicConfig;
 use highwater_common::disk::Disk;
 use highwater_common::{BrokerEpoch, Offset, PartitionId};
 use parking_lot::Mutex;
-use tracing::warn;
+use tracing::{info, warn};
 
 use crate::checkpoint::SegmentFile;
 use crate::dir::{CleanStop, DirOptions, LogDir};
@@ -26,6 +26,8 @@ use crate::recovery::{Found, Stop};
 
 /// Progress is reported after each log, and within one after this many bytes.
 const PROGRESS_BYTES: u64 = 8 << 20;
+/// From a cold cache, a look at so many logs takes seconds.
+const MANY_LOGS: usize = 10_000;
 
 #[derive(Debug)]
 pub struct Scanned {
@@ -59,6 +61,11 @@ impl LogDir {
     /// Looks at every folder that is named like a partition's, and durably removes the clean marker. It cuts no log, and
     /// changes one only to finish a swap that was decided.
     pub fn scan(disk: Arc<dyn Disk>, path: &Path, options: DirOptions) -> Result<Scanned, Fault> {
+        Self::scan_with(1, disk, path, options)
+    }
+
+    /// The same on so many threads, of which the caller's is one.
+    pub fn scan_with(threads: usize, disk: Arc<dyn Disk>, path: &Path, options: DirOptions) -> Result<Scanned, Fault> {
         let dir = Self::new(disk, path, options);
         let (disk, marker_path) = (dir.disk(), path.join(CLEAN_STOP_FILE));
         let marker: Option<CleanStop> = files::read_if_sound(disk, CLEAN_STOP, &marker_path)?;
@@ -72,7 +79,7 @@ impl LogDir {
             unlabelled: Vec::new(),
             garbage: Vec::new(),
         };
-        let mut last_topic = Arc::from("");
+        let (mut last_topic, mut named) = (Arc::from(""), Vec::new());
         for entry in disk.list(path).or_fault("list", path)?.iter().filter(|entry| entry.is_folder) {
             if files::is_deleted(&entry.name) {
                 scanned.garbage.push(path.join(&entry.name));
@@ -80,7 +87,17 @@ impl LogDir {
                 if *last_topic != *topic {
                     last_topic = Arc::from(topic);
                 }
-                scanned.look_at(path.join(&entry.name), Arc::clone(&last_topic), index)?;
+                named.push((path.join(&entry.name), Arc::clone(&last_topic), index));
+            }
+        }
+        if named.len() >= MANY_LOGS {
+            info!("looking at {} logs in {}", named.len(), path.display());
+        }
+        for seen in in_parallel(named, threads, |(path, topic, index)| look_at(&dir, path, topic, index))? {
+            match seen {
+                Seen::Log(found) => scanned.logs.push(*found),
+                Seen::Unlabelled(topic, index) => scanned.unlabelled.push((topic, index)),
+                Seen::Garbage(path) => scanned.garbage.push(path),
             }
         }
         scanned.clean_stop = marker.filter(|marker| scanned.bears_out(marker)).map(|marker| marker.epoch);
@@ -91,31 +108,36 @@ impl LogDir {
     }
 }
 
-impl Scanned {
-    fn look_at(&mut self, path: PathBuf, topic: Arc<str>, index: i32) -> Result<(), Fault> {
-        let disk = self.dir.disk();
-        let label = files::read_if_sound::<Label>(disk, LABEL, &path.join(LABEL_FILE))?;
-        let label = label.filter(|label| label.topic == *topic && label.id.index == index);
-        let folder = label.map(|label| Folder::new(self.dir.clone(), label.id, Arc::clone(&topic), label.standing));
-        if let Some(folder) = &folder
-            && let Some(swap) = folder.undone_swap()
-        {
-            self.dir.change(|| folder.sync_names().and_then(|()| swap.finish(folder)))?;
-        }
-        let listing = Listing::read(disk, &path)?;
-        let measure = |&base: &Offset| {
-            let path = path.join(Kind::Segment.name(base));
-            Ok(SegmentFile { base, size: disk.open(&path).and_then(|file| file.size()).or_fault("open", &path)? })
-        };
-        let files = listing.segments.iter().map(measure).collect::<Result<Vec<_>, Fault>>()?;
-        match folder {
-            Some(folder) => self.logs.push(Found::new(folder, &listing, files)?),
-            _ if listing.has_others || files.iter().any(|file| file.size > 0) => self.unlabelled.push((topic, index)),
-            _ => self.garbage.push(path),
-        }
-        Ok(())
-    }
+enum Seen {
+    Log(Box<Found>),
+    Unlabelled(Arc<str>, i32),
+    Garbage(PathBuf),
+}
 
+fn look_at(dir: &LogDir, path: PathBuf, topic: Arc<str>, index: i32) -> Result<Seen, Fault> {
+    let disk = dir.disk();
+    let label = files::read_if_sound::<Label>(disk, LABEL, &path.join(LABEL_FILE))?;
+    let label = label.filter(|label| label.topic == *topic && label.id.index == index);
+    let folder = label.map(|label| Folder::new(dir.clone(), label.id, Arc::clone(&topic), label.standing));
+    if let Some(folder) = &folder
+        && let Some(swap) = folder.undone_swap()
+    {
+        dir.change(|| folder.sync_names().and_then(|()| swap.finish(folder)))?;
+    }
+    let listing = Listing::read(disk, &path)?;
+    let measure = |&base: &Offset| {
+        let path = path.join(Kind::Segment.name(base));
+        Ok(SegmentFile { base, size: disk.open(&path).and_then(|file| file.size()).or_fault("open", &path)? })
+    };
+    let files = listing.segments.iter().map(measure).collect::<Result<Vec<_>, Fault>>()?;
+    Ok(match folder {
+        Some(folder) => Seen::Log(Box::new(Found::new(folder, &listing, files)?)),
+        _ if listing.has_others || files.iter().any(|file| file.size > 0) => Seen::Unlabelled(topic, index),
+        _ => Seen::Garbage(path),
+    })
+}
+
+impl Scanned {
     fn bears_out(&self, marker: &CleanStop) -> bool {
         let found: BTreeMap<_, _> = self.logs.iter().filter_map(Found::as_closed).map(|log| (log.id, log)).collect();
         let changed = marker.logs.iter().find(|listed| found.get(&listed.id) != Some(listed));
@@ -180,7 +202,6 @@ impl Scanned {
     }
 }
 
-/// Gives the logs in the order that they were found in. After a fault no thread takes another.
 fn recover_all(
     found: Vec<Found>,
     stop: Stop,
@@ -196,27 +217,41 @@ fn recover_all(
         report(*progress);
     };
     add(0, 0);
-    let (queue, results) = (Mutex::new(found.into_iter().enumerate()), Mutex::new(BTreeMap::new()));
-    let (config, take) = (Arc::new(TopicConfig::default()), || queue.lock().next());
+    let config = Arc::new(TopicConfig::default());
+    in_parallel(found, threads, |found| {
+        let (mut left, mut unreported) = (found.unchecked_bytes(), 0);
+        let log = found.recover(Arc::clone(&config), stop, &mut |bytes| {
+            unreported += bytes;
+            if unreported >= PROGRESS_BYTES {
+                left -= unreported;
+                add(0, std::mem::take(&mut unreported));
+            }
+        })?;
+        add(1, left);
+        Ok(log)
+    })
+}
+
+/// Gives the results in the order of the items. After a fault no thread takes another.
+fn in_parallel<T: Send, R: Send>(
+    items: Vec<T>,
+    threads: usize,
+    act: impl Fn(T) -> Result<R, Fault> + Sync,
+) -> Result<Vec<R>, Fault> {
+    let threads = threads.min(items.len());
+    let (queue, results) = (Mutex::new(items.into_iter().enumerate()), Mutex::new(BTreeMap::new()));
+    let take = || queue.lock().next();
     let work = || {
-        while let Some((nth, found)) = take() {
-            let (mut left, mut unreported) = (found.unchecked_bytes(), 0);
-            let result = found.recover(Arc::clone(&config), stop, &mut |bytes| {
-                unreported += bytes;
-                if unreported >= PROGRESS_BYTES {
-                    left -= unreported;
-                    add(0, std::mem::take(&mut unreported));
-                }
-            });
-            match result {
-                Ok(_) => add(1, left),
-                Err(_) => queue.lock().by_ref().for_each(drop),
+        while let Some((nth, item)) = take() {
+            let result = act(item);
+            if result.is_err() {
+                queue.lock().by_ref().for_each(drop);
             }
             results.lock().insert(nth, result);
         }
     };
     std::thread::scope(|scope| {
-        (1..threads.min(logs_total)).for_each(|_| drop(scope.spawn(work)));
+        (1..threads).for_each(|_| drop(scope.spawn(work)));
         work();
     });
     results.into_inner().into_values().collect()

@@ -19,7 +19,7 @@ const commitInterval = time.Second
 func (s *stream) join(group string, checkers []*checker) (leave func()) {
 	assigned := make(chan struct{})
 	announce := sync.OnceFunc(func() { close(assigned) })
-	client := s.cluster.library(
+	client := s.cluster.ordinary(
 		kgo.ConsumerGroup(group),
 		kgo.ConsumeTopics(s.topic),
 		kgo.DisableAutoCommit(),

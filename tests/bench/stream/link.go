@@ -45,8 +45,8 @@ func newCluster(seeds []string, authority string) cluster {
 	return cluster{seeds, &tls.Config{RootCAs: roots, DynamicRecordSizingDisabled: true}}
 }
 
-// library is an ordinary client, for what is not on the path of records.
-func (c cluster) library(extra ...kgo.Opt) *kgo.Client {
+// ordinary is the library's own client, for what is not on the path of records.
+func (c cluster) ordinary(extra ...kgo.Opt) *kgo.Client {
 	settings := append(extra, kgo.SeedBrokers(c.seeds...), kgo.DisableClientMetrics())
 	if c.tls != nil {
 		settings = append(settings, kgo.DialTLSConfig(c.tls))

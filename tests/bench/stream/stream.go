@@ -24,7 +24,7 @@ type leader struct {
 // stream is all the producers of a topic that was empty, and what they know it to hold.
 type stream struct {
 	cluster    cluster
-	library    *kgo.Client
+	ordinary   *kgo.Client
 	topic      string
 	form       shape
 	batches    *batches
@@ -41,7 +41,7 @@ type stream struct {
 // newStream connects, and has every producer write to every partition, so that no first write is measured.
 func newStream(target cluster, topic string, form shape, servers []int, trimmed bool) *stream {
 	s := &stream{
-		cluster: target, library: target.library(), topic: topic, form: form, batches: newBatches(form),
+		cluster: target, ordinary: target.ordinary(), topic: topic, form: form, batches: newBatches(form),
 		servers: servers, trimmed: trimmed, firstLanes: map[int64]int{},
 	}
 	s.findLeaders()
@@ -82,7 +82,7 @@ func (s *stream) findLeaders() {
 
 func (s *stream) newProducerID() int64 {
 	for start := time.Now(); ; time.Sleep(10 * time.Millisecond) {
-		answer := must(kmsg.NewPtrInitProducerIDRequest().RequestWith(context.Background(), s.library))
+		answer := must(kmsg.NewPtrInitProducerIDRequest().RequestWith(context.Background(), s.ordinary))
 		if err := kerr.ErrorForCode(answer.ErrorCode); !kerr.IsRetriable(err) || time.Since(start) > patience {
 			return must(answer.ProducerID, err)
 		}
@@ -145,7 +145,7 @@ func (s *stream) newConsumer() *consumer {
 }
 
 func (s *stream) logStarts() map[int32]kadm.ListedOffset {
-	listed := must(kadm.NewClient(s.library).ListStartOffsets(context.Background(), s.topic))
+	listed := must(kadm.NewClient(s.ordinary).ListStartOffsets(context.Background(), s.topic))
 	return must(listed[s.topic], listed.Error())
 }
 

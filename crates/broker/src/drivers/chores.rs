@@ -9,6 +9,7 @@ use tokio::task::block_in_place;
 
 use crate::hosted::Chore;
 use crate::node::Node;
+use crate::progress::politely;
 
 const EXPIRY_INTERVAL: Duration = Duration::from_mins(1);
 
@@ -43,7 +44,7 @@ pub async fn checkpoint(node: Arc<Node>) {
 
 pub fn save_high_watermarks(node: &Node) {
     for (folder, dir) in node.folders.iter().filter_map(|folder| Some((folder, folder.working()?))) {
-        let marks = node.hosted_in(folder).into_iter().map(|it| (it.id, it.look(|it| it.replica.high_watermark())));
+        let marks = politely(node.hosted_in(folder)).map(|it| (it.id, it.look(|it| it.replica.high_watermark())));
         if let Err(fault) = dir.save_high_watermarks(&Vec::from_iter(marks.filter(|(_, mark)| *mark > Offset(0)))) {
             node.chores.high_watermarks_moved.store(true, Ordering::Relaxed);
             node.disk_failed(&fault);
@@ -57,7 +58,7 @@ pub async fn expire(node: Arc<Node>) {
         tokio::time::sleep(EXPIRY_INTERVAL.min(node.config.producer_id_expiration)).await;
         block_in_place(|| {
             let wall = Timestamp::now();
-            node.all_hosted().iter().for_each(|hosted| hosted.change(|partition| partition.log.expire(wall)));
+            politely(node.all_hosted()).for_each(|hosted| hosted.change(|partition| partition.log.expire(wall)));
             node.fetch_sessions.expire(Instant::now());
         });
     }

@@ -16,6 +16,7 @@ use crate::core::Throttle;
 use crate::folders::Writer;
 use crate::hosted::Hosted;
 use crate::node::{Node, Phase};
+use crate::progress::politely;
 
 const STEP_BYTES: u64 = 1 << 20;
 const MIN_BACKOFF: Duration = Duration::from_millis(10);
@@ -44,7 +45,7 @@ pub async fn run(node: Arc<Node>) {
 fn due(node: &Node) -> Vec<Arc<Hosted>> {
     let (wall, mut failures) = (Timestamp::now(), node.troubles.uncleanable.lock().clone());
     let mut due = Vec::new();
-    for hosted in node.all_hosted().into_iter().filter(|it| it.config().compacts && !it.folder.has_failed()) {
+    for hosted in politely(node.all_hosted()).filter(|it| it.config().compacts && !it.folder.has_failed()) {
         let urgency = hosted.change(|partition| {
             let limits = partition.compaction_limits(wall)?;
             partition.log.roll_for_compaction(wall);

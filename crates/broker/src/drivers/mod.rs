@@ -9,7 +9,7 @@ pub mod listener;
 pub mod membership;
 pub mod metadata;
 mod producer_ids;
-mod recover;
+pub mod recover;
 pub mod repair;
 pub mod retention;
 mod roles;

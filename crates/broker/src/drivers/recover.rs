@@ -14,7 +14,8 @@ use super::space;
 use crate::folders::Folder;
 use crate::node::{Node, Phase};
 
-const MAX_THREADS: usize = 8;
+/// They mostly wait for the device, so their number does not follow the cores'.
+pub const THREADS: usize = 8;
 const REPORT_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Found {
@@ -26,12 +27,11 @@ pub struct Found {
 /// Gives one log for each partition. `scanned` is in the order of the folders.
 pub fn recover(node: &Node, scanned: Vec<Scanned>) -> Result<Vec<Found>, Fault> {
     node.advance(Phase::Recovering(None));
-    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
     let mut all = BTreeMap::new();
     for (folder, scanned) in node.folders.iter().zip(scanned) {
         let (started, was_clean) = (Instant::now(), scanned.clean_stop().is_some());
         let (last_report, scanned_bytes) = (Mutex::new(started), Mutex::new(0));
-        let recovered = scanned.recover_with(threads, &|progress| {
+        let recovered = scanned.recover_with(THREADS, &|progress| {
             let RecoveryProgress { logs_done, logs_total, bytes_done, bytes_total } = progress;
             let (path, done, total) = (folder.path.display(), bytes_done >> 20, bytes_total >> 20);
             let told = format!("{logs_done} of {logs_total} logs and {done} of {total} unsynced MiB in {path}");

@@ -9,6 +9,7 @@ use tokio::task::block_in_place;
 
 use crate::hosted::{Chore, Hosted};
 use crate::node::Node;
+use crate::progress::politely;
 
 const PAUSE_AFTER_FAULT: Duration = Duration::from_secs(1);
 
@@ -20,7 +21,7 @@ pub async fn enforce(node: Arc<Node>) {
         }
         block_in_place(|| {
             let wall = Timestamp::now();
-            node.all_hosted().iter().for_each(|hosted| hosted.change(|partition| partition.enforce_retention(wall)));
+            politely(node.all_hosted()).for_each(|hosted| hosted.change(|partition| partition.enforce_retention(wall)));
         });
     }
 }

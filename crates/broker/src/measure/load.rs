@@ -14,6 +14,7 @@ use tracing::debug;
 use super::window::{READINGS_IN_WINDOW, Reading, Totals, Window};
 use super::{Timed, Traffic};
 use crate::node::{Node, Phase};
+use crate::progress::politely;
 
 const REPORT_TIMEOUT: Duration = Duration::from_secs(2);
 /// At up to 110 bytes each, this many fit in a request to the controller. The lightest are left out.
@@ -63,7 +64,7 @@ fn read(node: &Node) -> Reading {
         let buckets = times.get_bucket().iter().map(|bucket| (bucket.upper_bound(), bucket.cumulative_count()));
         reading.produce_times = buckets.chain([(f64::INFINITY, times.get_sample_count())]).collect();
     }
-    for (id, hosted) in all {
+    for (id, hosted) in politely(all) {
         let totals = hosted.look(|partition| {
             let lags = partition.replica.leading(None).into_iter().flat_map(|leading| leading.lags(now));
             for lag in lags.filter(|lag| lag.is_being_added) {

@@ -16,6 +16,7 @@ use super::{Timed, Traffic};
 use crate::Broker;
 use crate::hosted::Hosted;
 use crate::node::Node;
+use crate::progress::politely;
 
 /// For all partitions together. One that is stuck on its disk has no series.
 const MAX_LOCK_WAIT: Duration = Duration::from_millis(250);
@@ -133,13 +134,17 @@ fn is_at_min_isr(partition: &Partition) -> bool {
 
 fn replication(node: &Node, out: &mut Families) {
     let (me, image) = (node.id, node.image.read());
-    let here = Vec::from_iter(image.hosted_on(me).filter_map(|id| image.partition(id)));
-    let led = |holds: fn(&Partition) -> bool| here.iter().filter(|it| it.leader == Some(me) && holds(it)).count();
-    let leaderless = image.topics().flat_map(|topic| &topic.partitions).filter(|it| it.leader.is_none());
+    let (mut leads, mut offline, mut leaderless) = (Vec::new(), 0, 0);
+    for partition in image.topics().flat_map(|topic| &topic.partitions) {
+        leads.extend((partition.leader == Some(me)).then_some(partition));
+        offline += usize::from(partition.offline.contains(&me));
+        leaderless += usize::from(partition.leader.is_none());
+    }
+    let led = |holds: fn(&Partition) -> bool| leads.iter().filter(|it| holds(it)).count();
     series! { out, &[];
         "kafka_brokers" = image.brokers().filter(|broker| !broker.fenced).count(), "Brokers that serve.";
-        "kafka_server_replicamanager_leadercount" = led(|_| true), "Partitions that this broker leads.";
-        "kafka_server_replicamanager_partitioncount" = here.len(), "Replicas on this broker.";
+        "kafka_server_replicamanager_leadercount" = leads.len(), "Partitions that this broker leads.";
+        "kafka_server_replicamanager_partitioncount" = image.replica_count_on(me), "Replicas on this broker.";
         "kafka_server_replicamanager_underreplicatedpartitions" = led(is_under_replicated),
             "Partitions led here that have a replica out of sync.";
         "kafka_server_replicamanager_underminisrpartitioncount" = led(Partition::is_under_min_isr),
@@ -148,13 +153,13 @@ fn replication(node: &Node, out: &mut Families) {
             "Partitions led here that cannot spare another replica.";
         "kafka_server_replicamanager_reassigningpartitions" = led(|it| it.reassignment.is_some()),
             "Partitions led here whose replicas are being changed.";
-        "kafka_server_replicamanager_offlinereplicacount" = here.iter().filter(|it| it.offline.contains(&me)).count(),
+        "kafka_server_replicamanager_offlinereplicacount" = offline,
             "Replicas in this broker's failed folders.";
         "kafka_server_replicamanager_isrshrinks_total" = node.meters.isr_shrinks.get(),
             "Times that a replica left the ISR of a partition led here.";
         "kafka_server_replicamanager_isrexpands_total" = node.meters.isr_expands.get(),
             "Times that a replica joined the ISR of a partition led here.";
-        "highwater_broker_offline_partitions" = leaderless.count(),
+        "highwater_broker_offline_partitions" = leaderless,
             "Partitions of the whole cluster without a leader, by this broker's metadata.";
         "highwater_broker_unclean_elections_total" = image.unclean_elections(),
             "Unclean elections of the whole cluster, by this broker's metadata.";
@@ -209,7 +214,7 @@ fn traffic(node: &Node, in_detail: bool, out: &mut Families) -> Vec<Arc<Hosted>>
     };
     let (mut topics, mut all) = (BTreeMap::<&str, Traffic<u64>>::new(), retired.of_deleted_topics);
     let gone = retired.by_topic.values().map(|(name, traffic)| (&**name, *traffic));
-    for (topic, traffic) in replicas.iter().map(|hosted| (&*hosted.topic, hosted.traffic.read())).chain(gone) {
+    for (topic, traffic) in politely(&replicas).map(|hosted| (&*hosted.topic, hosted.traffic.read())).chain(gone) {
         if in_detail {
             *topics.entry(topic).or_default() += traffic;
         }

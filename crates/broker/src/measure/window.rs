@@ -9,6 +9,7 @@ use highwater_common::load::{BrokerLoad, CopyProgress, PartitionLoad};
 use highwater_common::{NodeId, PartitionId};
 
 use super::Traffic;
+use crate::progress::politely;
 
 pub const READINGS_IN_WINDOW: u32 = 12;
 /// A copy goes in portions, so one step says little of whether it gains.
@@ -60,7 +61,7 @@ impl Window {
     pub fn advance(&mut self, took: Duration, reading: Reading) {
         let mut start = std::mem::replace(&mut self.last, reading);
         let mut earlier = std::mem::take(&mut start.replicas).into_iter().peekable();
-        let changes = self.last.replicas.iter().filter_map(|&(id, now)| {
+        let changes = politely(&self.last.replicas).filter_map(|&(id, now)| {
             while earlier.next_if(|(other, _)| *other < id).is_some() {}
             let before = earlier.next_if(|(other, _)| *other == id).map(|(_, totals)| totals).unwrap_or_default();
             // A replica that left and came back counts from zero.
@@ -82,7 +83,7 @@ impl Window {
         let (first, last) = (self.steps.front().map_or(&self.last, |step| &step.start), &self.last);
 
         let mut steps = Vec::from_iter(self.steps.iter().map(|step| step.changes.iter().peekable()));
-        let partitions = Vec::from_iter(last.replicas.iter().map(|&(partition, totals)| {
+        let partitions = Vec::from_iter(politely(&last.replicas).map(|&(partition, totals)| {
             let (mut growth, mut traffic) = (0, Traffic::default());
             for changes in &mut steps {
                 while changes.next_if(|(id, ..)| *id < partition).is_some() {}

@@ -19,11 +19,11 @@ struct OsFile(fs::File);
 
 impl Disk for OsDisk {
     fn open(&self, path: &Path) -> io::Result<Arc<dyn File>> {
-        Ok(Arc::new(OsFile(fs::File::options().read(true).write(true).open(path)?)))
+        Ok(Arc::new(OsFile::new(fs::File::options().read(true).write(true).open(path)?)))
     }
 
     fn create(&self, path: &Path) -> io::Result<Arc<dyn File>> {
-        Ok(Arc::new(OsFile(fs::File::options().read(true).write(true).create(true).truncate(true).open(path)?)))
+        Ok(Arc::new(OsFile::new(fs::File::options().read(true).write(true).create(true).truncate(true).open(path)?)))
     }
 
     fn create_folder(&self, path: &Path) -> io::Result<()> {
@@ -61,6 +61,15 @@ impl Disk for OsDisk {
     fn space(&self, path: &Path) -> io::Result<Space> {
         let stat = rustix::fs::statvfs(path)?;
         Ok(Space { total_bytes: stat.f_blocks * stat.f_frsize, usable_bytes: stat.f_bavail * stat.f_frsize })
+    }
+}
+
+impl OsFile {
+    fn new(file: fs::File) -> Self {
+        // Logs are read forwards. This doubles the kernel's read-ahead, and nothing depends on its success.
+        #[cfg(target_os = "linux")]
+        rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::Sequential).ok();
+        Self(file)
     }
 }
 
