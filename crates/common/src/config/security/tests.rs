@@ -62,6 +62,7 @@ fn the_admin_listener_is_no_way_around_the_others() {
 fn a_node_logs_in_at_admin_listeners_as_it_would_at_its_only_listener_with_sasl() {
     let loaded = load(
         "listeners=PLAINTEXT://:9092,SASL_PLAINTEXT://:9094,CONTROLLER://:9093\n\
+         listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT\n\
          sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required username=node password=p;",
     );
     assert_eq!(loaded.config.security.dialling.admins.login.unwrap().user, "node");
