@@ -64,7 +64,7 @@ def _stages(cluster: Cluster, plan: Plan, count: int) -> Iterator[tuple[str, flo
         yield "creation, peak MB", _peak_mb(brokers)
         files = max(map(observe.open_files, brokers))
 
-        yield "% of a core when idle", 100 * _idle_share(brokers, 5 * plan.idle_seconds)
+        yield "% of a core when idle", 100 * _idle_share(brokers, 15 * plan.idle_seconds)
         yield "resident MB when idle", max(it.process.resident_bytes() for it in brokers) / MB
         beside = _busy_p99_seconds(cluster, plan)
         yield "a busy partition's p99 ms, alone", alone * 1e3

@@ -14,7 +14,7 @@ use kafka_protocol::ResponseError;
 use tokio::sync::Notify;
 
 use crate::hosted::Hosted;
-use crate::measure::DiskTimes;
+use crate::measure::{DiskTimes, Traffic};
 
 /// Who wants to write. As a disk fills, they are stopped in this order, and the rest of the reserve is left for the
 /// metadata log, committed offsets and deletion.
@@ -34,6 +34,8 @@ pub struct Folder {
     /// The first fault. It lasts until the broker is restarted.
     pub failure: OnceLock<String>,
     pub replicas: AtomicUsize,
+    /// Of all that it has ever held.
+    pub traffic: Traffic,
     /// Asks for the room to be measured ahead of time.
     pub measure_now: Notify,
     /// Tells folders on one file system.
@@ -71,6 +73,7 @@ impl Folder {
             times: Arc::default(),
             failure: OnceLock::new(),
             replicas: AtomicUsize::new(0),
+            traffic: Traffic::default(),
             measure_now: Notify::new(),
             device: path.metadata().ok().map(|metadata| metadata.dev()),
             total_bytes: AtomicU64::new(0),

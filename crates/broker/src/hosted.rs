@@ -2,6 +2,7 @@
 //!
 //! The image's lock comes before a partition's, never after.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::time::{Duration, Instant};
@@ -36,14 +37,14 @@ pub struct Hosted {
     /// The log's, where a producer's batch can be checked against it without the partition's lock.
     config: RwLock<Arc<TopicConfig>>,
     state: Mutex<State>,
+    /// Whether it is in each [`Chore`]'s list already.
+    listed: [AtomicBool; CHORES],
     chores: Arc<Chores>,
 }
 
 struct State {
     partition: Partition<Ack>,
     watchers: Watchers,
-    /// Whether it is in each [`Chore`]'s list already.
-    listed: [bool; CHORES],
 }
 
 /// Work that partitions ask of the background tasks, so that those never scan the idle ones.
@@ -53,6 +54,12 @@ pub enum Chore {
     ReviewLater,
     Upkeep,
     Trim,
+    /// Asked for as long as its topic is compacted.
+    Compact,
+    /// Its size, traffic or settings have changed, or it has come or gone.
+    Measure,
+    /// Its high watermark has moved, or it has come or gone.
+    SaveMark,
     SyncNow,
     SyncLater,
 }
@@ -63,6 +70,8 @@ const CHORES: usize = Chore::SyncLater as usize + 1;
 pub struct Chores {
     lists: [(Mutex<Vec<Arc<Hosted>>>, Notify); CHORES],
     pub high_watermarks_moved: AtomicBool,
+    /// Those above zero as of the last [`Chore::SaveMark`], each with its folder's place. Held while they are saved.
+    pub high_watermarks: Mutex<BTreeMap<PartitionId, (usize, Offset)>>,
 }
 
 impl Chores {
@@ -78,7 +87,8 @@ impl Chores {
     pub fn take(&self, chore: Chore) -> Vec<Arc<Hosted>> {
         let taken = std::mem::take(&mut *self.lists[chore as usize].0.lock());
         for hosted in &taken {
-            hosted.lock().listed[chore as usize] = false;
+            // A swap, so that whatever came before an asking that found it listed is seen here.
+            hosted.listed[chore as usize].swap(false, Ordering::AcqRel);
         }
         taken
     }
@@ -110,9 +120,9 @@ impl Marks {
 impl Hosted {
     pub fn new(partition: Partition<Ack>, folder: Arc<Folder>, chores: Arc<Chores>) -> Arc<Self> {
         let (id, topic, config) = (partition.log.id(), partition.topic(), RwLock::new(partition.log.config().clone()));
-        let (traffic, leader_changes, rewritten_until) = Default::default();
-        let state = Mutex::new(State { partition, watchers: Watchers::default(), listed: [false; CHORES] });
-        Arc::new(Self { id, topic, folder, traffic, leader_changes, rewritten_until, config, state, chores })
+        let (traffic, leader_changes, rewritten_until, listed) = Default::default();
+        let state = Mutex::new(State { partition, watchers: Watchers::default() });
+        Arc::new(Self { id, topic, folder, traffic, leader_changes, rewritten_until, config, state, listed, chores })
     }
 
     pub fn config(&self) -> Arc<TopicConfig> {
@@ -123,15 +133,33 @@ impl Hosted {
     pub fn settle_files(self: &Arc<Self>) {
         let retired = self.change(|partition| partition.log.settle());
         drop(retired);
+        self.ask(Chore::Measure);
         if !self.folder.has_room_for(Writer::Producer) {
             self.folder.measure_now.notify_one();
         }
     }
 
-    pub fn note_produced(&self, appended: Appended, bytes: usize) {
+    pub fn ask(self: &Arc<Self>, chore: Chore) {
+        if !self.listed[chore as usize].swap(true, Ordering::AcqRel) {
+            let (list, added) = &self.chores.lists[chore as usize];
+            list.lock().push(self.clone());
+            added.notify_one();
+        }
+    }
+
+    /// Adds to one kind of traffic, here and in the folder's total.
+    pub fn count(self: &Arc<Self>, kind: impl Fn(&Traffic) -> &Counter, amount: u64) {
+        if amount > 0 {
+            kind(&self.traffic).add(amount);
+            kind(&self.folder.traffic).add(amount);
+            self.ask(Chore::Measure);
+        }
+    }
+
+    pub fn note_produced(self: &Arc<Self>, appended: Appended, bytes: usize) {
         if !appended.duplicate {
-            self.traffic.records_in.add((appended.next - appended.base) as u64);
-            self.traffic.bytes_in.add(bytes as u64);
+            self.count(|it| &it.records_in, (appended.next - appended.base) as u64);
+            self.count(|it| &it.bytes_in, bytes as u64);
             self.folder.note_written(bytes);
         }
     }
@@ -142,6 +170,7 @@ impl Hosted {
         if is_new {
             self.change(|partition| partition.set_config(config.clone()));
             *self.config.write() = config.clone();
+            self.ask(Chore::Measure);
         }
         is_new
     }
@@ -167,7 +196,7 @@ impl Hosted {
     /// Runs `change`, then answers the writes that it settled, wakes the fetches that it concerns, and asks for the
     /// chores that it caused.
     pub fn change<R>(self: &Arc<Self>, change: impl FnOnce(&mut Partition<Ack>) -> R) -> R {
-        let State { partition, watchers, listed } = &mut *self.lock();
+        let State { partition, watchers } = &mut *self.lock();
         let before = Marks::of(partition);
         let result = change(partition);
         let after = Marks::of(partition);
@@ -189,13 +218,13 @@ impl Hosted {
             self.chores.high_watermarks_moved.store(true, Ordering::Relaxed);
         }
 
-        for chore in wanted_chores(partition).filter(|_| !self.folder.has_failed()) {
-            if !std::mem::replace(&mut listed[chore as usize], true) {
-                let (list, added) = &self.chores.lists[chore as usize];
-                list.lock().push(self.clone());
-                added.notify_one();
-            }
+        if committed {
+            self.ask(Chore::SaveMark);
         }
+        if (after.start, after.end) != (before.start, before.end) {
+            self.ask(Chore::Measure);
+        }
+        wanted_chores(partition).filter(|_| !self.folder.has_failed()).for_each(|chore| self.ask(chore));
         result
     }
 }
@@ -207,7 +236,6 @@ fn wanted_chores(Partition { replica, log }: &Partition<Ack>) -> impl Iterator<I
         Review::Now => Some(Chore::ReviewNow),
     };
     let sync = log.flush_due_at().map(|due| if due <= Timestamp::now() { Chore::SyncNow } else { Chore::SyncLater });
-    [review, sync, log.needs_upkeep().then_some(Chore::Upkeep), log.needs_trim().then_some(Chore::Trim)]
-        .into_iter()
-        .flatten()
+    let (upkeep, trim) = (log.needs_upkeep().then_some(Chore::Upkeep), log.needs_trim().then_some(Chore::Trim));
+    [review, sync, upkeep, trim, log.config().compacts.then_some(Chore::Compact)].into_iter().flatten()
 }

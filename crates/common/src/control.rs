@@ -328,7 +328,7 @@ pub struct Charged {
 pub struct ReportLoad {
     pub broker: NodeId,
     pub epoch: BrokerEpoch,
-    pub load: BrokerLoad,
+    pub load: Arc<BrokerLoad>,
 }
 
 /// Asks the active controller for the [`ClusterLoad`].

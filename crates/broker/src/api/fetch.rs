@@ -141,11 +141,11 @@ pub async fn handle(
 }
 
 fn count(records: &Records, consumer: Option<&(Arc<Client>, Arc<Counter>)>) {
-    let (traffic, bytes) = (&records.hosted.traffic, records.size() as u64);
-    let Some((client, fetched)) = consumer else { return traffic.follower_bytes_out.add(bytes) };
+    let (hosted, bytes) = (&records.hosted, records.size() as u64);
+    let Some((client, fetched)) = consumer else { return hosted.count(|it| &it.follower_bytes_out, bytes) };
     fetched.add(bytes);
     if client.id != ADMIN_CLIENT_ID {
-        traffic.consumer_bytes_out.add(bytes);
+        hosted.count(|it| &it.consumer_bytes_out, bytes);
     }
 }
 

@@ -43,9 +43,21 @@ pub async fn checkpoint(node: Arc<Node>) {
 }
 
 pub fn save_high_watermarks(node: &Node) {
-    for (folder, dir) in node.folders.iter().filter_map(|folder| Some((folder, folder.working()?))) {
-        let marks = politely(node.hosted_in(folder)).map(|it| (it.id, it.look(|it| it.replica.high_watermark())));
-        if let Err(fault) = dir.save_high_watermarks(&Vec::from_iter(marks.filter(|(_, mark)| *mark > Offset(0)))) {
+    let marks = &mut *node.chores.high_watermarks.lock();
+    for id in politely(node.chores.take(Chore::SaveMark)).map(|changed| changed.id) {
+        // Another replica may have its id by now.
+        let current = node.hosted(id).and_then(|hosted| {
+            let place = node.folders.iter().position(|folder| Arc::ptr_eq(folder, &hosted.folder))?;
+            Some((place, hosted.look(|it| it.replica.high_watermark())))
+        });
+        match current.filter(|(_, mark)| *mark > Offset(0)) {
+            Some(current) => marks.insert(id, current),
+            None => marks.remove(&id),
+        };
+    }
+    for (place, dir) in node.folders.iter().enumerate().filter_map(|(place, folder)| Some((place, folder.working()?))) {
+        let here = marks.iter().filter(|(_, (of, _))| *of == place).map(|(id, (_, mark))| (*id, *mark));
+        if let Err(fault) = dir.save_high_watermarks(&Vec::from_iter(here)) {
             node.chores.high_watermarks_moved.store(true, Ordering::Relaxed);
             node.disk_failed(&fault);
         }

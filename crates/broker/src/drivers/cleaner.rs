@@ -14,7 +14,7 @@ use tokio::task::block_in_place;
 
 use crate::core::Throttle;
 use crate::folders::Writer;
-use crate::hosted::Hosted;
+use crate::hosted::{Chore, Hosted};
 use crate::node::{Node, Phase};
 use crate::progress::politely;
 
@@ -45,7 +45,9 @@ pub async fn run(node: Arc<Node>) {
 fn due(node: &Node) -> Vec<Arc<Hosted>> {
     let (wall, mut failures) = (Timestamp::now(), node.troubles.uncleanable.lock().clone());
     let mut due = Vec::new();
-    for hosted in politely(node.all_hosted()).filter(|it| it.config().compacts && !it.folder.has_failed()) {
+    let listed = politely(node.chores.take(Chore::Compact)).filter_map(|listed| node.hosted(listed.id));
+    for hosted in listed.filter(|it| it.config().compacts && !it.folder.has_failed()) {
+        // The change lists it again.
         let urgency = hosted.change(|partition| {
             let limits = partition.compaction_limits(wall)?;
             partition.log.roll_for_compaction(wall);

@@ -12,7 +12,7 @@ use highwater_log::{Fault, Log, Removal};
 use tracing::warn;
 
 use super::recover::Found;
-use crate::hosted::Hosted;
+use crate::hosted::{Chore, Hosted};
 use crate::node::Node;
 use crate::partition::Partition;
 
@@ -99,19 +99,17 @@ impl Roles {
             }
         }
         if !removals.is_empty() {
-            let retired = &mut *node.meters.retired.lock();
-            for (_, (_, traffic)) in retired.by_topic.extract_if(|id, _| image.topic(*id).is_none()) {
-                retired.of_deleted_topics += traffic;
-            }
+            node.meters.retired.lock().retain(|id, _| image.topic(*id).is_some());
         }
         self.remove_in_background(removals);
     }
 
-    fn retire(&self, hosted: &Hosted) {
+    fn retire(&self, hosted: &Arc<Hosted>) {
         let replicas = &mut *self.node.replicas.write();
         replicas.remove(&hosted.id);
+        announce(hosted);
         hosted.folder.replicas.fetch_sub(1, Relaxed);
-        let by_topic = &mut self.node.meters.retired.lock().by_topic;
+        let by_topic = &mut *self.node.meters.retired.lock();
         by_topic.entry(hosted.id.topic).or_insert_with(|| (hosted.topic.clone(), Default::default())).1 +=
             hosted.traffic.read();
     }
@@ -158,6 +156,7 @@ impl Roles {
         folder.replicas.fetch_add(1, Relaxed);
         let hosted = Hosted::new(Partition::new(log, high_watermark), folder, self.node.chores.clone());
         self.node.replicas.write().insert(hosted.id, hosted.clone());
+        announce(&hosted);
         hosted
     }
 
@@ -215,6 +214,12 @@ impl Roles {
             node.folders.iter().for_each(|folder| folder.measure_now.notify_one());
         });
     }
+}
+
+/// Tells those who keep something of every replica that this one has come or gone.
+fn announce(hosted: &Arc<Hosted>) {
+    hosted.ask(Chore::Measure);
+    hosted.ask(Chore::SaveMark);
 }
 
 /// Records are deleted only on a committed record that says so. Any others that are not wanted are kept out of the way.

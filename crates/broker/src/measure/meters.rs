@@ -66,12 +66,8 @@ impl std::ops::AddAssign for Traffic<u64> {
     }
 }
 
-/// The traffic of replicas that have left, so that no topic's or broker's total ever falls.
-#[derive(Clone, Default)]
-pub struct Retired {
-    pub by_topic: HashMap<TopicId, (Arc<str>, Traffic<u64>)>,
-    pub of_deleted_topics: Traffic<u64>,
-}
+/// The traffic of replicas that have left, so that no topic's total ever falls.
+pub type Retired = HashMap<TopicId, (Arc<str>, Traffic<u64>)>;
 
 /// What a request is timed as.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

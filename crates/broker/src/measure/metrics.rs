@@ -41,9 +41,10 @@ impl Broker {
     fn series(&self, in_detail: bool) -> Vec<MetricFamily> {
         let (node, mut out, load) = (&*self.node, Families::default(), self.load());
         replication(node, &mut out);
-        let replicas = traffic(node, in_detail, &mut out);
+        traffic(node, &mut out);
         requests(node, &load, &mut out);
         if in_detail {
+            let replicas = traffic_by_topic(node, &mut out);
             open_transactions(&replicas, &mut out);
             partitions(node, replicas, &load, &mut out);
             topics_and_clients(node, &mut out);
@@ -207,18 +208,15 @@ fn topics_and_clients(node: &Node, out: &mut Families) {
 }
 
 /// Gives the replicas that it has counted.
-fn traffic(node: &Node, in_detail: bool, out: &mut Families) -> Vec<Arc<Hosted>> {
+fn traffic_by_topic(node: &Node, out: &mut Families) -> Vec<Arc<Hosted>> {
     let (replicas, retired) = {
         let replicas = node.replicas.read();
         (Vec::from_iter(replicas.values().cloned()), node.meters.retired.lock().clone())
     };
-    let (mut topics, mut all) = (BTreeMap::<&str, Traffic<u64>>::new(), retired.of_deleted_topics);
-    let gone = retired.by_topic.values().map(|(name, traffic)| (&**name, *traffic));
+    let mut topics = BTreeMap::<&str, Traffic<u64>>::new();
+    let gone = retired.values().map(|(name, traffic)| (&**name, *traffic));
     for (topic, traffic) in politely(&replicas).map(|hosted| (&*hosted.topic, hosted.traffic.read())).chain(gone) {
-        if in_detail {
-            *topics.entry(topic).or_default() += traffic;
-        }
-        all += traffic;
+        *topics.entry(topic).or_default() += traffic;
     }
     for (topic, traffic) in topics {
         series! { out, &[("topic", topic)];
@@ -227,6 +225,12 @@ fn traffic(node: &Node, in_detail: bool, out: &mut Families) -> Vec<Arc<Hosted>>
             "kafka_server_brokertopicmetrics_messagesin_total" = traffic.records_in, "Records produced.";
         }
     }
+    replicas
+}
+
+fn traffic(node: &Node, out: &mut Families) {
+    let mut all = Traffic::default();
+    node.folders.iter().for_each(|folder| all += folder.traffic.read());
     series! { out, &[];
         "highwater_broker_bytes_in_total" = all.bytes_in, "Bytes produced.";
         "highwater_broker_records_in_total" = all.records_in, "Records produced.";
@@ -234,7 +238,6 @@ fn traffic(node: &Node, in_detail: bool, out: &mut Families) -> Vec<Arc<Hosted>>
         "kafka_server_brokertopicmetrics_replicationbytesin_total" = all.follower_bytes_in, "Bytes fetched from leaders.";
         "kafka_server_brokertopicmetrics_replicationbytesout_total" = all.follower_bytes_out, "Bytes sent to followers.";
     }
-    replicas
 }
 
 fn load_of(load: &BrokerLoad, id: PartitionId) -> Option<&PartitionLoad> {

@@ -26,7 +26,7 @@ pub struct Totals {
 /// The counters at one moment.
 #[derive(Default)]
 pub struct Reading {
-    /// Those with records or traffic, in order, so that comparing two readings is one pass over each.
+    /// Those that may have changed since the last reading, in order. One that has gone has no size and no traffic.
     pub replicas: Vec<(PartitionId, Totals)>,
     /// The bytes that each replica that is being added still lacks.
     pub copies: BTreeMap<(PartitionId, NodeId), u64>,
@@ -43,33 +43,43 @@ struct Step {
     took: Duration,
     /// Only the replicas that changed, in order: their growth, and their traffic.
     changes: Vec<(PartitionId, i64, Traffic<u64>)>,
-    /// Without its replicas.
     start: Reading,
 }
 
 pub struct Window {
+    /// Those with records or traffic. The readings that are kept have given theirs up to this.
+    replicas: BTreeMap<PartitionId, Totals>,
     last: Reading,
     steps: VecDeque<Step>,
 }
 
 impl Window {
     pub fn new(first: Reading) -> Self {
-        Self { last: first, steps: VecDeque::new() }
+        let mut window = Self { replicas: BTreeMap::new(), last: Reading::default(), steps: VecDeque::new() };
+        window.advance(Duration::ZERO, first);
+        window.steps.clear();
+        window
+    }
+
+    pub fn replica_count(&self) -> usize {
+        self.replicas.len()
     }
 
     /// Takes a reading that was made `took` after the last.
-    pub fn advance(&mut self, took: Duration, reading: Reading) {
-        let mut start = std::mem::replace(&mut self.last, reading);
-        let mut earlier = std::mem::take(&mut start.replicas).into_iter().peekable();
-        let changes = politely(&self.last.replicas).filter_map(|&(id, now)| {
-            while earlier.next_if(|(other, _)| *other < id).is_some() {}
-            let before = earlier.next_if(|(other, _)| *other == id).map(|(_, totals)| totals).unwrap_or_default();
+    pub fn advance(&mut self, took: Duration, mut reading: Reading) {
+        let changes = politely(std::mem::take(&mut reading.replicas)).filter_map(|(id, now)| {
+            if now.size_bytes == 0 && now.traffic == Traffic::default() {
+                self.replicas.remove(&id);
+                return None;
+            }
+            let before = self.replicas.insert(id, now).unwrap_or_default();
             // A replica that left and came back counts from zero.
             let traffic = now.traffic.with(&before.traffic, |&now, &before| now.checked_sub(before).unwrap_or(now));
             let growth = now.size_bytes as i64 - before.size_bytes as i64;
             (growth != 0 || now.traffic != before.traffic).then_some((id, growth, traffic))
         });
-        self.steps.push_back(Step { took, changes: changes.collect(), start });
+        let changes = changes.collect();
+        self.steps.push_back(Step { took, changes, start: std::mem::replace(&mut self.last, reading) });
         if self.steps.len() > READINGS_IN_WINDOW as usize {
             self.steps.pop_front();
         }
@@ -83,7 +93,7 @@ impl Window {
         let (first, last) = (self.steps.front().map_or(&self.last, |step| &step.start), &self.last);
 
         let mut steps = Vec::from_iter(self.steps.iter().map(|step| step.changes.iter().peekable()));
-        let partitions = Vec::from_iter(politely(&last.replicas).map(|&(partition, totals)| {
+        let partitions = Vec::from_iter(politely(&self.replicas).map(|(&partition, totals)| {
             let (mut growth, mut traffic) = (0, Traffic::default());
             for changes in &mut steps {
                 while changes.next_if(|(id, ..)| *id < partition).is_some() {}
@@ -186,8 +196,8 @@ mod tests {
             ..Reading::default()
         };
         let mut window = Window::new(of(&[(0, 10), (2, 100), (3, 7)]));
-        window.advance(STEP, of(&[(0, 90), (1, 50), (2, 200), (3, 7)]));
-        window.advance(STEP, of(&[(2, 400), (3, 7), (4, 40)]));
+        window.advance(STEP, of(&[(0, 90), (1, 50), (2, 200)]));
+        window.advance(STEP, of(&[(0, 0), (1, 0), (2, 400), (4, 40)]));
         let rates = window.load().partitions.into_iter().map(|it| (it.partition.index, it.produce_bytes_per_sec));
         assert_eq!(Vec::from_iter(rates), [(2, 30), (3, 0), (4, 4)]);
     }

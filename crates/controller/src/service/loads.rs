@@ -44,7 +44,7 @@ impl Loads {
     }
 
     pub fn keep(&self, ReportLoad { broker, epoch, load }: &ReportLoad) {
-        self.reports.lock().insert(*broker, Report { epoch: *epoch, at: Instant::now(), load: Arc::new(load.clone()) });
+        self.reports.lock().insert(*broker, Report { epoch: *epoch, at: Instant::now(), load: load.clone() });
     }
 
     fn current(&self, image: &Image) -> Vec<(NodeId, u64, Arc<BrokerLoad>)> {

@@ -140,6 +140,7 @@ impl ConsumerGroup {
             self.check_room(cx, &id, &profile, old)?;
             first_cause = self.admit(cx, &id, known_as, profile);
         }
+        let has_resubscribed = first_cause.is_some() && epoch != JOINING;
         if self.subscriptions.refresh(cx.image, cx.now.instant) && self.subscriptions.hash() != self.epoch.topics_hash {
             first_cause.get_or_insert_with(|| "the subscribed topics changed".into());
         }
@@ -160,7 +161,10 @@ impl ConsumerGroup {
         let names_first = epoch == JOINING && subscription.pattern.is_some() && !subscription.names.is_empty();
         let is_named = |id| image.topic(id).is_some_and(|topic| subscription.names.contains(topic.name.as_bytes()));
         let may_take = |one| !self.held.contains(&one) && (!names_first || is_named(one.topic));
-        let step = member.next_step(self.target_epoch, owned.as_ref(), may_take);
+        // Changes of a subscription come in bursts, so what they take away waits for a heartbeat without one. librdkafka
+        // also stops for good if it unsubscribes and subscribes again while it is giving partitions up.
+        let can_wait = |next: &Progress| has_resubscribed && !next.revoking.is_empty();
+        let step = member.next_step(self.target_epoch, owned.as_ref(), may_take).filter(|next| !can_wait(next));
         let reassigned = step.as_ref().is_some_and(|next| next.assigned != member.progress.assigned);
         if let Some(progress) = step {
             self.set_progress(cx, &id, progress);

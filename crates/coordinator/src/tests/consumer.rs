@@ -137,6 +137,7 @@ fn a_pattern_matches_whole_names_and_later_topics() {
 
     a.hello.subscribed_topic_regex = Some("".into());
     a.hear(driver.succeeds(a.full(a.epoch)));
+    assert_eq!((a.partitions().count(), a.interval), (9, Duration::from_millis(100)), "it may change again");
     assert_eq!(a.beat(driver), 0);
 }
 

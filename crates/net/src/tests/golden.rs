@@ -345,7 +345,7 @@ fn list_administration(listing: &mut Listing) {
         }],
         copies: vec![CopyProgress { partition, replica: NodeId(2), behind_bytes: 13, gain_bytes_per_sec: Some(-14) }],
     };
-    listing.call("ReportLoad", ReportLoad { broker, epoch: BrokerEpoch(7), load: load.clone() }, ());
+    listing.call("ReportLoad", ReportLoad { broker, epoch: BrokerEpoch(7), load: load.clone().into() }, ());
     let described = ClusterLoad {
         committed: visible_at,
         reports: vec![(broker, 18, load.into())],

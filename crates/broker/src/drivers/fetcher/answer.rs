@@ -68,7 +68,7 @@ pub fn apply(
         node.disk_failed(fault);
     }
     result.map_err(|error| error.to_string())?;
-    hosted.traffic.follower_bytes_in.add(batches.len() as u64);
+    hosted.count(|it| &it.follower_bytes_in, batches.len() as u64);
     hosted.folder.note_written(batches.len());
     if batches.len() < offered.len() { Err(hosted.folder.lack_of_room()) } else { Ok(moves_end) }
 }

@@ -239,7 +239,10 @@ fn new_partitions_go_to_brokers_with_room_while_there_are_enough() {
     growing.partitions[0].growth_bytes_per_sec = 1;
     let full = BrokerLoad { disk_free_bytes: 10, ..load(&p, 0) };
     for (broker, load) in [(3, growing), (4, full), (5, BrokerLoad { busy_permille: 900, ..load(&[], 0) })] {
-        cluster.decider.note_load(&ReportLoad { broker: NodeId(broker), epoch: cluster.epoch(broker), load }).unwrap();
+        cluster
+            .decider
+            .note_load(&ReportLoad { broker: NodeId(broker), epoch: cluster.epoch(broker), load: load.into() })
+            .unwrap();
     }
     let mut holders = |name, factor| {
         cluster.create(name, placed(9, factor)).unwrap();
