@@ -7,8 +7,8 @@ use highwater_common::control::DescribeQuorum;
 use highwater_common::{ClusterId, DirectoryId};
 use highwater_net::{CallError, ControllerClient};
 
-use super::patiently;
 use super::rig::{Broker, Rig, admin_of};
+use super::{eventually, patiently};
 use crate::StartError;
 
 #[tokio::test]
@@ -21,7 +21,7 @@ async fn a_sole_voter_may_take_any_port_and_keeps_its_quorum_over_a_restart() {
         rig.nodes[0].address = rig.controller(0).address();
         let status = rig.describe().await;
         assert_eq!(status.voters[0].endpoint.as_ref().unwrap().address, rig.nodes[0].address);
-        assert!(rig.controller(0).is_in_sync());
+        eventually("it has applied what it has committed", || rig.controller(0).is_in_sync()).await;
         quorums.push(status.quorum);
         rig.stop(0).await;
     }

@@ -53,7 +53,8 @@ pub fn check_node(config: &SecurityConfig) {
     for listener in config.listeners.values().chain([&config.admin]) {
         assert!(listener.sasl.iter().all(|sasl| !sasl.mechanisms.is_empty()));
         if let Some(tls) = &listener.tls {
-            assert!(!tls.identity.is_empty() && !(tls.without_tls12 && tls.without_tls13));
+            assert!(!tls.identity.is_empty());
+            assert!(!(tls.without_tls12 && tls.without_tls13));
             assert!(tls.client_auth == Default::default() || !tls.trust.is_empty(), "no stranger's authority counts");
         }
     }
