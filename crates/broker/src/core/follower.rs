@@ -40,6 +40,9 @@ pub struct Follower {
     last_fetch: Option<LastFetch>,
     /// The last moment at which it held all that the leader then held. `None` while it does.
     behind_since: Option<Instant>,
+    /// The leader's end at an earlier fetch, kept until it is reached. Producers that send several requests ahead keep a
+    /// follower more than one fetch behind, however little time that is.
+    goal: Option<(Instant, Offset)>,
     joining_until: Option<Instant>,
 }
 
@@ -54,7 +57,7 @@ struct LastFetch {
 
 impl Follower {
     pub fn new(id: NodeId, now: Instant) -> Self {
-        Self { id, last_fetch: None, behind_since: Some(now), joining_until: None }
+        Self { id, last_fetch: None, behind_since: Some(now), goal: None, joining_until: None }
     }
 
     /// Unknown until it has fetched in this leader epoch.
@@ -94,12 +97,13 @@ impl Follower {
     pub fn on_fetch(&mut self, now: Instant, position: FetchPosition, leader_log_end: Offset, in_isr: bool) {
         let FetchPosition { broker_epoch, log_end, eligible, holding, .. } = position;
         let reached_previous = self.last_fetch.filter(|previous| log_end >= previous.leader_log_end);
+        let reached_goal = self.goal.take_if(|(_, goal)| log_end >= *goal).map(|(at, _)| at);
         if log_end >= leader_log_end {
             self.behind_since = None;
-        } else if let Some(previous) = reached_previous {
-            self.behind_since = self.behind_since.max(Some(previous.at));
         } else {
-            self.behind_since.get_or_insert(now);
+            let reached = reached_previous.map(|previous| previous.at).or(reached_goal);
+            self.behind_since = self.behind_since.max(reached).or(Some(now));
+            self.goal.get_or_insert((now, leader_log_end));
         }
         let keeps_pace = !self.is_behind() || reached_previous.is_some();
         self.joining_until = (keeps_pace && eligible && !in_isr).then(|| now + JOINING_GRACE);

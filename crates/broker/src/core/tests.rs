@@ -195,6 +195,26 @@ fn a_follower_that_keeps_pace_stays_although_it_never_reaches_the_end() {
 }
 
 #[test]
+fn a_follower_that_is_always_some_fetches_behind_stays_until_that_is_a_long_time() {
+    let mut story = Story::leading(&[1, 2], 0, 0);
+    story.produce(5, "sent ahead");
+    for round in 0..100 {
+        story.produce(1, "write");
+        story.fetch(2, round);
+        story.wait(1);
+        assert_eq!(story.review(), None);
+    }
+    // From here on it copies half as fast as the leader appends.
+    let removed_after = (0..100).find(|round| {
+        story.produce(2, "write");
+        story.fetch(2, 100 + round);
+        story.wait(1);
+        story.review().is_some()
+    });
+    assert!(removed_after.is_some_and(|seconds| (15..60).contains(&seconds)), "{removed_after:?}");
+}
+
+#[test]
 fn admission_needs_the_start_of_the_epoch_as_well_as_the_high_watermark() {
     let mut story = Story::leading(&[1, 2], 5, 10);
     story.fetch(3, 7);
