@@ -1,12 +1,14 @@
-"""What the kernel knows of nodes' processes and files."""
+"""What can be seen of nodes from outside: their processes, files and metrics."""
 
 import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from urllib.request import urlopen
 
 from harness.admin import Topic
 from harness.cluster import Cluster, Node
+from harness.wire import HOST
 
 
 def _proc(node: Node) -> Path:
@@ -15,6 +17,27 @@ def _proc(node: Node) -> Path:
 
 def open_files(node: Node) -> int:
     return sum(1 for _ in (_proc(node) / "fd").iterdir())
+
+
+def stored_sizes(node: Node) -> Iterator[int]:
+    for folder, _, names in os.walk(node.data):
+        for name in names:
+            with suppress(FileNotFoundError):
+                yield Path(folder, name).stat().st_size
+
+
+def core_ticks() -> tuple[int, int]:
+    """How long all cores have been busy, and idle. What the host took from them is neither."""
+    counts = Path("/proc/stat").read_text().split()[1:8]
+    user, nice, system, idle, waiting, interrupts, deferred = map(int, counts)
+    return user + nice + system + interrupts + deferred, idle + waiting
+
+
+def metric(node: Node, name: str) -> float:
+    """One of Highwater's that has no labels."""
+    with urlopen(f"http://{HOST}:{node.admin_port}/metrics", timeout=60) as page:
+        lines = page.read().decode().splitlines()
+    return next(float(line.split()[1]) for line in lines if line.startswith(f"{name} "))
 
 
 def device_read_bytes(cluster: Cluster) -> int:

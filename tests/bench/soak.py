@@ -4,8 +4,8 @@ Retention holds the logs to a size. The first quarter of the time is for reachin
 last quarter is compared with the second.
 """
 
-import os
 import statistics
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -24,7 +24,8 @@ from harness.wait import until
 SCENARIO = "soak"
 # Each load's shape, its partitions, and the bytes that each keeps.
 LOADS = ((LARGE, 6, 64 << 20), (KEYED, 100, 2 << 20), (SINGLE, 6, 2 << 20))
-WATCHED = ("resident MB", "open files", "files on disk")
+WATCHED = ("resident MB", "open files", "files on disk", "MB on disk")
+SHRINKS = "kafka_server_replicamanager_isrshrinks_total"
 LOOKS = 120
 
 
@@ -40,23 +41,26 @@ def run(product: Product, plan: Plan) -> Iterator[Sample]:
         for stream in streams:
             stream.begin("write", seconds=2 * plan.soak_seconds, tails=1, grouped=True)
         looks: list[Figures] = []
-        started = time.monotonic()
+        started, ticks = time.monotonic(), observe.core_ticks()
         # A client ends at its first error. Then the counts below may say why.
         while len(looks) < LOOKS and all(stream.is_running() for stream in streams):
             due = started + plan.soak_seconds * (len(looks) + 1) / LOOKS
             time.sleep(max(0, due - time.monotonic()))
             looks.append(_look(cluster))
+            if len(looks) % 6 == 0:
+                seen = ", ".join(f"{value:,.0f} {name}" for name, value in looks[-1].items())
+                print(f"  at {time.monotonic() - started:.0f} s: {seen}", file=sys.stderr)
+        busy, idle = (now - then for now, then in zip(observe.core_ticks(), ticks, strict=True))
+        shrinks = sum(observe.metric(node, SHRINKS) for node in cluster.brokers)
+        yield Sample(SCENARIO, "ISR shrinks", shrinks)
         yield Sample(SCENARIO, "controller elections", _term(cluster) - term)
         yield Sample(SCENARIO, "leader changes", _leader_epochs(topics) - epochs)
         for stream in streams:
             stream.begin("stop")
         results = [stream.figures() for stream in streams]
 
-    seconds = max(it["seconds"] for it in results)
-    spent = max(it["server_cpu_seconds"] for it in results)
-    spent += sum(it["client_cpu_seconds"] for it in results)
-    yield Sample(SCENARIO, "minutes", seconds / 60)
-    yield Sample(SCENARIO, "% of all cores", 100 * spent / seconds / len(os.sched_getaffinity(0)))
+    yield Sample(SCENARIO, "minutes", max(it["seconds"] for it in results) / 60)
+    yield Sample(SCENARIO, "% of all cores", 100 * busy / (busy + idle))
     yield Sample(SCENARIO, "GB written", sum(it["batch_bytes"] for it in results) / GB)
     yield Sample(
         SCENARIO, "GB read and checked", sum(it["batch_bytes_read"] for it in results) / GB
@@ -71,11 +75,12 @@ def run(product: Product, plan: Plan) -> Iterator[Sample]:
 
 def _look(cluster: Cluster) -> Figures:
     cluster.require_running()
-    folders = (names for node in cluster.brokers for _, _, names in os.walk(node.data))
+    sizes = [size for node in cluster.brokers for size in observe.stored_sizes(node)]
     return {
         "resident MB": cluster.resident_bytes() / MB,
         "open files": sum(map(observe.open_files, cluster.brokers)),
-        "files on disk": sum(map(len, folders)),
+        "files on disk": len(sizes),
+        "MB on disk": sum(sizes) / MB,
     }
 
 

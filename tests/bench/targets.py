@@ -56,6 +56,7 @@ def _own_targets() -> Iterator[Target]:
         (largest, "a busy partition's p99 ÷ alone", 2),
         *((scale.GROWTH, measure, scale.FACTOR) for measure in scale.GROWING),
         *((soak.SCENARIO, f"{it}, last ÷ second quarter", FLAT) for it in soak.WATCHED),
+        (soak.SCENARIO, "ISR shrinks", 0),
         (soak.SCENARIO, "leader changes", 0),
         (soak.SCENARIO, "controller elections", 0),
     ]

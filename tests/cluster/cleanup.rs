@@ -1,5 +1,9 @@
 //! Retention, DeleteRecords and compaction, with replicas that are away meanwhile.
 
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::path::Path;
+
 use highwater_common::NodeId;
 use highwater_drill::launcher::Shape;
 
@@ -36,6 +40,45 @@ async fn a_follower_that_retention_has_outrun_starts_over_and_can_lead() {
     scene.assert_replicas_identical().await;
     leave_only(&scene, away).await;
     assert_eq!(Vec::from_iter(scene.read_from(away, start).await.iter().map(|it| it.0)), [10, 11, 12, 13]);
+}
+
+/// A file that another process waits to open for writing, until this is dropped or some 45 seconds have passed.
+struct Lease(File);
+
+#[expect(unsafe_code, reason = "rustix has no leases, and these calls take only numbers")]
+impl Lease {
+    fn on(path: &Path) -> Self {
+        const F_SETSIG: i32 = 10;
+        File::create(path).unwrap();
+        let file = File::open(path).unwrap();
+        // The holder is told of whoever waits, by default with a signal that would end it.
+        assert_eq!(unsafe { libc::fcntl(file.as_raw_fd(), F_SETSIG, libc::SIGURG) }, 0);
+        assert_eq!(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_RDLCK) }, 0);
+        Self(file)
+    }
+
+    fn is_waited_for(&self) -> bool {
+        unsafe { libc::fcntl(self.0.as_raw_fd(), libc::F_GETLEASE) == libc::F_UNLCK }
+    }
+}
+
+#[tokio::test]
+async fn a_partition_whose_trim_waits_for_the_disk_holds_up_no_other() {
+    let scene = Scene::new(Shape::Combined { nodes: 1 }, 2, &[]).await;
+    let (node, kafka) = (scene.settle().await, scene.client());
+    for index in [0, 1] {
+        scene.write_to(node, index, &filler(1, 100)).await;
+    }
+    let lease = Lease::on(&scene.segments(node, 0)[0].with_file_name("partition.partial"));
+    let meanwhile = async {
+        until("the first trim waits", async || lease.is_waited_for().then_some(()).ok_or(())).await;
+        assert_eq!(scene.client().delete_records(TOPIC, 1, 1, deadline()).await.unwrap(), 1);
+        until("the second is done", async || scene.segments(node, 1).is_empty().then_some(()).ok_or(())).await;
+        assert_eq!(scene.segments(node, 0).len(), 1);
+        drop(lease);
+    };
+    let (first, ()) = tokio::join!(kafka.delete_records(TOPIC, 0, 1, deadline()), meanwhile);
+    assert_eq!(first.unwrap(), 1);
 }
 
 #[tokio::test]

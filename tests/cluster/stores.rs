@@ -24,13 +24,17 @@ impl Scene {
         self.client_of(through).alter_configs(&topic, &changes, false, deadline()).await.unwrap();
     }
 
-    /// Writes a batch for each record, and waits until all are acknowledged.
     pub async fn write(&self, through: NodeId, records: &[(String, Option<String>)]) {
+        self.write_to(through, 0, records).await;
+    }
+
+    /// Writes a batch for each record, and waits until all are acknowledged.
+    pub async fn write_to(&self, through: NodeId, index: i32, records: &[(String, Option<String>)]) {
         let options = ProducerOptions { delivery_timeout: PATIENCE, ..Default::default() };
         let producer = Producer::open(&self.client_of(through), TOPIC, options).await.unwrap();
         for (key, value) in records {
             let (key, value) = (Some(key.as_bytes()), value.as_deref().map(str::as_bytes));
-            let outcome = producer.send(Message { partition: Some(0), key, value, ..Default::default() }).await;
+            let outcome = producer.send(Message { partition: Some(index), key, value, ..Default::default() }).await;
             let outcome = outcome.unwrap().await;
             assert!(matches!(outcome, Outcome::Acknowledged(_)), "{outcome:?}");
         }

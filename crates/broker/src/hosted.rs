@@ -2,7 +2,7 @@
 //!
 //! The image's lock comes before a partition's, never after.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::time::{Duration, Instant};
@@ -68,7 +68,7 @@ const CHORES: usize = Chore::SyncLater as usize + 1;
 
 #[derive(Default)]
 pub struct Chores {
-    lists: [(Mutex<Vec<Arc<Hosted>>>, Notify); CHORES],
+    lists: [(Mutex<VecDeque<Arc<Hosted>>>, Notify); CHORES],
     pub high_watermarks_moved: AtomicBool,
     /// Those above zero as of the last [`Chore::SaveMark`], each with its folder's place. Held while they are saved.
     pub high_watermarks: Mutex<BTreeMap<PartitionId, (usize, Offset)>>,
@@ -90,7 +90,17 @@ impl Chores {
             // A swap, so that whatever came before an asking that found it listed is seen here.
             hosted.listed[chore as usize].swap(false, Ordering::AcqRel);
         }
-        taken
+        taken.into()
+    }
+
+    /// For one of several workers: the partition that has waited longest. No other gets it before its [`Hosted::end_turn`].
+    pub async fn next_turn(&self, chore: Chore) -> Arc<Hosted> {
+        loop {
+            if let Some(hosted) = self.lists[chore as usize].0.lock().pop_front() {
+                return hosted;
+            }
+            self.wanted(chore).await;
+        }
     }
 }
 
@@ -142,9 +152,15 @@ impl Hosted {
     pub fn ask(self: &Arc<Self>, chore: Chore) {
         if !self.listed[chore as usize].swap(true, Ordering::AcqRel) {
             let (list, added) = &self.chores.lists[chore as usize];
-            list.lock().push(self.clone());
+            list.lock().push_back(self.clone());
             added.notify_one();
         }
+    }
+
+    /// Lists it again if it still wants `chore`.
+    pub fn end_turn(self: &Arc<Self>, chore: Chore) {
+        self.listed[chore as usize].store(false, Ordering::Release);
+        self.change(|_| ());
     }
 
     /// Adds to one kind of traffic, here and in the folder's total.

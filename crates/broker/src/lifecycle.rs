@@ -163,7 +163,9 @@ impl Broker {
         tasks.others.spawn(chores::expire(node.clone()));
         tasks.others.spawn(syncs::run(node.clone()));
         tasks.others.spawn(retention::enforce(node.clone()));
-        tasks.others.spawn(retention::trim(node.clone()));
+        for _ in 0..node.files.trims_at_once() {
+            tasks.others.spawn(retention::trim(node.clone()));
+        }
         tasks.others.spawn(cleaner::run(node.clone()));
         tasks.others.spawn(repair::run(node.clone()));
         tasks.others.spawn(measure::load::run(node.clone()));

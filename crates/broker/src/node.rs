@@ -109,6 +109,11 @@ impl FileBudget {
             |percent: usize| (limit.map_or(1 << 20, |limit| limit.min(1 << 20) as usize) * percent / 100).max(1);
         Self { segments: share(25), connections: share(30), ranges: Arc::new(Semaphore::new(share(10))) }
     }
+
+    /// Each keeps its segments open, which together may be a quarter of the logs' share.
+    pub fn trims_at_once(&self) -> usize {
+        (self.segments / 4 / highwater_log::MAX_TRIMMED_SEGMENTS).clamp(1, 16)
+    }
 }
 
 /// How far the start has come. It never goes back: a running broker stays ready through a quorum outage.

@@ -57,7 +57,7 @@ pub use log::Log;
 pub use producers::{LastMarker, ProducerState};
 pub use read::{ReadError, ReadPlan, Slice, Wait};
 pub use repair::Repair;
-pub use retention::Trim;
+pub use retention::{MAX_TRIMMED_SEGMENTS, Trim};
 pub use rewrite::{Batches, Replacement, Rewrite, RewriteError, SegmentInfo};
 pub use room::BALLAST_BYTES;
 pub use scan::{Recovered, RecoveryProgress, Scanned};

@@ -11,7 +11,7 @@ use crate::segment::Segment;
 use crate::swap::Change;
 
 /// Each is held open until the log has [settled](Log::settle).
-const MAX_TRIMMED_SEGMENTS: usize = 64;
+pub const MAX_TRIMMED_SEGMENTS: usize = 64;
 
 /// Runs outside the log's lock. If the log changes under it, it does nothing, and the log asks for another.
 #[derive(Debug)]
@@ -88,6 +88,11 @@ impl Log {
 }
 
 impl Trim {
+    /// Whether it removes as many segments as one step can.
+    pub fn is_full(&self) -> bool {
+        self.removed.len() == MAX_TRIMMED_SEGMENTS
+    }
+
     /// On a full disk it spends the ballast. Reads that are under way go on from the removed files.
     pub fn run(self) -> Result<(), Fault> {
         let Self { job, start, epochs, producers, removed } = self;

@@ -26,25 +26,38 @@ pub async fn enforce(node: Arc<Node>) {
     }
 }
 
+/// One of several workers. A trim waits for the device some ten times, so on a busy one, trims that take turns free less
+/// than producers write.
 pub async fn trim(node: Arc<Node>) {
     loop {
-        node.chores.wanted(Chore::Trim).await;
-        let mut has_failed = false;
-        for hosted in node.chores.take(Chore::Trim) {
-            has_failed |= block_in_place(|| trim_once(&hosted)).map_err(|fault| node.disk_failed(&fault)).is_err();
+        let hosted = node.chores.next_turn(Chore::Trim).await;
+        let trimmed = loop {
+            let step = block_in_place(|| trim_once(&hosted));
             node.fetchers.restate(&hosted);
             // Here the task can be stopped.
             tokio::task::yield_now().await;
-        }
-        if has_failed {
-            tokio::time::sleep(PAUSE_AFTER_FAULT).await;
+            if !matches!(step, Ok(true)) {
+                break step;
+            }
+        };
+        match trimmed {
+            Ok(_) => hosted.end_turn(Chore::Trim),
+            Err(fault) => {
+                node.disk_failed(&fault);
+                tokio::spawn(async move {
+                    tokio::time::sleep(PAUSE_AFTER_FAULT).await;
+                    hosted.end_turn(Chore::Trim);
+                });
+            }
         }
     }
 }
 
-fn trim_once(hosted: &Arc<Hosted>) -> Result<(), Fault> {
-    let Some(job) = hosted.change(|partition| partition.log.plan_trim()) else { return Ok(()) };
+/// Says whether more segments were due than one step removes.
+fn trim_once(hosted: &Arc<Hosted>) -> Result<bool, Fault> {
+    let Some(job) = hosted.change(|partition| partition.log.plan_trim()) else { return Ok(false) };
+    let is_full = job.is_full();
     let trimmed = job.run();
     hosted.settle_files();
-    trimmed
+    trimmed.map(|()| is_full)
 }
