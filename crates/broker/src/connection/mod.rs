@@ -141,7 +141,10 @@ impl<'a> Connection<'a> {
             if let Err(closed) = handled {
                 // What was answered before the bad request is still owed, but not for long, and no memory is kept for it.
                 self.link.reader.release();
-                let _ = tokio::time::timeout(QUIET, self.link.flush()).await;
+                // A hoarder's reply was given up halfway, and would start again from its first byte.
+                if !matches!(closed, Closed::Hoarding(_)) {
+                    let _ = tokio::time::timeout(QUIET, self.link.flush()).await;
+                }
                 return Err(closed);
             }
             muted_until = self.caller.muted_until.lock().take();

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use highwater_net::Stream;
+use highwater_wire::LENGTH_BYTES;
 use kafka_protocol::messages::ApiKey;
 use tokio::io::AsyncReadExt;
 use tokio::time::{Instant, sleep_until};
@@ -16,7 +17,6 @@ use super::Closed;
 use super::memory::{Hold, SharedMemory};
 use crate::drivers::FOLLOWER_CLIENT_ID;
 
-const LENGTH_BYTES: usize = 4;
 /// Where the client id's text starts: after the length, the API key and version, the correlation id and its own length.
 const CLIENT_ID_AT: usize = LENGTH_BYTES + 10;
 const MIN_READ_BYTES: usize = 2 << 10;
@@ -163,7 +163,7 @@ impl<'a> FrameReader<'a> {
 
     /// Waits until the client sends more, or goes away.
     pub async fn arrival(&mut self, stream: &mut Stream) -> Result<(), Closed> {
-        if self.buffer.is_empty() { self.read(stream, 0).await } else { Ok(()) }
+        if self.buffer.is_empty() && self.large.is_none() { self.read(stream, 0).await } else { Ok(()) }
     }
 
     async fn read(&mut self, stream: &mut Stream, missing: usize) -> Result<(), Closed> {
@@ -195,5 +195,34 @@ impl Large<'_> {
             self.hold.note_progress(read);
         }
         Ok(self.buffer.split().freeze())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncWriteExt;
+    use tokio::net::{TcpListener, TcpStream};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn waiting_out_a_throttle_takes_nothing_from_a_large_frame_that_is_half_read() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let mut client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let mut stream = Stream::from(listener.accept().await.unwrap().0);
+        let (memory, frame) = (SharedMemory::new(1 << 20, 1 << 20), Vec::from_iter((0..100_000).map(|it| it as u8)));
+        let mut reader = FrameReader::new(&memory);
+
+        client.write_i32(frame.len() as i32).await.unwrap();
+        client.write_all(&frame[..1000]).await.unwrap();
+        while reader.large.is_none() {
+            tokio::time::timeout(Duration::from_millis(10), reader.next(&mut stream)).await.unwrap_err();
+        }
+        let read = async {
+            reader.arrival(&mut stream).await?;
+            reader.next(&mut stream).await
+        };
+        let (read, written) = tokio::join!(read, client.write_all(&frame[1000..]));
+        assert!(written.is_ok() && read.is_ok_and(|read| read == frame));
     }
 }
