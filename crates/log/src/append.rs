@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{ErrorKind, IoSlice};
 
+use highwater_common::metadata::is_internal_topic;
 use highwater_common::{LeaderEpoch, Offset, Timestamp};
 use highwater_wire::batch::{self, BatchHeader, Marker, ValidBatch};
 
@@ -163,7 +164,8 @@ impl Log {
         epoch: LeaderEpoch,
         now: Timestamp,
     ) -> Result<Appended, AppendError> {
-        if batch.header().size > self.config.segment_bytes {
+        // A coordinator cannot split what it must write at once, so such a batch gets a segment of its own.
+        if batch.header().size > self.config.segment_bytes && !is_internal_topic(&self.folder.topic) {
             return Err(AppendError::LargerThanSegment);
         }
         // No checksum covers a batch's epoch, so a log that is ahead of its own leader may be damage and not a bug.

@@ -92,11 +92,17 @@ fn a_follower_takes_nothing_of_a_fetch_with_an_unsound_batch() {
 }
 
 #[test]
-fn a_batch_larger_than_a_segment_is_refused_by_a_leader_only() {
+fn a_batch_larger_than_a_segment_is_refused_only_by_the_leader_of_an_ordinary_topic() {
     let (mut node, large) = (Node::with_batches(1), valid(builder(Codec::None, &[5], &[0; 1000]).finish()));
     assert_eq!(node.offer(large.clone()), Err(AppendError::LargerThanSegment));
-    node.log.append_as_follower(&stored(large, 2, 1), EPOCH, NOW).unwrap();
+    node.log.append_as_follower(&stored(large.clone(), 2, 1), EPOCH, NOW).unwrap();
     assert_eq!(node.log.end(), Offset(3));
+
+    let (name, config) = (highwater_common::metadata::OFFSETS_TOPIC.into(), node.log.config().clone());
+    let mut coordinators = node.log.folder.dir.new_log(partition(1), name, config);
+    for end in [1, 2] {
+        assert_eq!(coordinators.append_as_leader(large.clone(), EPOCH, NOW).unwrap().next, Offset(end));
+    }
 }
 
 #[test]
