@@ -77,6 +77,8 @@ def run(product: Product, plan: Plan) -> Iterator[Sample]:
             kernel = floor.measure(cluster.folder, plan.stored_bytes // 4)
             yield Sample("the kernel's floor", "CPU s/GB stored", kernel.storing)
             yield Sample("the kernel's floor", "CPU s/GB served", kernel.serving)
+            fresh = floor.measure(cluster.folder, plan.stored_bytes).storing
+            yield Sample("the kernel's floor", "CPU s/GB stored, for as much as a round", fresh)
             if observe.compiler_cpu_seconds(cluster):
                 # The JVM compiles what is called often, which large requests take long to do.
                 _Trial(cluster, plan, kernel, authority, "single").warm_up(3 * plan.warm_up_seconds)

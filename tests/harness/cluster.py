@@ -4,13 +4,13 @@ import base64
 import random
 import shutil
 import socket
+import subprocess
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -215,11 +215,11 @@ class Cluster:
 
 
 def _remove(folders: list[Path]) -> None:
-    """On many threads, since folders that have left the cache are read one by one."""
-    remove = partial(shutil.rmtree, ignore_errors=True)
-    with ThreadPoolExecutor(16) as pool:
-        list(pool.map(remove, (inner for folder in folders for inner in folder.glob("*"))))
-        list(pool.map(remove, folders))
+    """In many processes, since folders that have left the cache are read one by one."""
+    inner = b"".join(bytes(path) + b"\0" for folder in folders for path in folder.glob("*"))
+    subprocess.run(["xargs", "-0r", "-P16", "-n500", "rm", "-rf", "--"], input=inner, check=False)
+    for folder in folders:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextmanager
