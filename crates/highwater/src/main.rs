@@ -85,6 +85,8 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    node::heap::limit_arenas();
     let cli = Cli::parse();
     let log_format = cli.log_format;
     // Tokio would catch the panic of a task, and leave a node running without it.

@@ -5,7 +5,7 @@
 //! A process runs one node, so the runtimes and the folders' locks last until it ends.
 
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
-mod heap;
+pub mod heap;
 mod measure;
 mod systemd;
 mod view;
