@@ -121,17 +121,18 @@ pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
     or_dash((!items.is_empty()).then(|| items.join(",")))
 }
 
+/// Such as `0-3,7`.
+pub fn runs(mut numbers: Vec<i32>) -> String {
+    numbers.sort_unstable();
+    list(numbers.chunk_by(|a, b| a.checked_add(1) == Some(*b)).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    }))
+}
+
 /// Such as `orders:0-3,7 refunds:2`.
 pub fn assignment(topics: &BTreeMap<String, Vec<i32>>) -> String {
-    let topics = topics.iter().map(|(topic, partitions)| {
-        let mut partitions = partitions.clone();
-        partitions.sort_unstable();
-        let runs = partitions.chunk_by(|a, b| a.checked_add(1) == Some(*b)).map(|run| match run {
-            [first, .., last] => format!("{first}-{last}"),
-            _ => run[0].to_string(),
-        });
-        format!("{}:{}", word(topic), list(runs))
-    });
+    let topics = topics.iter().map(|(topic, partitions)| format!("{}:{}", word(topic), runs(partitions.clone())));
     or_dash(topics.reduce(|all, topic| all + " " + &topic))
 }
 

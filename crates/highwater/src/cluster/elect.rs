@@ -1,11 +1,12 @@
 //! `cluster elect`. An unclean election is held only in the partitions whose loss has been shown.
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum, value_parser};
 use highwater_admin::operate::elections::Ballot;
-use highwater_admin::report::{self, Candidate, ElectionKind, ElectionLoss, ElectionOutcome, Elections};
+use highwater_admin::report::{self, Candidate, ElectionKind, ElectionLoss, Elections};
 
 use crate::args;
 use crate::confirm::confirm;
@@ -93,9 +94,30 @@ fn text(Elections { partitions, .. }: &Elections) -> String {
     if partitions.is_empty() {
         return "No partition needs an election.".into();
     }
-    let row = |it: &ElectionOutcome| {
-        let result = it.error.clone().unwrap_or_else(|| "elected".into());
-        [it.topic.clone(), it.partition.to_string(), or_dash(it.leader_id), result]
-    };
-    output::table(["TOPIC", "PARTITION", "LEADER", "RESULT"], partitions.iter().map(row))
+    let mut alike = BTreeMap::<_, Vec<_>>::new();
+    for it in partitions {
+        alike.entry((&it.topic, it.error.as_deref(), it.leader_id)).or_default().push(it.partition);
+    }
+    let rows = alike.into_iter().map(|((topic, error, leader), indexes)| {
+        [topic.clone(), output::runs(indexes), or_dash(leader), error.unwrap_or("elected").into()]
+    });
+    output::table(["TOPIC", "PARTITIONS", "LEADER", "RESULT"], rows)
+}
+
+#[cfg(test)]
+mod tests {
+    use highwater_admin::report::ElectionOutcome;
+
+    use super::*;
+
+    #[test]
+    fn partitions_that_fare_alike_share_a_row() {
+        let outcome = |partition| {
+            let error = (partition != 3).then(|| "not in the ISR".to_owned());
+            ElectionOutcome { topic: "orders".into(), partition, elected: error.is_none(), leader_id: Some(2), error }
+        };
+        let shown = text(&Elections { partitions: (0..5).map(outcome).collect(), losses: Vec::new() });
+        let rows = Vec::from_iter(shown.lines().skip(1).map(|row| Vec::from_iter(row.split_whitespace()).join(" ")));
+        assert_eq!(rows, ["orders 3 2 elected", "orders 0-2,4 2 not in the ISR"]);
+    }
 }
