@@ -96,9 +96,8 @@ fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
     }
 }
 
-async fn send_heartbeats(client: ControllerClient, mut beat: Heartbeat, applied: Arc<AtomicU64>) {
+async fn send_heartbeats(client: ControllerClient, beat: Heartbeat) {
     loop {
-        beat.applied = MetadataOffset(applied.load(Ordering::Relaxed));
         client.call(&beat, deadline()).await.expect("a heartbeat is taken");
         tokio::time::sleep(HEARTBEAT_INTERVAL).await;
     }
@@ -144,12 +143,11 @@ impl Simulation {
         let client = ControllerClient::new(vec![self.controller.clone()], self.cluster, None);
         let register = Register { registration, clean_stop: None, holdings: Vec::new() };
         let epoch = self.control.block_on(client.call(&register, deadline())).expect("a broker registers").epoch;
-        let beat =
-            Heartbeat { broker: id, epoch, applied: MetadataOffset(0), serving: true, logs: vec![], offline: vec![] };
+        let beat = Heartbeat { broker: id, epoch, serving: true, logs: vec![], offline: vec![] };
         let fetch = FetchMetadata { broker: id, directory, after: MetadataOffset(0) };
         let (applied, lane) = (Arc::<AtomicU64>::default(), client.lane());
         let tasks = [
-            self.control.spawn(send_heartbeats(client, beat, applied.clone())),
+            self.control.spawn(send_heartbeats(client, beat)),
             self.following.spawn(follow(lane, fetch, applied.clone(), self.news.clone())),
         ];
         self.live.push(Broker { id, listener, applied, tasks });

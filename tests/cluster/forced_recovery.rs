@@ -114,5 +114,7 @@ async fn recovery_from_a_backup_keeps_every_acknowledged_record() {
     assert!(refusal(&["recover", "--config", config]).contains("--backup"));
 
     follow(&scene, "Recover from a backup", SURVIVOR, &backup);
+    let config = scene.node(SURVIVOR).config_file.to_str().unwrap();
+    assert!(refusal(&["recover", "--config", config, "--backup", backup[0].1, "--accept-loss"]).contains("already"));
     assert_recovered(&scene, load, stopped).await;
 }

@@ -69,17 +69,21 @@ const CHORES: usize = Chore::SyncLater as usize + 1;
 #[derive(Default)]
 pub struct Chores {
     lists: [(Mutex<VecDeque<Arc<Hosted>>>, Notify); CHORES],
-    pub high_watermarks_moved: AtomicBool,
+    /// Whether the last saving of the high watermarks failed.
+    pub owes_high_watermarks: AtomicBool,
     /// Those above zero as of the last [`Chore::SaveMark`], each with its folder's place. Held while they are saved.
     pub high_watermarks: Mutex<BTreeMap<PartitionId, (usize, Offset)>>,
 }
 
 impl Chores {
+    pub fn is_wanted(&self, chore: Chore) -> bool {
+        !self.lists[chore as usize].0.lock().is_empty()
+    }
+
     /// Waits until some partition has asked for `chore`.
     pub async fn wanted(&self, chore: Chore) {
-        let (list, added) = &self.lists[chore as usize];
-        while list.lock().is_empty() {
-            added.notified().await;
+        while !self.is_wanted(chore) {
+            self.lists[chore as usize].1.notified().await;
         }
     }
 
@@ -230,9 +234,6 @@ impl Hosted {
             committed,
             compacted: after.removable_below != before.removable_below,
         });
-        if committed && !self.chores.high_watermarks_moved.load(Ordering::Relaxed) {
-            self.chores.high_watermarks_moved.store(true, Ordering::Relaxed);
-        }
 
         if committed {
             self.ask(Chore::SaveMark);

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use highwater_common::config::{BrokerConfig, LiveConfig, NodeConfig};
 use highwater_common::control::LogReport;
-use highwater_common::events::Timeline;
+use highwater_common::events::{RECOVERING, Timeline};
 use highwater_common::metadata::{Endpoint, Image};
 use highwater_common::{AdminAddress, BrokerEpoch, ClusterId, DirectoryId, MetadataOffset, NodeId, PartitionId};
 use highwater_net::{Census, ControllerClient};
@@ -135,8 +135,8 @@ impl Display for Phase {
             Self::Registering(None) => f.write_str("the broker is registering with the controller"),
             Self::Registering(Some(obstacle)) => write!(f, "the broker cannot register yet: {obstacle}"),
             Self::CatchingUp => f.write_str("the broker is reading the metadata log"),
-            Self::Recovering(None) => f.write_str("the broker is recovering its logs"),
-            Self::Recovering(Some(progress)) => write!(f, "the broker is recovering its logs: {progress}"),
+            Self::Recovering(None) => f.write_str(RECOVERING),
+            Self::Recovering(Some(progress)) => write!(f, "{RECOVERING}: {progress}"),
             Self::Fenced => f.write_str("the broker waits for the controller to unfence it"),
             Self::Ready => f.write_str("the broker is ready"),
             Self::Stopping => f.write_str("the broker is stopping"),

@@ -114,11 +114,9 @@ impl Broker {
         if !image.is_unfenced(me) {
             return Err(Phase::Fenced.to_string());
         }
-        let mut behind = image.hosted_on(me).filter(|&id| image.partition(id).is_some_and(|it| !it.isr.contains(&me)));
-        let Some((first, topic)) = behind.next().and_then(|id| Some((id.index, image.topic(id.topic)?))) else {
-            return Ok(());
-        };
-        Err(match behind.count() {
+        let Some((id, count)) = self.node.tally(&image).behind else { return Ok(()) };
+        let (topic, first) = (image.topic(id.topic).expect("the tally is of this image"), id.index);
+        Err(match count - 1 {
             0 => format!("the broker is not in the ISR of {}-{first}", topic.name),
             more => format!("the broker is not in the ISRs of {}-{first} and {more} more", topic.name),
         })

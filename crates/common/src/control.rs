@@ -93,7 +93,6 @@ pub struct Registered {
 pub struct Heartbeat {
     pub broker: NodeId,
     pub epoch: BrokerEpoch,
-    pub applied: MetadataOffset,
     /// The broker has applied its registration, its logs are recovered, and its data path is making progress.
     /// It is unfenced while this is true, and fenced while it is not.
     pub serving: bool,
@@ -116,6 +115,8 @@ pub struct LogReport {
     /// The log's latest epochs, oldest first and at most [`MAX_EPOCHS_IN_REPORT`]. The last one ends at the log's end.
     /// Empty if it holds no records.
     pub epochs: Vec<EpochEnd>,
+    /// Its high watermark, with the epoch of the record before that.
+    pub committed: Option<EpochEnd>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

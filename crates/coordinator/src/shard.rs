@@ -188,7 +188,8 @@ impl Shard {
     }
 
     /// The ids of the shard's groups, in order.
-    pub fn group_ids(&self) -> impl Iterator<Item = &str> {
+    #[cfg(test)]
+    pub(crate) fn group_ids(&self) -> impl Iterator<Item = &str> {
         self.groups.keys().map(StrBytes::as_str)
     }
 

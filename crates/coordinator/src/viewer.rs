@@ -26,7 +26,7 @@ impl Viewer {
         policy.allows(&image.access().acls, &self.principal, self.host, Operation::Describe, Resource::Topic(topic))
     }
 
-    /// `true HOST NAME`, as it is stored.
+    /// `true HOST NAME`, as it is stored. Another layout takes another tag.
     pub(crate) fn to_bytes(&self) -> Vec<u8> {
         format!("{} {} {}", self.allows_without_acls, self.host, self.principal.name()).into()
     }
@@ -35,5 +35,18 @@ impl Viewer {
         let mut parts = str::from_utf8(bytes).ok()?.splitn(3, ' ');
         let (allows_without_acls, host) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
         Some(Self { principal: Principal::user(parts.next()?), host, allows_without_acls })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn its_stored_form_stays() {
+        let (principal, host) = (Principal::user("CN=a b"), [10, 0, 0, 7].into());
+        let viewer = Viewer { principal, host, allows_without_acls: true };
+        assert_eq!(viewer.to_bytes(), b"true 10.0.0.7 CN=a b");
+        assert_eq!(Viewer::from_bytes(b"true 10.0.0.7 CN=a b"), Some(viewer));
     }
 }

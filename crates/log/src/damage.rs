@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::atomic::Ordering::Relaxed;
 
 use highwater_common::{Offset, Timestamp};
 use serde::{Deserialize, Serialize};
-use tracing::error;
 
+use crate::dir::LogDir;
 use crate::fault::Fault;
 use crate::log::Log;
 use crate::read::{ReadError, View, Wait};
@@ -44,6 +45,13 @@ impl Damage {
     }
 }
 
+impl LogDir {
+    /// Whether a log has noted [damage](Log::damage) since the last call. A read that gets around some does not fail.
+    pub fn take_news_of_damage(&self) -> bool {
+        self.0.has_new_damage.swap(false, Relaxed)
+    }
+}
+
 impl View {
     /// The damage lies between two leading parts of `segment`.
     pub fn note_damage(&self, segment: &Segment, before: &Extent, after: &Extent, flaw: Fault) -> ReadError {
@@ -54,13 +62,10 @@ impl View {
             return ReadError::Truncated;
         }
         if !segment.is_retired() && !state.damage.contains(&damage) {
-            let count = state.damage.len();
             state.damage.retain(|known| !known.touches(damage.segment, &damage.bytes));
             if state.damage.len() < MAX_DAMAGED_RANGES {
                 state.damage.push(damage.clone());
-            }
-            if state.damage.len() > count {
-                error!("{damage}");
+                self.folder.dir.0.has_new_damage.store(true, Relaxed);
             }
         }
         ReadError::Damaged(damage)

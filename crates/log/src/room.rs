@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
 use highwater_common::disk::{PARTIAL_SUFFIX, parent};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, ReentrantMutex};
 use tracing::{info, warn};
 
 use crate::dir::LogDir;
@@ -23,6 +23,8 @@ pub(crate) struct Ballast {
     /// Locked while the file is made or removed.
     is_kept: Mutex<bool>,
     is_spent: AtomicBool,
+    /// Writes take turns at its room, or their partial copies together could use it up.
+    in_use: ReentrantMutex<()>,
 }
 
 impl LogDir {
@@ -76,8 +78,13 @@ impl LogDir {
 
     /// Runs `write`, and if it finds the disk full, gives up the ballast and runs it again.
     pub(crate) fn with_room<T>(&self, mut write: impl FnMut() -> Result<T, Fault>) -> Result<T, Fault> {
+        let ballast = &self.0.ballast;
+        let turn = ballast.is_spent.load(SeqCst).then(|| ballast.in_use.lock());
         match write() {
-            Err(fault) if fault.is_full() => self.spend_ballast().and_then(|()| write()),
+            Err(fault) if fault.is_full() => {
+                let _turn = turn.unwrap_or_else(|| ballast.in_use.lock());
+                self.spend_ballast().and_then(|()| write())
+            }
             written => written,
         }
     }

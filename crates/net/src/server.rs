@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use highwater_common::codec;
+use highwater_common::control::{Reason, Refusal};
 use tokio::task::JoinSet;
 use tokio::time;
 
 use crate::Stream;
-use crate::frames::{Frames, LinkError, MAX_CALLS_IN_FLIGHT, OWN_ID};
-use crate::protocol::{Affiliation, MAX_REQUEST_BYTES, Request, Response};
+use crate::frames::{Frames, LinkError, MAX_CALLS_IN_FLIGHT, MAX_FRAME_BYTES, OWN_ID};
+use crate::protocol::{Affiliation, Declined, MAX_REQUEST_BYTES, Request, Response};
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_GREETING_BYTES: usize = 256;
@@ -51,12 +52,20 @@ where
         tokio::select! {
             biased;
             Some(answered) = answering.join_next(), if !frames.is_backlogged() => {
-                let (id, Response(body)) = answered.map_err(|error| LinkError::Io(error.to_string()))?;
-                frames.push(id, &body);
+                let (id, response) = answered.map_err(|error| LinkError::Io(error.to_string()))?;
+                frames.push(id, &within_a_frame(response).0);
             }
             exchanged = frames.exchange(has_room) => drop(exchanged?),
         }
     }
+}
+
+fn within_a_frame(response: Response) -> Response {
+    if response.0.len() <= MAX_FRAME_BYTES {
+        return response;
+    }
+    let message = format!("it was carried out, but its reply is over {MAX_FRAME_BYTES} bytes: ask for less at once");
+    Response::declined(Declined::Refused(Refusal::new(Reason::PolicyViolation, message)))
 }
 
 async fn greeting(frames: &mut Frames) -> Result<Affiliation, LinkError> {

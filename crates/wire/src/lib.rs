@@ -14,7 +14,7 @@ pub mod versions;
 pub use frame::*;
 pub use guard::{MAX_REQUEST_ELEMENTS, MAX_RESPONSE_ELEMENTS};
 
-fn put_unsigned_varint(out: &mut Vec<u8>, mut value: u64) {
+pub fn put_unsigned_varint(out: &mut Vec<u8>, mut value: u64) {
     while value >= 0x80 {
         out.push(value as u8 | 0x80);
         value >>= 7;

@@ -12,6 +12,7 @@ mod tests;
 use std::collections::BTreeMap;
 
 use highwater_common::authorize::Resource;
+use highwater_common::events::RECOVERING;
 use highwater_common::metadata::{self, Image, OFFSETS_TOPIC, is_internal_topic};
 use highwater_common::{NodeId, Timestamp};
 
@@ -133,9 +134,7 @@ fn data_plane(image: &Image, pulse: &Pulse) -> (DataPlane, Vec<Trouble>) {
         brokers.push(BrokerHealth { node_id: id.0, fenced, reachable: pulse.answers(id) });
         let (kind, what) = match (fenced, pulse.silent.get(&id)) {
             (false, None) => continue,
-            (_, Some(why)) if why.contains("is recovering") => {
-                (BROKER_RECOVERING, format!("does not serve yet: {why}"))
-            }
+            (_, Some(why)) if why.contains(RECOVERING) => (BROKER_RECOVERING, format!("does not serve yet: {why}")),
             (true, None) => (BROKER_DOWN, "is fenced".into()),
             (true, Some(why)) => (BROKER_DOWN, format!("is fenced, and does not serve: {why}")),
             (false, Some(why)) => (BROKER_DOWN, format!("does not serve, and is not fenced yet: {why}")),

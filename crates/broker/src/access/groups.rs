@@ -20,6 +20,7 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 
 use super::{Denied, Permit, Screening, and, build, each, rules, then, unless};
+use crate::api::find_coordinator::TRANSACTION;
 
 macro_rules! as_member {
     ($request:ident, $permit:ident) => {
@@ -90,7 +91,6 @@ rules! {
 
 #[expect(clippy::result_large_err, reason = "a refusal is the whole response, as for every API")]
 fn find_coordinator(request: &mut FindCoordinatorRequest, permit: &Permit<'_>) -> Screening<FindCoordinatorResponse> {
-    const TRANSACTION: i8 = 1;
     let is_transaction = request.key_type == TRANSACTION;
     let lacks = |key: &str| permit.lacks(Describe, if is_transaction { TransactionalId(key) } else { Group(key) });
     if permit.version() < 4 {

@@ -12,7 +12,7 @@ use crate::shards::home;
 
 const FIRST_BATCHED_VERSION: i16 = 4;
 const GROUP: i8 = 0;
-const TRANSACTION: i8 = 1;
+pub const TRANSACTION: i8 = 1;
 
 pub fn handle(call: &Call<'_>, request: FindCoordinatorRequest) -> FindCoordinatorResponse {
     let image = call.node.image.read();

@@ -265,6 +265,8 @@ impl<W> Replica<W> {
         Ok(())
     }
 
+    /// Keeps out of the ISR whoever still has records below it. Retention does not call this, since it may move the
+    /// start faster than a follower can make that durable, and would remove them again.
     pub fn on_log_start(&mut self, log_start: Offset) {
         if let Role::Leader(leading, _) = &mut self.role {
             leading.log_start = log_start;

@@ -36,7 +36,7 @@ pub async fn upkeep(node: Arc<Node>) {
 pub async fn checkpoint(node: Arc<Node>) {
     loop {
         tokio::time::sleep(node.config.checkpoint_interval).await;
-        if node.chores.high_watermarks_moved.swap(false, Ordering::Relaxed) {
+        if node.chores.owes_high_watermarks.swap(false, Ordering::Relaxed) || node.chores.is_wanted(Chore::SaveMark) {
             block_in_place(|| save_high_watermarks(&node));
         }
     }
@@ -56,9 +56,9 @@ pub fn save_high_watermarks(node: &Node) {
         };
     }
     for (place, dir) in node.folders.iter().enumerate().filter_map(|(place, folder)| Some((place, folder.working()?))) {
-        let here = marks.iter().filter(|(_, (of, _))| *of == place).map(|(id, (_, mark))| (*id, *mark));
+        let here = politely(marks.iter()).filter(|(_, (of, _))| *of == place).map(|(id, (_, mark))| (*id, *mark));
         if let Err(fault) = dir.save_high_watermarks(&Vec::from_iter(here)) {
-            node.chores.high_watermarks_moved.store(true, Ordering::Relaxed);
+            node.chores.owes_high_watermarks.store(true, Ordering::Relaxed);
             node.disk_failed(&fault);
         }
     }

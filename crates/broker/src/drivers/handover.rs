@@ -36,14 +36,7 @@ pub async fn drain(node: &Node) {
 pub async fn hand_over(node: &Node) {
     let Some(epoch) = *node.acting_as.lock() else { return };
     let deadline = Instant::now() + HANDOVER;
-    let farewell = Heartbeat {
-        broker: node.id,
-        epoch,
-        applied: *node.applied.borrow(),
-        serving: false,
-        logs: Vec::new(),
-        offline: Vec::new(),
-    };
+    let farewell = Heartbeat { broker: node.id, epoch, serving: false, logs: Vec::new(), offline: Vec::new() };
     if let Err(error) = node.controller.lane().call(&farewell, deadline).await {
         return warn!("stopping without handing over the partitions: {error}");
     }

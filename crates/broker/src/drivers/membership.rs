@@ -138,8 +138,7 @@ impl Membership {
             let serving = *node.acting_as.lock() == Some(epoch) && !is_stuck;
             let logs = if serving { next_reports(node, &mut last_reported) } else { Vec::new() };
             let offline = node.unreported_offline.lock().iter().copied().take(MAX_LOG_REPORTS).collect();
-            let heartbeat =
-                Heartbeat { broker: node.id, epoch, applied: *node.applied.borrow(), serving, logs, offline };
+            let heartbeat = Heartbeat { broker: node.id, epoch, serving, logs, offline };
             match controller.call(&heartbeat, now + CONTROL_CALL).await {
                 Ok(()) if std::mem::take(&mut was_cut_off) => {
                     tell(node, Severity::Info, "reaches the active controller again", None)

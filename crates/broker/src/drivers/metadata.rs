@@ -128,8 +128,11 @@ fn write_image(node: &Node) -> RwLockWriteGuard<'_, Image> {
 fn apply(node: &Node, update: MetadataUpdate) -> Touched {
     match update {
         MetadataUpdate::Snapshot(snapshot) => {
-            let replaced = std::mem::replace(&mut *write_image(node), *snapshot);
-            drop(replaced);
+            let mut image = write_image(node);
+            let replaced = std::mem::replace(&mut *image, *snapshot);
+            // After a forced recovery, an offset may stand for other metadata.
+            *node.meters.tally.lock() = Default::default();
+            drop((image, replaced));
             Touched { has_skipped: true, ..Touched::all() }
         }
         MetadataUpdate::Commits { commits, through } => {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use highwater_common::Timestamp;
+use highwater_common::{PartitionId, Timestamp};
 use highwater_log::Fault;
 use tokio::task::block_in_place;
 
@@ -21,7 +21,15 @@ pub async fn enforce(node: Arc<Node>) {
         }
         block_in_place(|| {
             let wall = Timestamp::now();
-            politely(node.all_hosted()).for_each(|hosted| hosted.change(|partition| partition.enforce_retention(wall)));
+            // A follower has nothing to do here, and may hold its lock for the disk.
+            let led = {
+                let image = node.image.read();
+                let leads = |&id: &PartitionId| image.partition(id).is_some_and(|it| it.leader == Some(node.id));
+                Vec::from_iter(image.hosted_on(node.id).filter(leads))
+            };
+            for hosted in politely(led).filter_map(|id| node.hosted(id)) {
+                hosted.change(|partition| partition.enforce_retention(wall));
+            }
         });
     }
 }

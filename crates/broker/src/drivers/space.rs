@@ -1,4 +1,4 @@
-//! Looks after one data folder: its room, its ballast, and how much of it a crash would leave to scan.
+//! Looks after one data folder: its room, its ballast, new damage, and how much of it a crash would leave to scan.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -25,6 +25,9 @@ pub fn measure(node: &Node, folder: &Folder, has_ballast: bool) {
 /// Says whether the ballast is in place.
 fn tend(node: &Node, folder: &Arc<Folder>) -> bool {
     let Some(dir) = folder.working() else { return false };
+    if dir.take_news_of_damage() {
+        node.troubles.damage_found.notify_one();
+    }
     if dir.is_over_budget() {
         // Any change has a log ask for the upkeep that it needs.
         node.hosted_in(folder).iter().for_each(|hosted| hosted.change(|_| ()));

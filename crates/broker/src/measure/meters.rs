@@ -11,6 +11,8 @@ use kafka_protocol::messages::ApiKey;
 use parking_lot::Mutex;
 use prometheus::{Histogram, HistogramOpts};
 
+use super::tally::Tally;
+
 /// Further client ids are counted together, under [`OTHER_CLIENTS`].
 const MAX_CLIENT_IDS: usize = 500;
 const MAX_CLIENT_ID_BYTES: usize = 200;
@@ -94,6 +96,7 @@ pub struct Meters {
     /// Those that have ended, by [how](highwater_coordinator::transactions::Ended).
     pub transactions: [Counter; 4],
     pub load: Mutex<Arc<BrokerLoad>>,
+    pub tally: Mutex<Tally>,
 }
 
 impl Default for Meters {
@@ -112,6 +115,7 @@ impl Default for Meters {
             compaction_micros: Counter::default(),
             transactions: Default::default(),
             load: Mutex::default(),
+            tally: Mutex::default(),
         }
     }
 }

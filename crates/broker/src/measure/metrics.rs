@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use highwater_common::load::{BrokerLoad, PartitionLoad};
-use highwater_common::metadata::Partition;
 use highwater_common::{PartitionId, Timestamp};
 use kafka_protocol::messages::ApiKey;
 use prometheus::proto::MetricFamily;
 
 use super::families::Families;
+use super::tally::{is_at_min_isr, is_under_replicated};
 use super::{Timed, Traffic};
 use crate::Broker;
 use crate::hosted::Hosted;
@@ -124,43 +124,28 @@ fn limits(node: &Node, out: &mut Families) {
     }
 }
 
-fn is_under_replicated(partition: &Partition) -> bool {
-    let adding = partition.reassignment.as_ref().map_or(0, |reassignment| reassignment.adding.len());
-    partition.isr.len() + adding < partition.replicas.len()
-}
-
-fn is_at_min_isr(partition: &Partition) -> bool {
-    partition.isr.len() == usize::from(partition.min_isr)
-}
-
 fn replication(node: &Node, out: &mut Families) {
     let (me, image) = (node.id, node.image.read());
-    let (mut leads, mut offline, mut leaderless) = (Vec::new(), 0, 0);
-    for partition in image.topics().flat_map(|topic| &topic.partitions) {
-        leads.extend((partition.leader == Some(me)).then_some(partition));
-        offline += usize::from(partition.offline.contains(&me));
-        leaderless += usize::from(partition.leader.is_none());
-    }
-    let led = |holds: fn(&Partition) -> bool| leads.iter().filter(|it| holds(it)).count();
+    let tally = node.tally(&image);
     series! { out, &[];
         "kafka_brokers" = image.brokers().filter(|broker| !broker.fenced).count(), "Brokers that serve.";
-        "kafka_server_replicamanager_leadercount" = leads.len(), "Partitions that this broker leads.";
+        "kafka_server_replicamanager_leadercount" = tally.led, "Partitions that this broker leads.";
         "kafka_server_replicamanager_partitioncount" = image.replica_count_on(me), "Replicas on this broker.";
-        "kafka_server_replicamanager_underreplicatedpartitions" = led(is_under_replicated),
+        "kafka_server_replicamanager_underreplicatedpartitions" = tally.under_replicated,
             "Partitions led here that have a replica out of sync.";
-        "kafka_server_replicamanager_underminisrpartitioncount" = led(Partition::is_under_min_isr),
+        "kafka_server_replicamanager_underminisrpartitioncount" = tally.under_min_isr,
             "Partitions led here that cannot commit.";
-        "kafka_server_replicamanager_atminisrpartitioncount" = led(is_at_min_isr),
+        "kafka_server_replicamanager_atminisrpartitioncount" = tally.at_min_isr,
             "Partitions led here that cannot spare another replica.";
-        "kafka_server_replicamanager_reassigningpartitions" = led(|it| it.reassignment.is_some()),
+        "kafka_server_replicamanager_reassigningpartitions" = tally.reassigning,
             "Partitions led here whose replicas are being changed.";
-        "kafka_server_replicamanager_offlinereplicacount" = offline,
+        "kafka_server_replicamanager_offlinereplicacount" = tally.offline,
             "Replicas in this broker's failed folders.";
         "kafka_server_replicamanager_isrshrinks_total" = node.meters.isr_shrinks.get(),
             "Times that a replica left the ISR of a partition led here.";
         "kafka_server_replicamanager_isrexpands_total" = node.meters.isr_expands.get(),
             "Times that a replica joined the ISR of a partition led here.";
-        "highwater_broker_offline_partitions" = leaderless,
+        "highwater_broker_offline_partitions" = tally.leaderless,
             "Partitions of the whole cluster without a leader, by this broker's metadata.";
         "highwater_broker_unclean_elections_total" = image.unclean_elections(),
             "Unclean elections of the whole cluster, by this broker's metadata.";

@@ -7,6 +7,7 @@ mod families;
 pub mod load;
 mod meters;
 mod metrics;
+mod tally;
 mod window;
 
 pub use disk::{DiskTimes, TimedDisk};

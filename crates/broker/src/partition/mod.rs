@@ -133,9 +133,12 @@ impl<W> Partition<W> {
 
     /// Takes the role that the metadata gives `me`, or none. It waits for the disk only when a copy starts over.
     pub fn take_role(&mut self, now: Instant, me: NodeId, state: Option<&metadata::Partition>) -> Result<(), Fault> {
-        let followed = self.replica.following();
+        let (followed, led) = (self.replica.following(), self.replica.leading(None).ok().map(|it| it.epoch()));
         self.note_synced();
         self.replica.on_metadata(now, me, state, self.log.end());
+        if self.replica.epoch() != led {
+            self.replica.on_log_start(self.log.start());
+        }
         // While it was no replica, the others may have dropped the tombstones of values that it still has. Leaving
         // raises the leader epoch, so within an epoch, where the leader counts on what it has fetched, there is no need.
         let is_stale = state.is_some_and(|state| self.replica.begins_copy(me, state));
@@ -209,7 +212,6 @@ impl<W> Partition<W> {
         let is_follower = matches!(reader, Reader::Follower(_));
         let elsewhere = self.check_cursor(cursor, reader)?;
         if let (Reader::Follower(Some(position)), None) = (reader, &elsewhere) {
-            self.replica.on_log_start(self.log.start());
             self.replica.on_follower_fetch(now, position, self.log.end())?;
         }
         let (last_stable, mut aborts) = (self.last_stable_offset(), None);
@@ -287,6 +289,8 @@ impl<W> Partition<W> {
     pub fn log_report(&self, leader_epoch: LeaderEpoch) -> LogReport {
         let mut epochs: Vec<_> = self.log.epochs().rev().take(MAX_EPOCHS_IN_REPORT).collect();
         epochs.reverse();
-        LogReport { partition: self.log.id(), leader_epoch, epochs }
+        let end = self.replica.high_watermark();
+        let committed = self.log.epoch_at(end + -1).map(|epoch| EpochEnd { epoch, end });
+        LogReport { partition: self.log.id(), leader_epoch, epochs, committed }
     }
 }

@@ -12,6 +12,7 @@ use highwater_log::{DirOptions, LogDir};
 use highwater_wire::batch::{self, BatchBuilder, BatchHeader, Codec, Rules};
 
 use super::*;
+use crate::core::Holding;
 
 const LEADER: NodeId = NodeId(1);
 const EPOCH: LeaderEpoch = LeaderEpoch(5);
@@ -61,6 +62,24 @@ fn a_follower_that_starts_over_reports_the_epoch_and_end_of_what_was_deleted() {
     follower.replicate(WALL, LEADER, asked, Replicated::Outrun { log_start: view.log_start, epoch }).unwrap();
     assert_eq!(follower.log_report(EPOCH).epochs, [EpochEnd { epoch: EPOCH, end: Offset(3) }]);
     assert_eq!(follower.replica.high_watermark(), Offset(3));
+}
+
+#[test]
+fn a_follower_may_rejoin_before_it_has_followed_retention_but_not_a_deletion() {
+    let is_admitted_after = |remove: fn(&mut Partition<()>)| {
+        let (mut leader, now) = (replica(LEADER), Instant::now());
+        leader.append(now, WALL, one_record(), true, None).unwrap();
+        remove(&mut leader);
+        let (log_end, holding) = (leader.log.end(), Holding::EVERYTHING);
+        assert_eq!(leader.log.start(), log_end);
+        let position =
+            FetchPosition { follower: NodeId(2), broker_epoch: BrokerEpoch(7), log_end, eligible: true, holding };
+        let cursor = Cursor { offset: log_end, leader_epoch: Some(EPOCH), last_epoch: Some(EPOCH) };
+        leader.read(now, Reader::Follower(Some(position)), cursor, 1000, true).unwrap();
+        leader.replica.review(now, leader.log.id(), log_end, Duration::from_secs(30), |_, _| true).is_some()
+    };
+    assert!(is_admitted_after(|leader| leader.enforce_retention(Timestamp(1 << 40))));
+    assert!(!is_admitted_after(|leader| _ = leader.delete_before(None)));
 }
 
 #[test]

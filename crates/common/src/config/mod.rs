@@ -36,3 +36,8 @@ pub use security::SecurityConfig;
 pub use sources::{ConfigError, Sources, VARIABLE_PREFIX};
 pub use synonyms::{SYNONYMS, Synonym};
 pub use topic::{Compression, TOPIC_KEYS, Throttled, TopicConfig, TopicKey};
+
+/// Of a setting that is a list.
+pub fn items(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',').map(str::trim).filter(|item| !item.is_empty())
+}

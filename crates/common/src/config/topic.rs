@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::ValueType;
+use super::items;
 use super::setter::{MAX_INT, Setter, boolean, choice, limit, number};
 use super::values::nearest;
 use crate::NodeId;
@@ -221,10 +222,6 @@ const COMPRESSIONS: &[(&str, Compression)] = &[
     ("lz4", Compression::Lz4),
     ("zstd", Compression::Zstd),
 ];
-
-fn items(list: &str) -> impl Iterator<Item = &str> {
-    list.split(',').map(str::trim).filter(|item| !item.is_empty())
-}
 
 fn set_cleanup_policy(config: &mut TopicConfig, text: &str) -> Result<(), String> {
     if !items(text).all(|item| matches!(item, "delete" | "compact")) {

@@ -115,7 +115,7 @@ impl Values {
     }
 
     pub fn list(&self, name: &str) -> Vec<&str> {
-        self.text(name).split(',').map(str::trim).filter(|item| !item.is_empty()).collect()
+        super::items(self.text(name)).collect()
     }
 
     pub fn boolean(&self, name: &str) -> bool {

@@ -8,6 +8,9 @@ pub use self::audit::{Audit, Outcome};
 use crate::metadata::{Commit, Image};
 use crate::{NodeId, Timestamp};
 
+/// How a broker that is not ready says why, where health checks tell that from a failure. Other releases read it too.
+pub const RECOVERING: &str = "the broker is recovering its logs";
+
 /// This type is stored: see [`crate::codec`] before changing it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Event {

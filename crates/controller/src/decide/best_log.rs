@@ -5,6 +5,9 @@
 //! hold a divergent tail under a higher epoch. They win only with proof that their log continues that best one, and are
 //! waited for no longer than a session timeout.
 //!
+//! After a forced recovery, nobody knows which replicas were in sync, and all count as last known. Then a log is passed
+//! over that has parted from what another knows to be committed.
+//!
 //! A replica whose folder has failed cannot win. If it is a last known one that had not reported, the election waits
 //! for its broker to come back with the folder.
 //!
@@ -42,6 +45,7 @@ struct Ballot {
 struct Report {
     broker_epoch: BrokerEpoch,
     epochs: Vec<EpochEnd>,
+    committed: Option<EpochEnd>,
 }
 
 impl Report {
@@ -53,6 +57,12 @@ impl Report {
     /// Whether this log holds all of the log that ends at `other`.
     fn contains(&self, other: Option<EpochEnd>) -> bool {
         other.is_none_or(|other| self.epochs.iter().any(|own| own.epoch == other.epoch && own.end >= other.end))
+    }
+
+    /// Whether it provably has a record of a later epoch below the end of `other`.
+    fn parts_from(&self, other: EpochEnd) -> bool {
+        let (earlier, later) = self.epochs.split_at(self.epochs.partition_point(|own| own.epoch <= other.epoch));
+        later.first().is_some_and(|later| earlier.last().map_or(later.end <= other.end, |own| own.end < other.end))
     }
 }
 
@@ -89,12 +99,13 @@ impl Ballot {
         if !partition.awaits_log_reports() || (partition.recovering && image.awaited_brokers().next().is_some()) {
             return None;
         }
-        let mut best = None;
-        for replica in &partition.last_known {
-            best = best.max(self.report(image, *replica)?.end());
-        }
+        let known: Vec<_> = partition.last_known.iter().map(|id| self.report(image, *id)).collect::<Option<_>>()?;
+        let committed = known.iter().filter_map(|report| report.committed).max().filter(|_| partition.recovering);
+        let is_sound = |report: &Report| committed.is_none_or(|committed| !report.parts_from(committed));
+        let best = known.iter().filter(|report| is_sound(report)).filter_map(|report| report.end()).max();
         let reports = readable(partition).filter_map(|replica| Some((replica, self.report(image, replica)?)));
-        Some(reports.filter(|(_, report)| report.contains(best)).map(|(id, report)| (id, report.end())).collect())
+        let reports = reports.filter(|(_, report)| report.contains(best) && is_sound(report));
+        Some(reports.map(|(id, report)| (id, report.end())).collect())
     }
 }
 
@@ -113,7 +124,7 @@ impl Decider {
             });
             if awaited {
                 let epochs = log.epochs[log.epochs.len().saturating_sub(MAX_EPOCHS_IN_REPORT)..].to_vec();
-                let report = Report { broker_epoch: heartbeat.epoch, epochs };
+                let report = Report { broker_epoch: heartbeat.epoch, epochs, committed: log.committed };
                 self.ballots.open.entry(log.partition).or_default().reports.insert(heartbeat.broker, report);
                 self.count_ballot(now, log.partition);
             }
@@ -197,7 +208,9 @@ impl Decider {
         let unfenced = candidates.iter().rev().filter(|(replica, _)| image.is_unfenced(*replica));
         let winner = unfenced.max_by_key(|(_, end)| *end).copied();
         let all_reported = readable(partition).all(|replica| ballot.report(image, replica).is_some());
-        let unbeatable = |end| all_reported && candidates.iter().all(|(_, other)| *other <= end);
+        // After a forced recovery, a broker that the metadata never knew may be about to register.
+        let unbeatable =
+            |end| all_reported && !partition.recovering && candidates.iter().all(|(_, other)| *other <= end);
         match winner {
             Some((winner, end)) if hurry || now >= deadline || unbeatable(end) => {
                 let equals: Nodes = candidates.iter().filter(|other| other.1 == end).map(|other| other.0).collect();

@@ -79,6 +79,7 @@ impl Decider {
         }
 
         let epoch = BrokerEpoch(self.image.last_broker_epoch().0 + 1);
+        let is_last_awaited = self.image.awaited_brokers().eq([id]);
         self.sessions.heard.insert(id, now);
         self.emit(Record::RegisterBroker { registration: Box::new(registration.clone()), epoch, clean });
         let cause = if clean { Cause::Restarted(id) } else { Cause::RestartedUncleanly(id) };
@@ -91,6 +92,10 @@ impl Decider {
             }
         }
         self.update_default_min_isr();
+        // The partitions that it has no part in have waited for it too.
+        if is_last_awaited {
+            self.count_ballots(now, None);
+        }
         Ok(epoch)
     }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use highwater_common::NodeId;
-use highwater_common::config::{LIVE_KEYS, LiveConfig, TOPIC_KEYS, TopicConfig, ValueType, parse_group_setting};
+use highwater_common::config::{LIVE_KEYS, LiveConfig, TOPIC_KEYS, TopicConfig, ValueType, items, parse_group_setting};
 use highwater_common::control::{AlterSettings, Configured, Edit, Reason, Refusal, SettingsChange};
 use highwater_common::metadata::{Cause, Record, is_internal_topic};
 
@@ -206,10 +206,6 @@ fn edited<'a>(
         settings.insert(key.clone(), text);
     }
     Ok(settings)
-}
-
-fn items(list: &str) -> impl Iterator<Item = &str> {
-    list.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
 
 fn check_sizes<'a>(mut settings: impl Iterator<Item = (&'a String, &'a String)>) -> Result<(), Refusal> {

@@ -1,11 +1,12 @@
 //! A quorum's committed image in one file, read from the live quorum as a broker would read it.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::Path;
 use std::time::Instant;
 
+use highwater_common::codec::MAX_DECODED_BYTES;
 use highwater_common::control::{DescribeQuorum, ListPredecessors};
-use highwater_common::disk::OsDisk;
 use highwater_common::metadata::Image;
 use highwater_common::sealed::Format;
 use highwater_common::{ClusterId, DirectoryId, NodeId, QuorumId, Timestamp};
@@ -53,7 +54,12 @@ impl Backup {
     }
 
     pub fn read(path: &Path) -> io::Result<Self> {
-        let backup = BACKUP_FORMAT.read(&OsDisk, path).map_err(io::Error::other)?;
-        backup.ok_or_else(|| io::Error::other(format!("there is no file {}", path.display())))
+        // Not through `Disk`, which opens for writing too.
+        let read = || {
+            let mut sealed = Vec::new();
+            File::open(path)?.take(MAX_DECODED_BYTES as u64).read_to_end(&mut sealed)?;
+            BACKUP_FORMAT.unseal(&sealed).map_err(io::Error::other)
+        };
+        read().map_err(|error| io::Error::other(format!("cannot read {}: {error}", path.display())))
     }
 }

@@ -32,6 +32,10 @@ pub(super) enum SnapshotData {
     },
 }
 
+/// Beyond this the metadata is not let grow. Decoding counts a partition at up to five times its bytes, and an image that
+/// passed [`MAX_DECODED_BYTES`](highwater_common::codec::MAX_DECODED_BYTES) could never be read again.
+pub const MAX_IMAGE_BYTES: u64 = if cfg!(test) { 8 << 20 } else { 96 << 20 };
+
 pub(super) struct Machine {
     applied: RwLock<(Checkpoint, Image)>,
     /// The image's offset.
@@ -74,6 +78,11 @@ impl Machine {
 
     pub fn bytes_since_snapshot(&self) -> u64 {
         self.bytes_since_snapshot.load(Ordering::Relaxed)
+    }
+
+    /// It counts every change since the snapshot as growth.
+    pub fn may_be_full(&self) -> bool {
+        self.snapshots.current().map_or(0, |file| file.size) + self.bytes_since_snapshot() > MAX_IMAGE_BYTES
     }
 
     fn apply_entry(&self, entry: Entry, proposed_here: bool) -> io::Result<()> {

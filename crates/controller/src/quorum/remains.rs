@@ -1,5 +1,6 @@
 //! Reads what a stopped controller has left in its folder, and changes nothing there. It blocks.
 
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -66,12 +67,10 @@ impl Remains {
     }
 
     fn read_bare(folder: &Path) -> io::Result<Self> {
-        let stored = STANDING_FORMAT.read::<(VoterId, Standing)>(&OsDisk, &folder.join(STANDING_FILE));
-        let stored = stored.map_err(io::Error::other)?;
-        let Some((owner, charter)) = stored.and_then(|(owner, standing)| Some((owner, standing.charter()?.clone())))
-        else {
-            return Err(io::Error::other("it holds no quorum's metadata"));
-        };
+        let none = || io::Error::other("it holds no quorum's metadata");
+        if !folder.join(STANDING_FILE).try_exists()? {
+            return Err(none());
+        }
         // sled locks this file while it has it open.
         let log_file = fs::File::open(folder.join(SLED_FOLDER).join("db"))?;
         let started = Instant::now();
@@ -81,12 +80,15 @@ impl Remains {
             }
             thread::sleep(Duration::from_millis(5));
         }
-        // sled writes to whatever it opens.
-        let copy = tempfile::tempdir()?;
+        // sled writes to whatever it opens, and the folder may be read-only. It holds the users' keys.
+        let copy = tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o700)).tempdir()?;
         copy_folder(folder, copy.path())?;
+        let stored = STANDING_FORMAT.read::<(VoterId, Standing)>(&OsDisk, &copy.path().join(STANDING_FILE));
+        let (owner, standing) = stored.map_err(io::Error::other)?.ok_or_else(none)?;
+        let charter = standing.charter().ok_or_else(none)?.clone();
         let (_, state, mut entries) = Store::open(&OsDisk, copy.path())?;
 
-        let (snapshots, image) = Snapshots::open(Arc::new(OsDisk), folder)?;
+        let (snapshots, image) = Snapshots::open(Arc::new(OsDisk), copy.path())?;
         let checkpoint = snapshots.current().map(|file| file.checkpoint);
         let last = checkpoint.as_ref().and_then(|checkpoint| checkpoint.last);
         if state.purged > last {

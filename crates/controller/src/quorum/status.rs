@@ -2,12 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use highwater_common::control::{QuorumMember, QuorumStatus, Voter};
+use highwater_common::control::{QuorumMember, QuorumStatus, Reason, Refusal, Voter};
 use highwater_common::metadata::Endpoint;
 use highwater_common::{Address, MetadataOffset, NodeId, QuorumId, Timestamp};
 use openraft::ServerState;
 use openraft::async_runtime::WatchReceiver;
 
+use super::machine::MAX_IMAGE_BYTES;
 use super::types::VoterId;
 use super::{CONTACT_TIMEOUT, Quorum};
 
@@ -106,6 +107,15 @@ impl Quorum {
             committed: self.applied(),
             last_offset: MetadataOffset(self.log.last().map_or(0, |last| last.index)),
         }
+    }
+
+    /// For a request that would add to the metadata.
+    pub fn check_room(&self) -> Result<(), Refusal> {
+        if self.machine.snapshots.current().is_none_or(|file| file.size <= MAX_IMAGE_BYTES) {
+            return Ok(());
+        }
+        let why = format!("the metadata has reached its limit of {} MiB: delete topics or ACLs", MAX_IMAGE_BYTES >> 20);
+        Err(Refusal::new(Reason::PolicyViolation, why))
     }
 
     /// The bytes of the log, and of the snapshot behind it.

@@ -23,6 +23,7 @@ const TURN: Duration = Duration::from_millis(40);
 /// This share of `snapshot_after_bytes` stays in the log behind a snapshot, so that a reader that is a little behind
 /// does not need the snapshot.
 const KEPT_LOG_DIVISOR: u64 = 4;
+const RECOUNT_WHEN_FULL: Duration = Duration::from_secs(2);
 
 impl Quorum {
     /// Founds the quorum if need be, and runs in it. Returns only with a fault.
@@ -106,7 +107,10 @@ impl Quorum {
             raft.runtime_config().elect(self.may_stand());
             // A leader with no voter or learner to call has no use for openraft's clock, which wakes it 33 times a second.
             raft.runtime_config().tick(!(has_no_peer && leadership.is_some()));
-            if self.machine.bytes_since_snapshot() >= self.snapshot_after_bytes.max(1) && Instant::now() >= next_ask {
+            // Only a snapshot shows whether the metadata is full, or deletions have made room.
+            let is_recount_due = self.machine.may_be_full() && Instant::now() >= next_ask + RECOUNT_WHEN_FULL;
+            let due_after_bytes = if is_recount_due { 1 } else { self.snapshot_after_bytes.max(1) };
+            if self.machine.bytes_since_snapshot() >= due_after_bytes && Instant::now() >= next_ask {
                 // openraft ignores this while it is building one, yet reports again, so asking needs a pace.
                 next_ask = Instant::now() + HEARTBEAT;
                 raft.trigger().snapshot().await.map_err(io::Error::other)?;

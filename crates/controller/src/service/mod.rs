@@ -170,6 +170,10 @@ impl Service {
 
     async fn answer(&self, greeting: Affiliation, request: Request, line: Option<Audit>) -> Answer<Response> {
         let failed = |error: io::Error| self.not_active(&error.to_string());
+        if adds_metadata(&request) {
+            self.active()?;
+            self.quorum.check_room().map_err(Declined::Refused)?;
+        }
         Ok(match request {
             Request::PeerMessage(PeerMessage(message)) => {
                 Response::to::<PeerMessage>(&self.quorum.answer_peer(greeting, message).await.map_err(failed))
@@ -284,4 +288,12 @@ impl Service {
     fn not_active(&self, why: &str) -> Declined {
         Declined::NotActive { leader: self.quorum.hint(), why: why.into() }
     }
+}
+
+fn adds_metadata(request: &Request) -> bool {
+    use Request::*;
+    matches!(
+        request,
+        CreateTopics(_) | CreatePartitions(_) | AlterSettings(_) | CreateAcls(_) | AlterUsers(_) | AlterQuotas(_)
+    )
 }

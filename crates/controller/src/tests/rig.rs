@@ -241,14 +241,7 @@ impl Broker {
 
     pub fn heartbeat(&self) -> Heartbeat {
         let epoch = self.registered.epoch;
-        Heartbeat {
-            broker: self.id,
-            epoch,
-            applied: MetadataOffset(0),
-            serving: true,
-            logs: Vec::new(),
-            offline: Vec::new(),
-        }
+        Heartbeat { broker: self.id, epoch, serving: true, logs: Vec::new(), offline: Vec::new() }
     }
 
     pub async fn beat(&self) -> Result<(), CallError> {

@@ -3,8 +3,10 @@
 use std::fs;
 use std::path::PathBuf;
 
+use highwater_common::control::{CreateTopics, DeleteTopics, Layout, NewTopic, Reason, TopicRef};
 use highwater_common::metadata::Image;
-use highwater_common::{DirectoryId, MetadataOffset};
+use highwater_common::{DirectoryId, MetadataOffset, TopicId};
+use highwater_net::CallError;
 use highwater_net::protocol::{FetchMetadata, Fetched};
 
 use super::rig::{Broker, Rig};
@@ -106,4 +108,41 @@ async fn a_controller_with_a_damaged_or_missing_file_does_not_start() {
 
     rig.start(0).await;
     assert!(rig.settled().await.topic_named("topic").is_some());
+}
+
+#[tokio::test]
+async fn metadata_that_is_full_takes_no_more_until_some_is_deleted() {
+    let mut rig = Rig::new(1);
+    // More than is ever written, so that no snapshot is due by itself.
+    rig.snapshot_after_bytes = 1 << 30;
+    let rig = rig.started().await;
+    let broker = Broker::join(&rig, 10).await;
+    let throttled = format!("{}0:1", "0:1,".repeat(8000));
+    let heavy = |nth| NewTopic {
+        id: TopicId::random(),
+        name: format!("heavy-{nth}"),
+        layout: Layout::Placed { partitions: Some(1), replication_factor: None },
+        settings: [("leader.replication.throttled.replicas".into(), throttled.clone())].into(),
+    };
+    let topics = Vec::from_iter((0..300).map(heavy));
+    let doomed = topics.iter().map(|topic| TopicRef::Id(topic.id)).collect();
+    let created = broker.client.call(&CreateTopics { topics, validate_only: false }, patiently()).await.unwrap();
+    assert!(created.value.iter().all(Result::is_ok));
+
+    let becomes = async |is_full| {
+        let deadline = patiently();
+        loop {
+            assert!(std::time::Instant::now() < deadline);
+            let outcome = broker.try_create(&TopicId::random().to_string(), 1, patiently()).await;
+            match outcome {
+                Err(CallError::Refused(refusal)) if is_full && refusal.reason == Reason::PolicyViolation => return,
+                Ok(_) if !is_full => return,
+                _ => tokio::time::sleep(std::time::Duration::from_millis(50)).await,
+            }
+            broker.beat().await.unwrap();
+        }
+    };
+    becomes(true).await;
+    broker.client.call(&DeleteTopics { request: TopicId::random().0, topics: doomed }, patiently()).await.unwrap();
+    becomes(false).await;
 }

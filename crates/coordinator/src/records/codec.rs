@@ -37,12 +37,8 @@ impl Writer {
         self.out.put_i64(value);
     }
 
-    fn varint(&mut self, mut value: usize) {
-        while value >= 0x80 {
-            self.out.push(value as u8 | 0x80);
-            value >>= 7;
-        }
-        self.out.push(value as u8);
+    fn varint(&mut self, value: usize) {
+        highwater_wire::put_unsigned_varint(&mut self.out, value as u64);
     }
 
     /// The length of an array, or of bytes.

@@ -70,6 +70,14 @@ impl Recover {
             Some(file) => Source::backup(file, cluster)?,
             None => Source::survivor(&folder, voter)?,
         };
+        // The brokers would refuse a second successor, and its epochs would be those of the first.
+        if let Ok(own) = Remains::read(&folder) {
+            ensure!(
+                !own.predecessors.contains(&old),
+                "quorum {old} has been recovered here already, as {}: start the controller, or recover without --backup",
+                own.quorum
+            );
+        }
         let offset = image.offset();
         let recovery = Recovery::new((voter, own.address.clone()), image, old, predecessors)?;
         let topics = Vec::from_iter(recovery.image().topics().map(|topic| &*topic.name));
@@ -85,8 +93,9 @@ impl Recover {
              They must stay stopped. What {} holds now is kept beside it.\n\
              Partitions get their leaders when those brokers have reported their logs.\n\n\
              Whatever was decided after offset {offset} is lost: a topic made later is unknown, and brokers set its\n\
-             folders aside; a topic deleted later comes back empty. If a majority of the voters can be started,\n\
-             start them instead.\n",
+             folders aside; a topic deleted later comes back empty. Settings, users and ACLs are as they were then,\n\
+             so an older retention deletes records as soon as partitions have leaders. A broker that joined later is\n\
+             not waited for, so start it first. If a majority of the voters can be started, start them instead.\n",
             folder.display()
         ));
         if !self.accept_loss {

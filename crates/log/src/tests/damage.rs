@@ -25,6 +25,7 @@ fn damaged(disk: &SimDisk) -> Node {
     let node = settled(disk, 0);
     disk.flip_byte(&file(Kind::Segment, 8), BATCH as u64 + 70).unwrap();
     assert_eq!(scrub(&node), [(10, 12)]);
+    assert_eq!([(); 2].map(|()| node.log.folder.dir.take_news_of_damage()), [true, false]);
     node
 }
 

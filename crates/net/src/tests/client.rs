@@ -138,6 +138,13 @@ async fn stray_controllers_are_passed_over_and_are_an_error_when_they_are_most_a
 }
 
 #[tokio::test]
+async fn a_reply_that_no_frame_holds_becomes_a_refusal() {
+    let (address, _) = stand_in(async |_, _| Response(vec![0; crate::MAX_FRAME_BYTES + 1]));
+    let outcome = ask(&client_of(&[address]), 0, patiently()).await;
+    assert!(matches!(outcome, Err(CallError::Refused(Refusal { reason: Reason::PolicyViolation, .. }))));
+}
+
+#[tokio::test]
 async fn a_pin_reaches_a_lane_that_is_already_connected() {
     let (address, _) = stand_in(async |greeting, _| {
         Response::declined(Declined::Refused(Refusal::new(Reason::InvalidRequest, format!("{:?}", greeting.quorum))))

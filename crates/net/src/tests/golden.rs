@@ -261,12 +261,8 @@ fn list_decisions(listing: &mut Listing) {
     listing.call("Register", register, Registered { epoch, quorum: id('Q') });
 
     let epochs = vec![EpochEnd { epoch: LeaderEpoch(4), end: Offset(300) }];
-    let logs = vec![LogReport { partition, leader_epoch: LeaderEpoch(5), epochs }];
-    listing.call(
-        "Heartbeat",
-        Heartbeat { broker, epoch, applied: visible_at, serving: true, logs, offline: vec![partition] },
-        (),
-    );
+    let logs = vec![LogReport { partition, leader_epoch: LeaderEpoch(5), committed: Some(epochs[0]), epochs }];
+    listing.call("Heartbeat", Heartbeat { broker, epoch, serving: true, logs, offline: vec![partition] }, ());
 
     let proposals = vec![IsrProposal {
         partition,

@@ -66,7 +66,6 @@ impl Broker {
                 Message::Heartbeat(Box::new(Heartbeat {
                     broker,
                     epoch,
-                    applied: node.image.offset(),
                     serving,
                     logs,
                     offline: node.image.hosted_on(broker).filter(is_news).collect(),

@@ -63,7 +63,7 @@ impl Setting {
     }
 
     pub fn list(&self) -> impl Iterator<Item = &str> {
-        self.text().split(',').map(str::trim).filter(|item| !item.is_empty())
+        crate::config::items(self.text())
     }
 
     /// Starts a message.

@@ -40,14 +40,7 @@ fn a_live_broker_recovers_from_a_delayed_registration_of_its_predecessor() {
     let (delayed, live) = (cluster.registration(1, true), cluster.registration(1, false));
     let epoch = cluster.register(&live).unwrap();
     cluster.register(&delayed).unwrap();
-    let heartbeat = Heartbeat {
-        broker: NodeId(1),
-        epoch,
-        applied: MetadataOffset(0),
-        serving: true,
-        logs: vec![],
-        offline: Vec::new(),
-    };
+    let heartbeat = Heartbeat { broker: NodeId(1), epoch, serving: true, logs: vec![], offline: Vec::new() };
     assert_eq!(reason(cluster.decider.heartbeat(cluster.now, &heartbeat)), Reason::StaleBrokerEpoch);
     assert!(cluster.register(&live).unwrap() > epoch);
     cluster.beat(1, true, vec![]);

@@ -22,8 +22,7 @@ use highwater_common::control::{
 };
 use highwater_common::metadata::{FEATURE_LEVEL, Image, Partition, Registration};
 use highwater_common::{
-    BrokerEpoch, DirectoryId, EpochEnd, IncarnationId, LeaderEpoch, MetadataOffset, NodeId, Offset, PartitionId,
-    TopicId,
+    BrokerEpoch, DirectoryId, EpochEnd, IncarnationId, LeaderEpoch, NodeId, Offset, PartitionId, TopicId,
 };
 use uuid::Uuid;
 
@@ -133,18 +132,15 @@ impl Cluster {
     }
 
     fn beat(&mut self, broker: i32, serving: bool, logs: Vec<LogReport>) {
-        let (epoch, applied) = (self.epoch(broker), MetadataOffset(0));
+        let epoch = self.epoch(broker);
         self.decider
-            .heartbeat(
-                self.now,
-                &Heartbeat { broker: NodeId(broker), epoch, applied, serving, logs, offline: Vec::new() },
-            )
+            .heartbeat(self.now, &Heartbeat { broker: NodeId(broker), epoch, serving, logs, offline: Vec::new() })
             .unwrap();
     }
 
     fn fail_folder(&mut self, broker: i32, partition: PartitionId) {
-        let (epoch, applied, offline) = (self.epoch(broker), MetadataOffset(0), vec![partition]);
-        let heartbeat = Heartbeat { broker: NodeId(broker), epoch, applied, serving: true, logs: Vec::new(), offline };
+        let (epoch, offline) = (self.epoch(broker), vec![partition]);
+        let heartbeat = Heartbeat { broker: NodeId(broker), epoch, serving: true, logs: Vec::new(), offline };
         self.decider.heartbeat(self.now, &heartbeat).unwrap();
     }
 
@@ -188,7 +184,12 @@ impl Cluster {
 
     fn log_report(&self, partition: PartitionId, epochs: &[(i32, i64)]) -> LogReport {
         let epochs = epochs.iter().map(|&(epoch, end)| EpochEnd { epoch: LeaderEpoch(epoch), end: Offset(end) });
-        LogReport { partition, leader_epoch: self.state(partition).leader_epoch, epochs: epochs.collect() }
+        LogReport {
+            partition,
+            leader_epoch: self.state(partition).leader_epoch,
+            epochs: epochs.collect(),
+            committed: None,
+        }
     }
 
     fn report(&mut self, broker: i32, partition: PartitionId, epochs: &[(i32, i64)]) {

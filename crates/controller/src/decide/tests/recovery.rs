@@ -31,18 +31,44 @@ fn the_best_log_among_all_holders_leads_once_every_broker_has_reported() {
     assert_eq!(cluster.leader(id), None, "broker 3 may have been given the partition since");
 
     come_back(&mut cluster, 3, id, &[(0, 50), (1, 60), (4, 70)]);
+    cluster.pass(2 * SESSION, &[1, 2, 3]);
     assert_eq!((cluster.leader(id), ids(&cluster.state(id).replicas)), (Some(3), vec![1, 2, 3]));
     assert!(cluster.state(id).leader_epoch.0 > EPOCH_MARGIN && !cluster.state(id).recovering);
     assert_eq!(cluster.image().unclean_elections(), 0);
 }
 
 #[test]
-fn a_broker_that_holds_nothing_of_a_partition_does_not_become_its_replica() {
+fn a_broker_that_holds_nothing_of_a_partition_does_not_become_its_replica_and_may_be_the_last_to_return() {
     let (mut cluster, id, _) = recovered();
-    come_back(&mut cluster, 3, id, &[]);
     come_back(&mut cluster, 1, id, &[(0, 40)]);
     come_back(&mut cluster, 2, id, &[(0, 50)]);
+    come_back(&mut cluster, 3, id, &[]);
+    cluster.pass(2 * SESSION, &[1, 2, 3]);
     assert_eq!((cluster.leader(id), ids(&cluster.state(id).replicas)), (Some(2), vec![1, 2]));
+}
+
+#[test]
+fn a_broker_that_the_metadata_never_knew_is_given_a_moment_to_bring_its_log() {
+    let (mut cluster, id, _) = recovered();
+    (1..=3).for_each(|broker| come_back(&mut cluster, broker, id, &[]));
+    cluster.pass(SESSION / 2, &[1, 2, 3]);
+    come_back(&mut cluster, 4, id, &[(3, 50)]);
+    cluster.pass(2 * SESSION, &[1, 2, 3, 4]);
+    assert_eq!(cluster.leader(id), Some(4));
+}
+
+#[test]
+fn a_later_epoch_loses_if_it_has_parted_from_what_is_committed() {
+    for (second, winner) in [(&[(1, 10), (2, 11)][..], 1), (&[(2, 5)], 1), (&[(1, 20), (2, 21)], 2), (&[(2, 21)], 2)] {
+        let (mut cluster, id, _) = recovered();
+        come_back(&mut cluster, 1, id, &[(1, 25)]);
+        let committed = Some(EpochEnd { epoch: LeaderEpoch(1), end: Offset(20) });
+        cluster.beat(1, true, vec![LogReport { committed, ..cluster.log_report(id, &[(1, 25)]) }]);
+        come_back(&mut cluster, 2, id, second);
+        come_back(&mut cluster, 3, id, &[]);
+        cluster.pass(2 * SESSION, &[1, 2, 3]);
+        assert_eq!(cluster.leader(id), Some(winner), "{second:?}");
+    }
 }
 
 #[test]
