@@ -97,7 +97,7 @@ impl Log {
         let (config, Some(last)) = (&self.config, self.segments.last()) else { return false };
         let age = now.0.saturating_sub(self.last_began_by(now).0);
         let most_jitter = config.segment_jitter_ms.min(config.segment_ms);
-        // The same on every replica and after every restart, and different for every partition and segment.
+        // Within one build the same on every replica and after every restart, and different for every partition and segment.
         let hash = || BuildHasherDefault::<DefaultHasher>::new().hash_one((self.id(), last.extent.base));
         let jitter = || hash().checked_rem(most_jitter as u64).unwrap_or(0) as i64;
         (age >= config.segment_ms - most_jitter && age >= config.segment_ms - jitter())

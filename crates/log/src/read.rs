@@ -158,11 +158,11 @@ impl Log {
 
 impl ReadPlan {
     /// `None` if not even one batch fits. The batches' CRCs are left to the caller.
-    pub fn resolve(&self, wait: Wait) -> Result<Option<Slice>, ReadError> {
+    pub fn resolve_unchecked(&self, wait: Wait) -> Result<Option<Slice>, ReadError> {
         self.slice(self.find(wait, false)?, wait)
     }
 
-    /// Like [`Self::resolve`], but gives only batches that are sound: those before any damage, and an error if the first
+    /// Like [`Self::resolve_unchecked`], but gives only batches that are sound: those before any damage, and an error if the first
     /// is damaged. That costs nothing for bytes that were appended or checked in the last five seconds.
     pub fn resolve_checked(&self, wait: Wait, now: Timestamp) -> Result<Option<Slice>, ReadError> {
         match self.sound_slice(wait, now, false) {

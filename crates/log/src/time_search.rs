@@ -50,10 +50,17 @@ impl TimeSearch {
     }
 
     fn search(&self) -> Result<Option<TimedOffset>, ReadError> {
-        let time = match self.target {
-            TimeTarget::AtOrAfter(time) => time,
-            TimeTarget::Greatest => self.greatest()?,
-        };
+        match self.target {
+            TimeTarget::AtOrAfter(time) => self.first_from(time),
+            TimeTarget::Greatest => match self.first_from(self.greatest()?)? {
+                // A segment remembers the times of records that a repair has cut out.
+                None => self.first_from(self.greatest_of_batches()?),
+                found => Ok(found),
+            },
+        }
+    }
+
+    fn first_from(&self, time: Timestamp) -> Result<Option<TimedOffset>, ReadError> {
         for segment in self.segments.iter().filter(|segment| segment.extent.max_timestamp >= time) {
             let mut reader = self.reader(segment)?;
             reader.leap(|extent| extent.max_timestamp < time && extent.next <= self.until)?;
@@ -77,6 +84,18 @@ impl TimeSearch {
     fn greatest(&self) -> Result<Timestamp, ReadError> {
         let mut greatest = self.segments.iter().map(|segment| self.greatest_in(segment));
         greatest.try_fold(Timestamp(i64::MIN), |so_far, greatest| Ok(so_far.max(greatest?)))
+    }
+
+    fn greatest_of_batches(&self) -> Result<Timestamp, ReadError> {
+        let mut greatest = Timestamp(i64::MIN);
+        for segment in &self.segments {
+            let mut reader = self.reader(segment)?;
+            while let Some(header) = reader.peek()?.filter(|header| header.next_offset() <= self.until) {
+                greatest = greatest.max(header.max_timestamp);
+                reader.pass(&header);
+            }
+        }
+        Ok(greatest)
     }
 
     fn greatest_in(&self, segment: &Segment) -> Result<Timestamp, ReadError> {

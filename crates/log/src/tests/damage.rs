@@ -229,6 +229,24 @@ fn a_range_that_is_cut_out_is_listed_and_its_file_kept_whatever_crashes() {
 }
 
 #[test]
+fn the_greatest_time_is_that_of_a_record_that_is_left() {
+    let disk = blank_disk(0);
+    let mut node = Node::open(&disk).unwrap();
+    node.log.set_config(config(1 << 20, 0));
+    let sizes = [5, 90, 7].map(|time| {
+        node.offer(valid(builder(Codec::None, &[time], b"value").finish())).unwrap();
+        node.log.size_bytes()
+    });
+    node.stop_cleanly().unwrap();
+    node.reopen();
+    disk.flip_byte(&file(Kind::Segment, 0), sizes[1] - 2).unwrap();
+    assert_eq!(scrub(&node), [(1, 2)]);
+    repair(&mut node, Repair::excise).unwrap();
+    let found = node.log.plan_time_search(TimeTarget::Greatest, Offset(3)).run().unwrap();
+    assert_eq!(found.map(|it| (it.offset, it.timestamp)), Some((Offset(2), Timestamp(7))));
+}
+
+#[test]
 fn a_replica_that_has_lost_a_range_is_no_source_for_it() {
     let (mut source, mut node) = (damaged(&blank_disk(0)), damaged(&blank_disk(0)));
     repair(&mut source, Repair::excise).unwrap();

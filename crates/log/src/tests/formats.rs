@@ -66,6 +66,36 @@ fn a_label_with_a_past_has_its_golden_bytes() {
 }
 
 #[test]
+fn the_parts_that_few_files_have_keep_their_order() {
+    fn read<T: serde::de::DeserializeOwned + std::fmt::Debug>(bytes: &[u8]) -> String {
+        let mut shown = format!("{:?}", highwater_common::codec::decode::<T>(bytes).unwrap());
+        shown.retain(|c| c != ' ');
+        shown
+    }
+    assert_eq!(
+        read::<crate::swap::Swap>(&[2, 4, 3, 8, 14, 1, 10, 6, 1]),
+        "Swap{extent:Extent{base:Offset(1),next:Offset(2),size:3,max_timestamp:Timestamp(4),first_timestamp:Timestamp(7),\
+         last_append:Some(Timestamp(5))},draft_number:6,keeps_old:true}"
+    );
+    assert_eq!(read::<Loss>(&[2, 4, 1, b'x']), r#"Loss{from:Offset(1),until:Offset(2),problem:"x"}"#);
+    let (open, firsts, ending) = ([1, 2, 4, 6, 2, 8, 10], [1, 4, 2], [1, 12, 14]);
+    let (page, latest, marks) = ([1, 16, 18, 20, 11], [1, 24, 26, 28], [1, 30, 1, 32]);
+    let transactions = [&open[..], &firsts, &ending, &page, &latest, &marks].concat();
+    let shown = read::<crate::transactions::Transactions>(&transactions);
+    for part in [
+        "open:{Offset(1):OpenTransaction{producer:ProducerId(2),producer_epoch:3,first:Offset(1),last:Offset(4),",
+        "since:Timestamp(5)}},firsts:{ProducerId(2):Offset(1)},ending:[Ending{first:Offset(6),marker:Offset(7)}]",
+        "Outline{first:Offset(8),first_marker:Offset(9),last_marker:Offset(10),checksum:11}",
+        "latest:[Aborted{producer:ProducerId(12),first:Offset(13),marker:Offset(14)}]",
+        "changed_at:Some(Offset(15)),blind_from:Some(Offset(16))",
+    ] {
+        assert!(shown.contains(part), "{part} is not in {shown}");
+    }
+    let shown = read::<crate::producers::Producers>(&[1, 2, 4, 0, 6, 8, 0, 1, 10, 12]);
+    assert!(shown.contains("Marked{at:Offset(5),coordinator_epoch:6,"), "{shown}");
+}
+
+#[test]
 fn a_newer_file_is_refused_by_name_and_kept() {
     for (format, path, _) in written().1 {
         let (disk, newer) = (written().0.disk, Format { version: format.version + 1, ..format }.seal("anything"));

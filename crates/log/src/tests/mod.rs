@@ -102,7 +102,7 @@ fn bytes_of(slice: &Slice) -> Result<Vec<u8>, ReadError> {
 fn read_all(log: &Log) -> Result<Vec<u8>, ReadError> {
     let (mut bytes, mut from) = (Vec::new(), log.start());
     while let Some(plan) = log.plan_read(from, log.end(), usize::MAX, true) {
-        let slice = plan.resolve(Wait::Yes)?.expect("at least one batch");
+        let slice = plan.resolve_unchecked(Wait::Yes)?.expect("at least one batch");
         bytes.extend(bytes_of(&slice)?);
         from = slice.next_offset();
     }
@@ -238,7 +238,7 @@ impl Node {
     }
 
     fn resolve(&self, from: i64, until: i64, max_bytes: usize, wait: Wait) -> Result<Option<Slice>, ReadError> {
-        self.log.plan_read(Offset(from), Offset(until), max_bytes, true).unwrap().resolve(wait)
+        self.log.plan_read(Offset(from), Offset(until), max_bytes, true).unwrap().resolve_unchecked(wait)
     }
 
     /// How many system calls `story` makes.

@@ -10,7 +10,7 @@ fn a_read_from_inside_a_batch_gives_all_of_it_even_above_the_limit() {
         let slice = node.resolve(3, 6, 1, Wait::Yes).unwrap().unwrap();
         assert_eq!((bytes_of(&slice).unwrap(), slice.next_offset()), (stored(plain(), 2, 1), Offset(4)));
         let strict = node.log.plan_read(Offset(3), Offset(6), BATCH - 1, false).unwrap();
-        assert!(strict.resolve(Wait::Yes).unwrap().is_none());
+        assert!(strict.resolve_unchecked(Wait::Yes).unwrap().is_none());
     }
 }
 

@@ -184,7 +184,7 @@ fn on_a_real_disk_reads_and_upkeep_race_truncations_and_see_only_sound_batches()
     let read = || {
         let plan = |log: &Log| log.plan_read(Offset((log.end().0 - 12).max(0)), log.end(), 500, true);
         let Some(plan) = plan(&log.lock()) else { return };
-        match plan.resolve(Wait::Yes).and_then(|slice| bytes_of(&slice.unwrap())) {
+        match plan.resolve_unchecked(Wait::Yes).and_then(|slice| bytes_of(&slice.unwrap())) {
             Ok(bytes) => batches(&bytes).for_each(|batch| batch.unwrap().verify_crc().unwrap()),
             Err(error) => assert_eq!(error, ReadError::Truncated),
         }

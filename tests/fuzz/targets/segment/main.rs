@@ -84,7 +84,7 @@ fn work_on(mut node: Node, kept: &[BatchHeader], work: u8, place: u8, is_forged:
     let inside = |log: &Log| log.start() + i64::from(place).min(log.end() - log.start());
     // Before anything has walked the segments, this goes by the indexes on the disk.
     if let Some(plan) = node.log.plan_read(inside(&node.log), node.log.end(), 100, true) {
-        despite_damage(plan.resolve(Wait::Yes))?;
+        despite_damage(plan.resolve_unchecked(Wait::Yes))?;
     }
     let served = read_all(&node.log)?;
     assert!(served.starts_with(kept), "records before the damage are served: {served:#?}, and {kept:#?}");
@@ -240,7 +240,7 @@ fn append(log: &mut Log) -> Outcome {
     let end = log.end();
     let appended = log.append_as_leader(batch(1), epoch, NOW)?;
     assert_eq!((appended.base, appended.next, log.end()), (end, end + 2, end + 2));
-    let slice = log.plan_read(end, log.end(), usize::MAX, true).unwrap().resolve(Wait::Yes)?.unwrap();
+    let slice = log.plan_read(end, log.end(), usize::MAX, true).unwrap().resolve_unchecked(Wait::Yes)?.unwrap();
     assert_eq!((slice.size(), slice.next_offset()), (batch(1).header().size as usize, log.end()));
     Ok(())
 }

@@ -36,7 +36,7 @@ pub enum Kind {
 pub fn read_log(log: &Log, mut from: Offset, until: Offset) -> Result<Vec<u8>, ReadError> {
     let mut bytes = Vec::new();
     while let Some(plan) = log.plan_read(from, until, usize::MAX, true)
-        && let Some(slice) = plan.resolve(Wait::Yes)?
+        && let Some(slice) = plan.resolve_unchecked(Wait::Yes)?
     {
         let start = bytes.len();
         bytes.resize(start + slice.size(), 0);

@@ -202,7 +202,7 @@ impl Replica {
     fn bytes_from(&self, mut from: Offset) -> Vec<u8> {
         let mut bytes = Vec::new();
         while let Some(plan) = self.log.plan_read(from, self.log.end(), usize::MAX, true) {
-            let (slice, at) = (plan.resolve(Wait::Yes).unwrap().expect("at least one batch"), bytes.len());
+            let (slice, at) = (plan.resolve_unchecked(Wait::Yes).unwrap().expect("at least one batch"), bytes.len());
             bytes.resize(at + slice.size(), 0);
             slice.read_into(&mut bytes[at..], Wait::Yes).unwrap();
             from = slice.next_offset();

@@ -33,7 +33,8 @@ impl Replica {
         let (mut from, stable, mut rows) = (self.log.start(), self.log.last_stable_offset(self.log.end()), Vec::new());
         while from < stable {
             let (until, aborts) = self.log.plan_stable_read(from, stable);
-            let slice = self.log.plan_read(from, until, 160, true).unwrap().resolve(Wait::Yes).unwrap().unwrap();
+            let slice =
+                self.log.plan_read(from, until, 160, true).unwrap().resolve_unchecked(Wait::Yes).unwrap().unwrap();
             let mut listed = aborts.map_or(Vec::new(), |it| it.within(from..slice.next_offset(), Wait::Yes).unwrap());
             let (mut bytes, mut skipped) = (vec![0; slice.size()], BTreeSet::new());
             slice.read_into(&mut bytes, Wait::Yes).unwrap();

@@ -341,7 +341,7 @@ impl World {
                 };
                 assert!(slice.as_ref().map(bytes_of).transpose()?.unwrap_or_default() == expected);
             } else {
-                assert_eq!(plan.resolve(Wait::Yes).unwrap_err(), ReadError::Truncated);
+                assert_eq!(plan.resolve_unchecked(Wait::Yes).unwrap_err(), ReadError::Truncated);
             }
         }
         drop(self.node.log.settle());
