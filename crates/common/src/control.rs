@@ -103,6 +103,7 @@ pub struct Heartbeat {
     pub offline: Vec<PartitionId>,
 }
 
+pub const MAX_PARTITIONS_IN_TOPIC: usize = 100_000;
 pub const MAX_LOG_REPORTS: usize = 20_000;
 pub const MAX_EPOCHS_IN_REPORT: usize = 8;
 

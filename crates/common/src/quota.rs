@@ -186,7 +186,7 @@ impl Quotas {
 /// Whether a change of so many partitions, or with `None` the default, counts against the quota. The controller refuses
 /// one that is larger than any topic.
 pub fn is_charged(partitions: &Option<u32>) -> bool {
-    partitions.is_none_or(|count| (1..=100_000).contains(&count))
+    partitions.is_none_or(|count| (1..=crate::control::MAX_PARTITIONS_IN_TOPIC).contains(&(count as usize)))
 }
 
 /// A token bucket that may go into debt, so that no request is too large ever to pass.

@@ -290,7 +290,8 @@ impl<W> Partition<W> {
         let mut epochs: Vec<_> = self.log.epochs().rev().take(MAX_EPOCHS_IN_REPORT).collect();
         epochs.reverse();
         let end = self.replica.high_watermark();
-        let committed = self.log.epoch_at(end + -1).map(|epoch| EpochEnd { epoch, end });
+        let epoch = self.log.epoch_at(end + -1).or_else(|| self.log.epoch_before_start());
+        let committed = epoch.map(|epoch| EpochEnd { epoch, end });
         LogReport { partition: self.log.id(), leader_epoch, epochs, committed }
     }
 }

@@ -61,7 +61,7 @@ fn a_follower_that_starts_over_reports_the_epoch_and_end_of_what_was_deleted() {
     let Content::Outrun(epoch) = view.content else { panic!("the follower is not told") };
     follower.replicate(WALL, LEADER, asked, Replicated::Outrun { log_start: view.log_start, epoch }).unwrap();
     assert_eq!(follower.log_report(EPOCH).epochs, [EpochEnd { epoch: EPOCH, end: Offset(3) }]);
-    assert_eq!(follower.replica.high_watermark(), Offset(3));
+    assert_eq!(follower.log_report(EPOCH).committed, Some(EpochEnd { epoch: EPOCH, end: Offset(3) }));
 }
 
 #[test]

@@ -92,6 +92,14 @@ impl Ballot {
         self.reports.get(&replica).filter(|report| report.broker_epoch == epoch)
     }
 
+    /// After a forced recovery: those whose logs have parted from the furthest that any replica knows to be committed.
+    fn astray(&self, image: &Image, partition: &Partition) -> Nodes {
+        let replicas = partition.replicas.iter().filter(|_| partition.recovering);
+        let reports = replicas.filter_map(|&replica| Some((replica, self.report(image, replica)?)));
+        let committed = reports.clone().filter_map(|(_, report)| report.committed).max();
+        reports.filter(|(_, report)| committed.is_some_and(|it| report.parts_from(it))).map(|(id, _)| id).collect()
+    }
+
     /// The replicas that hold the best last known log, with where theirs ends. `None` while a report is missing, or a
     /// replica that is known to be safe is awaited.
     fn candidates(&self, image: &Image, partition: &Partition) -> Option<Vec<(NodeId, Option<EpochEnd>)>> {
@@ -99,13 +107,13 @@ impl Ballot {
         if !partition.awaits_log_reports() || (partition.recovering && image.awaited_brokers().next().is_some()) {
             return None;
         }
-        let known: Vec<_> = partition.last_known.iter().map(|id| self.report(image, *id)).collect::<Option<_>>()?;
-        let committed = known.iter().filter_map(|report| report.committed).max().filter(|_| partition.recovering);
-        let is_sound = |report: &Report| committed.is_none_or(|committed| !report.parts_from(committed));
-        let best = known.iter().filter(|report| is_sound(report)).filter_map(|report| report.end()).max();
-        let reports = readable(partition).filter_map(|replica| Some((replica, self.report(image, replica)?)));
-        let reports = reports.filter(|(_, report)| report.contains(best) && is_sound(report));
-        Some(reports.map(|(id, report)| (id, report.end())).collect())
+        let (astray, mut best) = (self.astray(image, partition), None);
+        for replica in partition.last_known.iter().filter(|replica| !astray.contains(replica)) {
+            best = best.max(self.report(image, *replica)?.end());
+        }
+        let sound = readable(partition).filter(|replica| !astray.contains(replica));
+        let reports = sound.filter_map(|replica| Some((replica, self.report(image, replica)?)));
+        Some(reports.filter(|(_, report)| report.contains(best)).map(|(id, report)| (id, report.end())).collect())
     }
 }
 
@@ -180,14 +188,15 @@ impl Decider {
             return Ok(());
         }
         let unavailable = |why: String| Refusal::new(Reason::EligibleLeadersNotAvailable, why);
-        let mut best = None;
+        let (astray, mut best) = (ballot.map(|ballot| ballot.astray(image, partition)).unwrap_or_default(), None);
         for replica in readable(partition).rev().filter(|&replica| image.is_unfenced(replica)) {
             let report = ballot.and_then(|ballot| ballot.report(image, replica));
             let end =
                 report.ok_or_else(|| unavailable(format!("broker {replica} has not reported its log yet")))?.end();
-            best = best.filter(|&(_, best)| best > end).or(Some((replica, end)));
+            let rank = (!astray.contains(&replica), end);
+            best = best.filter(|&(_, best)| best > rank).or(Some((replica, rank)));
         }
-        let (winner, end) = best.ok_or_else(|| unavailable("no replica is alive".into()))?;
+        let (winner, (_, end)) = best.ok_or_else(|| unavailable("no replica is alive".into()))?;
         let lost_from = end.map_or(Offset(0), |end| end.end);
         self.change(id, Event::Unclean(winner), Cause::UncleanElection { lost_from });
         Ok(())
@@ -214,7 +223,8 @@ impl Decider {
         match winner {
             Some((winner, end)) if hurry || now >= deadline || unbeatable(end) => {
                 let equals: Nodes = candidates.iter().filter(|other| other.1 == end).map(|other| other.0).collect();
-                self.change(id, Event::BestLog { winner, equals }, Cause::BestLog);
+                let astray = ballot.astray(image, partition);
+                self.change(id, Event::BestLog { winner, equals, astray }, Cause::BestLog);
             }
             _ => ballots.deadlines.extend((now < deadline).then_some((deadline, id))),
         }

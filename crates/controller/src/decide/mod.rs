@@ -38,7 +38,7 @@ use self::placement::Load;
 use self::plans::Delays;
 use self::settings::MIN_ISR;
 use self::topics::Lookalikes;
-pub use self::topics::{MAX_PARTITIONS_IN_REQUEST, MAX_PARTITIONS_IN_TOPIC};
+pub use self::topics::MAX_PARTITIONS_IN_REQUEST;
 
 /// The part of a controller's configuration that decisions depend on.
 #[derive(Clone, Debug)]

@@ -22,8 +22,8 @@ pub(super) enum Event {
     Forgotten(NodeId),
     /// The leader asks for this ISR.
     Proposed(Nodes),
-    /// `winner` reported the best log, and `equals` the very same one.
-    BestLog { winner: NodeId, equals: Nodes },
+    /// `winner` reported the best log, and `equals` the very same one. Those `astray` have parted from the committed log.
+    BestLog { winner: NodeId, equals: Nodes, astray: Nodes },
     /// The replicas are to become these, in this order, whatever a move that is running had in mind.
     Moved { to: Nodes, bytes_per_second: Option<u64>, elects_first: bool },
     /// The first replica, which is in the ISR, takes over.
@@ -79,7 +79,8 @@ pub(super) fn next_state(image: &Image, id: PartitionId, event: Event) -> Option
         }
         // The other last known replicas stay listed. Should the winner lose its tail before the ISR has regrown, they
         // may again hold what it lost.
-        Event::BestLog { winner, equals } => {
+        Event::BestLog { winner, equals, astray } => {
+            next.last_known.retain(|replica| !astray.contains(replica));
             next.isr.push(winner);
             next.elr = equals;
         }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use highwater_common::control::{
-    CreatePartitions, CreateTopics, CreatedTopic, DeleteTopics, DeletedTopic, Layout, MorePartitions, NewTopic, Reason,
-    Refusal, TopicRef,
+    CreatePartitions, CreateTopics, CreatedTopic, DeleteTopics, DeletedTopic, Layout, MAX_PARTITIONS_IN_TOPIC,
+    MorePartitions, NewTopic, Reason, Refusal, TopicRef,
 };
 use highwater_common::metadata::{
     Image, METADATA_TOPIC, Nodes, Partition, Record, Topic, check_topic_name, is_internal_topic,
@@ -16,7 +16,6 @@ use super::Decider;
 use super::partition::first_state;
 use super::placement::{open_brokers, place};
 
-pub const MAX_PARTITIONS_IN_TOPIC: usize = 100_000;
 /// A request commits as one entry, which this keeps to a few megabytes.
 pub const MAX_PARTITIONS_IN_REQUEST: usize = 200_000;
 

@@ -57,18 +57,40 @@ fn a_broker_that_the_metadata_never_knew_is_given_a_moment_to_bring_its_log() {
     assert_eq!(cluster.leader(id), Some(4));
 }
 
+/// Broker 1 holds 25 records of epoch 1, of which it knows 20 to be committed.
+fn recovered_with_second_log(second: &[(i32, i64)]) -> (Cluster, PartitionId) {
+    let (mut cluster, id, _) = recovered();
+    come_back(&mut cluster, 1, id, &[(1, 25)]);
+    let committed = Some(EpochEnd { epoch: LeaderEpoch(1), end: Offset(20) });
+    cluster.beat(1, true, vec![LogReport { committed, ..cluster.log_report(id, &[(1, 25)]) }]);
+    come_back(&mut cluster, 2, id, second);
+    (cluster, id)
+}
+
 #[test]
 fn a_later_epoch_loses_if_it_has_parted_from_what_is_committed() {
     for (second, winner) in [(&[(1, 10), (2, 11)][..], 1), (&[(2, 5)], 1), (&[(1, 20), (2, 21)], 2), (&[(2, 21)], 2)] {
-        let (mut cluster, id, _) = recovered();
-        come_back(&mut cluster, 1, id, &[(1, 25)]);
-        let committed = Some(EpochEnd { epoch: LeaderEpoch(1), end: Offset(20) });
-        cluster.beat(1, true, vec![LogReport { committed, ..cluster.log_report(id, &[(1, 25)]) }]);
-        come_back(&mut cluster, 2, id, second);
+        let (mut cluster, id) = recovered_with_second_log(second);
         come_back(&mut cluster, 3, id, &[]);
         cluster.pass(2 * SESSION, &[1, 2, 3]);
         assert_eq!(cluster.leader(id), Some(winner), "{second:?}");
+
+        let (mut hurried, id) = recovered_with_second_log(second);
+        hurried.elect(Election::Unclean).unwrap();
+        assert_eq!(hurried.leader(id), Some(winner), "{second:?}");
     }
+}
+
+#[test]
+fn a_log_that_has_parted_does_not_win_the_next_election_either() {
+    let parted = [(1, 10), (2, 11)];
+    let (mut cluster, id) = recovered_with_second_log(&parted);
+    cluster.set(Configured::Topic("t".into()), "min.insync.replicas", "2").unwrap();
+    come_back(&mut cluster, 3, id, &[]);
+    cluster.pass(2 * SESSION, &[1, 2, 3]);
+    come_back(&mut cluster, 1, id, &[(1, 25)]);
+    cluster.report(2, id, &parted);
+    assert_eq!(cluster.leader(id), Some(1));
 }
 
 #[test]

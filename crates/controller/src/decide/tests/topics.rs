@@ -1,8 +1,7 @@
-use highwater_common::control::{CreatePartitions, DeleteTopics, MorePartitions, TopicRef};
+use highwater_common::control::{CreatePartitions, DeleteTopics, MAX_PARTITIONS_IN_TOPIC, MorePartitions, TopicRef};
 use highwater_common::metadata::{OFFSETS_TOPIC, Record, TRANSACTIONS_TOPIC, is_internal_topic};
 
 use super::*;
-use crate::decide::MAX_PARTITIONS_IN_TOPIC;
 
 const DEFAULTS: Layout = Layout::Placed { partitions: None, replication_factor: None };
 
