@@ -73,8 +73,13 @@ impl<'a> Link<'a> {
         Self { stream, reader: FrameReader::new(&node.memory), writer: ReplyWriter::new(node) }
     }
 
+    /// A client that reads no replies cannot sit on the memory of a request that it has half sent.
     async fn flush(&mut self) -> Result<(), Closed> {
-        self.writer.flush(&mut self.stream).await
+        tokio::select! {
+            biased;
+            flushed = self.writer.flush(&mut self.stream) => flushed,
+            closed = forfeited(self.reader.hold()) => Err(closed),
+        }
     }
 
     /// A client that is over a quota is not read until it is within it again.

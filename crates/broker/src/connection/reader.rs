@@ -149,6 +149,10 @@ impl<'a> FrameReader<'a> {
         Ok(())
     }
 
+    pub fn hold(&self) -> Option<&Hold<'a>> {
+        self.large.as_ref().map(|large| &large.hold)
+    }
+
     /// Gives back the buffer of the frame just read. Its share of the memory is the caller's to keep or drop.
     pub fn release(&mut self) -> Option<Hold<'a>> {
         let large = self.large.take()?;
