@@ -188,10 +188,11 @@ def test_authorised_operations(cluster, user, topic):
         )
         return [{it.name for it in acls.operations(bits)} for bits in told()]
 
+    assert grant(Operation.WRITE, Operation.READ, Operation.CREATE)[3:] == [set(), set()]
     assert grant(Operation.WRITE, Operation.READ, Operation.ALTER) == [
         {"WRITE", "DESCRIBE"},
         *[{"READ", "DESCRIBE"}] * 2,
-        *[{"ALTER", "DESCRIBE"}] * 2,
+        *[{"CREATE", "ALTER", "DESCRIBE"}] * 2,
     ]
     (paged,) = user.call("describe_topic_partitions", 0, topics=[{"name": topic.name}]).topics
     assert paged.topic_authorized_operations == told()[0]

@@ -8,10 +8,11 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
 
+use crate::api::describe_configs::{GROUP, TOPIC};
 use crate::api::{Call, acls, client_quotas};
 use crate::transactions::is_by_hand;
 
-const MAX_LISTED: usize = 20;
+const MAX_LISTED: usize = 100;
 
 pub trait Change: Request {
     /// `None` or empty if it is to change nothing.
@@ -68,8 +69,8 @@ macro_rules! settings {
             list($request.resources.iter().map(|it| {
                 let (keys, name) = (list(it.configs.iter().map(|config| &config.name)), it.resource_name.as_str());
                 match (it.resource_type, name) {
-                    (2, _) => format!("{keys} of topic {name}"),
-                    (32, _) => format!("{keys} of group {name}"),
+                    (TOPIC, _) => format!("{keys} of topic {name}"),
+                    (GROUP, _) => format!("{keys} of group {name}"),
                     (_, "") => format!("{keys} of all brokers"),
                     _ => format!("{keys} of broker {name}"),
                 }

@@ -18,12 +18,13 @@ use kafka_protocol::messages::{
 };
 
 use super::{Permit, Screening, and, build, each, rules, then};
+use crate::api::describe_configs::{GROUP, TOPIC};
 
 /// Whose settings they are, by Kafka's number for the type.
 fn configured(kind: i8, name: &str) -> Resource<'_> {
     match kind {
-        2 => Topic(name),
-        32 => Group(name),
+        TOPIC => Topic(name),
+        GROUP => Group(name),
         _ => Cluster,
     }
 }

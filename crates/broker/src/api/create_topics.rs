@@ -39,17 +39,15 @@ pub async fn handle(call: &Call<'_>, request: CreateTopicsRequest) -> CreateTopi
 
     while !topics.is_empty() {
         let asked = CreateTopics { topics: std::mem::take(&mut topics), validate_only: request.validate_only };
-        let decided = match node.controller.call(&asked, deadline).await {
+        let decided = match call.decide(&asked, deadline).await {
             Ok(decided) => decided,
-            Err(error) => {
-                let failure = Failure::from(error);
+            Err(failure) => {
                 results.extend(asked.topics.iter().map(|topic| failed(&topic.name, failure.clone())));
                 break;
             }
         };
-        node.catch_up(decided.visible_at, deadline).await;
         let can_retry = Instant::now() + 2 * RETRY < deadline;
-        for (topic, result) in asked.topics.into_iter().zip(decided.value) {
+        for (topic, result) in asked.topics.into_iter().zip(decided) {
             match result {
                 Ok(shape) => results.push(created(node, &topic, shape)),
                 Err(refusal) if refusal.reason == Reason::AwaitingBrokers && can_retry => topics.push(topic),

@@ -48,14 +48,13 @@ pub async fn handle(call: &Call<'_>, request: DeleteTopicsRequest) -> DeleteTopi
 
     let asked = DeleteTopics { request: Uuid::new_v4(), topics };
     let decided = match (node.config.delete_topics, call.head.version >= FIRST_DELETION_DISABLED_VERSION) {
-        (true, _) => node.controller.call(&asked, deadline).await.map_err(Failure::from),
+        (true, _) => call.decide(&asked, deadline).await,
         (false, true) => Err(Failure(ResponseError::TopicDeletionDisabled, "delete.topic.enable is false".into())),
         (false, false) => Err(Failure::invalid("delete.topic.enable is false")),
     };
     match decided {
         Ok(decided) => {
-            node.catch_up(decided.visible_at, deadline).await;
-            results.extend(asked.topics.iter().zip(decided.value).map(|(topic, result)| match result {
+            results.extend(asked.topics.iter().zip(decided).map(|(topic, result)| match result {
                 Ok(deleted) => {
                     let Caller { principal, peer, .. } = call.caller;
                     info!("{principal} at {peer} deleted topic {}", deleted.name);

@@ -1,6 +1,5 @@
 //! DescribeCluster: the cluster's id and its brokers.
 
-use highwater_common::authorize::{Operation, Resource};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::{BrokerId, DescribeClusterRequest, DescribeClusterResponse};
@@ -32,11 +31,7 @@ pub fn handle(call: &Call<'_>, request: DescribeClusterRequest) -> DescribeClust
                 .with_rack(broker.registration.rack.as_ref().map(text));
             Some(described.with_is_fenced(broker.fenced))
         });
-    // As in Kafka, whoever may not describe the cluster is told of no operation on it.
-    let operations = match call.operations(request.include_cluster_authorized_operations, Resource::Cluster) {
-        1.. if !call.may(Operation::Describe, Resource::Cluster) => 0,
-        operations => operations,
-    };
+    let operations = call.cluster_operations(request.include_cluster_authorized_operations);
     response
         .with_cluster_id(text(call.node.cluster))
         .with_controller_id(call.controller_id(&image))

@@ -25,13 +25,12 @@ pub async fn handle(call: &Call<'_>, request: ElectLeadersRequest) -> ElectLeade
             let Caller { principal, peer, .. } = call.caller;
             warn!("{principal} at {peer} asks for unclean elections");
         }
-        Ok(call.node.controller.call(&ElectLeaders { election, partitions: partitions.clone() }, deadline).await?)
+        call.decide(&ElectLeaders { election, partitions: partitions.clone() }, deadline).await
     };
     let response = ElectLeadersResponse::default();
     match decided.await {
         Ok(decided) => {
-            call.node.catch_up(decided.visible_at, deadline).await;
-            let topics = decided.value.into_iter().map(|it| {
+            let topics = decided.into_iter().map(|it| {
                 topic(
                     &it.topic,
                     it.partitions.into_iter().map(|(index, result)| (index, result.err().map(Failure::from))),

@@ -77,7 +77,7 @@ pub async fn handle(call: &Call<'_>, request: MetadataRequest) -> MetadataRespon
             .with_port(broker.address.port.into())
             .with_rack(broker.rack.map(text))
     });
-    let cluster_operations = call.operations(request.include_cluster_authorized_operations, Resource::Cluster);
+    let cluster_operations = call.cluster_operations(request.include_cluster_authorized_operations);
     MetadataResponse::default()
         .with_brokers(brokers.collect())
         .with_cluster_id(Some(text(call.node.cluster)))

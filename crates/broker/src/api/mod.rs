@@ -15,7 +15,7 @@ mod decide;
 mod delete_records;
 mod delete_topics;
 mod describe_cluster;
-mod describe_configs;
+pub mod describe_configs;
 mod describe_log_dirs;
 mod describe_producers;
 mod describe_quorum;

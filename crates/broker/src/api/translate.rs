@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::hash::Hash;
 use std::time::{Duration, Instant};
 
-use highwater_common::authorize::Resource;
+use highwater_common::authorize::{Operation, Resource};
 use highwater_common::control::{Reason, Refusal};
 use highwater_common::metadata::{Image, Partition};
 use highwater_common::{Address, LeaderEpoch, NodeId, PartitionId};
@@ -165,6 +165,14 @@ impl Call<'_> {
     pub fn operations(&self, asked: bool, resource: Resource) -> i32 {
         let allowed = resource.operations().iter().filter(|operation| self.may(**operation, resource));
         if asked { allowed.fold(0, |bits, &operation| bits | 1 << operation as i32) } else { i32::MIN }
+    }
+
+    /// As in Kafka, whoever may not describe the cluster is told of no operation on it.
+    pub fn cluster_operations(&self, asked: bool) -> i32 {
+        match self.operations(asked, Resource::Cluster) {
+            1.. if !self.may(Operation::Describe, Resource::Cluster) => 0,
+            operations => operations,
+        }
     }
 }
 
