@@ -54,7 +54,7 @@ class Pod:
     """Each has a new address, as a pod does that replaces another."""
 
     def __init__(self, cluster: Kubernetes, set_name: str, ordinal: int) -> None:
-        self._cluster = cluster
+        self._cluster, self._ordinal = cluster, ordinal
         owner = cluster.spec("StatefulSet", set_name)
         self._spec = owner["template"]["spec"]
         (self._container,) = self._spec["containers"]
@@ -145,3 +145,7 @@ class Pod:
         self.process.stop()
         self._publish(None)
         self.host.unplug()
+        del self._cluster.pods[self._ordinal]
+        # A service's name leads only to pods that exist.
+        for pod in self._cluster.pods.values():
+            pod._publish(pod.host.address)
